@@ -1,0 +1,159 @@
+"""A model's view of its weights: each asked for by name and shape, and matrices read late."""
+
+import math
+import zlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from sonant.arrays import Array, Floats
+from sonant.errors import ModelError
+from sonant.weights.precision import Part
+
+
+class Tensor(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def read(self) -> Floats: ...
+
+    def read_rows(self, indices: Array) -> Floats: ...
+
+
+@dataclass(frozen=True)
+class ComputedTensor:
+    shape: tuple[int, ...]
+    compute: Callable[[], Floats]
+
+    def read(self) -> Floats:
+        return self.compute()
+
+    def read_rows(self, indices: Array) -> Floats:
+        return self.compute()[indices]
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """A weight of shape [outputs, taps, inputs]. `read` runs only if no packed copy is cached.
+
+    The name identifies the contents in that cache, so a changed fold needs a changed name.
+    """
+
+    name: str
+    outputs: int
+    inputs: int
+    read: Callable[[], Floats]
+    part: Part
+    taps: int = 1
+    bias: Floats | None = None
+
+    def values(self) -> Floats:
+        values = self.read().reshape(self.outputs, self.taps, self.inputs)
+        if not np.isfinite(values).all():
+            raise ModelError(f"{self.name} holds NaN or infinite values; download the model again")
+        return values
+
+    def scaled(self, factors: Floats) -> "Matrix":
+        """Folds a gain on each output into the weights."""
+        return replace(
+            self,
+            name=f"{self.name}*scale",
+            read=lambda: self.values() * factors[:, None, None],
+            bias=None if self.bias is None else self.bias * factors,
+        )
+
+
+def stack(matrices: Sequence[Matrix]) -> Matrix:
+    """One product in place of several that share an input."""
+    biases = [m.bias for m in matrices if m.bias is not None]
+    return replace(
+        matrices[0],
+        name="+".join(m.name for m in matrices),
+        outputs=sum(m.outputs for m in matrices),
+        read=lambda: np.concatenate([m.values() for m in matrices]),
+        bias=np.concatenate(biases) if biases else None,
+    )
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where weights come from (`name`), and a value that changes whenever they do (`version`)."""
+
+    name: str
+    version: str
+
+    @classmethod
+    def of_files(cls, paths: Iterable[Path]) -> "Origin":
+        files = sorted({path.resolve() for path in paths})
+        stamps = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, files)]
+        return cls(", ".join(map(str, files)), repr(stamps))
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Named tensors under a prefix. With `tensors=None`, every one is drawn at random."""
+
+    tensors: Mapping[str, Tensor] | None
+    origin: Origin
+    prefix: str = ""
+    part: Part = "exact"
+    used: dict[str, Tensor] = field(default_factory=dict)
+
+    @classmethod
+    def random(cls, label: str) -> "Checkpoint":
+        return cls(None, Origin(f"random weights for {label}", "1"))
+
+    def at(self, prefix: str, part: Part | None = None) -> "Checkpoint":
+        return replace(self, prefix=f"{self.prefix}{prefix}.", part=part or self.part)
+
+    def tensor(self, name: str, *shape: int) -> Tensor:
+        name = self.prefix + name
+        if self.tensors is None:
+            tensor: Tensor = ComputedTensor(shape, lambda: random_tensor(name, shape))
+        elif name in self.tensors:
+            tensor = self.tensors[name]
+        else:
+            raise self._mismatch(f"has no tensor {name}")
+        if tensor.shape != shape:
+            raise self._mismatch(f"stores {name} as {list(tensor.shape)}, not {list(shape)}")
+        self.used[name] = tensor
+        return tensor
+
+    def array(self, name: str, *shape: int) -> Floats:
+        return self.tensor(name, *shape).read()
+
+    def linear(
+        self, name: str, outputs: int, inputs: int, *, bias: bool = False, part: Part | None = None
+    ) -> Matrix:
+        return Matrix(
+            self.prefix + name,
+            outputs,
+            inputs,
+            self.tensor(f"{name}.weight", outputs, inputs).read,
+            part or self.part,
+            bias=self.array(f"{name}.bias", outputs) if bias else None,
+        )
+
+    def require_all_used(self) -> None:
+        if extra := sorted(set(self.tensors or ()) - set(self.used)):
+            raise self._mismatch(f"has {len(extra)} tensors too many, such as {extra[0]}")
+
+    def _mismatch(self, problem: str) -> ModelError:
+        return ModelError(
+            f"{self.origin.name} {problem}; use the config that belongs with these weights"
+        )
+
+
+def random_tensor(name: str, shape: tuple[int, ...]) -> Floats:
+    """Values that keep activations near 1. No gain is 1 and no bias 0, so a skipped one shows."""
+    # RandomState's stream is frozen, which keeps recorded outputs valid across NumPy releases.
+    generator = np.random.RandomState(np.random.PCG64(zlib.crc32(name.encode())))
+    values = (generator.random_sample(shape).astype(np.float32) - 0.5) * np.float32(math.sqrt(12))
+    if name.endswith(("bias", "mean")):
+        return values * np.float32(0.05)
+    if len(shape) == 1:
+        return (1 + values * np.float32(0.1)) * np.float32(0.2 if name.endswith("scale") else 1)
+    return values * np.float32(math.prod(shape[1:]) ** -0.5)
