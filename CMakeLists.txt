@@ -1,0 +1,49 @@
+cmake_minimum_required(VERSION 3.20)
+project(sonant LANGUAGES CXX)
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL "MSVC")
+  message(FATAL_ERROR "sonant's kernels use vector extensions: build with GCC or Clang")
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+
+# Only the multiply-adds that the source spells out may be fused: a compiler's own choices differ
+# between tile shapes, and a row's bits would then depend on its batch.
+set(OPTIONS -ffp-contract=off -Wall -Wextra)
+
+nanobind_add_module(_native NOMINSIZE
+  native/attend.cpp native/bindings.cpp native/dispatch.cpp native/linear.cpp native/pool.cpp
+  native/program.cpp native/rates.cpp native/rowwise.cpp native/sample.cpp)
+target_compile_options(_native PRIVATE ${OPTIONS})
+target_link_libraries(_native PRIVATE Threads::Threads)
+
+# The one kernel source is built once for each instruction set, and chosen at run time.
+function(add_kernels name)
+  add_library(kernels_${name} OBJECT native/kernels/kernels.cpp)
+  target_compile_definitions(kernels_${name} PRIVATE SONANT_ISA=${name} SONANT_ISA_${name})
+  target_compile_options(kernels_${name} PRIVATE ${OPTIONS} ${ARGN})
+  target_sources(_native PRIVATE $<TARGET_OBJECTS:kernels_${name}>)
+  target_compile_definitions(_native PRIVATE SONANT_HAS_${name})
+endfunction()
+
+add_kernels(portable)
+if(CMAKE_OSX_ARCHITECTURES)
+  set(PROCESSOR "${CMAKE_OSX_ARCHITECTURES}")
+else()
+  set(PROCESSOR "${CMAKE_SYSTEM_PROCESSOR}")
+endif()
+if(PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  add_kernels(avx2 -mavx2 -mfma)
+  add_kernels(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mfma)
+elseif(PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
+  add_kernels(neon -march=armv8.2-a+dotprod)
+endif()
+
+install(TARGETS _native LIBRARY DESTINATION sonant/backends/cpu)

@@ -1,0 +1,163 @@
+// The Python face of the extension. cpu/lowering.py describes each op as a dict, and keeps alive
+// the arrays whose addresses it passes.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <stdexcept>
+
+#include "dispatch.h"
+#include "rates.h"
+
+namespace nb = nanobind;
+
+namespace sonant {
+namespace {
+
+using Input = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+using Output = nb::ndarray<nb::c_contig, nb::device::cpu>;
+
+// One entry of a dict, which converts to whatever type the op's member has.
+struct Field {
+  nb::object value;
+
+  Field operator[](const char* name) const { return {value[name]}; }
+
+  template <class T>
+    requires std::is_arithmetic_v<T> || std::is_enum_v<T> || std::is_pointer_v<T>
+  operator T() const {
+    if constexpr (std::is_arithmetic_v<T>) {
+      return nb::cast<T>(value);
+    } else {
+      return (T)nb::cast<uintptr_t>(value);
+    }
+  }
+
+  View view() const {
+    const Field& f = *this;
+    return {f["buffer"], f["offset"], f["stride"], f["channels"], f["rows"], f["stepped"]};
+  }
+  std::optional<View> optional_view() const {
+    return value.is_none() ? std::nullopt : std::optional(view());
+  }
+  Norm norm() const {
+    const Field& f = *this;
+    return value.is_none() ? Norm{} : Norm{true, f["centred"], f["eps"], f["gain"], f["bias"]};
+  }
+  Activation activation() const {
+    const Field& f = *this;
+    return {f["function"], f["frequency"], f["gain"]};
+  }
+  Taps taps() const {
+    const Field& f = *this;
+    if (value.is_none()) return {};
+    return {f["count"], f["stride"], f["dilation"], f["padding"], f["history"]};
+  }
+};
+
+// clang-format off
+Op read_op(const Field& f) {
+  std::string op = nb::cast<std::string>(f["op"].value);
+  View out = f["out"].view();
+  if (op == "Constant") return Constant{out, f["row"]};
+  if (op == "Load") return Transfer{out, f["state"], false};
+  if (op == "Embed") return Embed{out, f["ids"].view(), f["table"], f["entries"], f["stride"]};
+  if (op == "Sample") {
+    return Sample{out, f["logits"].view(), f["settings"].view(), f["recent"], f["memory"],
+                  f["additive"]};
+  }
+  View x = f["x"].view();
+  if (op == "Store") return Transfer{x, f["state"], true};
+  if (op == "Activate") return Activate{out, x, f["activation"].activation()};
+  if (op == "Combine") return Combine{out, x, f["y"].view(), f["multiply"]};
+  if (op == "Concatenate") return Concatenate{out, x, f["y"].view(), f["below"]};
+  if (op == "Pool") return Reduce{out, x, f["kind"]};
+  if (op == "Depthwise") return Depthwise{out, x, f["weight"], f["bias"], f["taps"].taps()};
+  if (op == "Normalize") {
+    return Normalize{out, x, f["scale"].optional_view(), f["shift"].optional_view(),
+                     f["add"].optional_view(), f["norm"].norm()};
+  }
+  if (op == "Linear") {
+    return Linear{out, x, f["gate"].optional_view(), f["add"].optional_view(), f["format"],
+                  f["weight"], f["panel_bytes"], f["panels"], f["bias"], f["norm"].norm(),
+                  f["before"].activation(), f["taps"].taps(), f["activation"]["function"],
+                  f["gated"]};
+  }
+  if (op == "Attend") {
+    return Attend{out, x, f["heads"], f["kv_heads"], f["head_size"], f["window"], f["ring"],
+                  f["format"], f["offset"], f["head_bytes"],
+                  nb::cast<std::optional<int>>(f["position"].value), f["frequencies"],
+                  f["interleaved"], f["causal"], f["query_norm"].norm(), f["key_norm"].norm()};
+  }
+  throw std::invalid_argument("unknown op " + op);
+}
+// clang-format on
+
+void read_program(Program* program, nb::dict description) {
+  Field f{description}, s = f["storage"];
+  auto views = [&](const char* name) {
+    std::vector<View> found;
+    for (nb::handle view : f[name].value) found.push_back(Field{nb::borrow(view)}.view());
+    return found;
+  };
+  std::vector<Op> ops;
+  for (nb::handle op : f["ops"].value) ops.push_back(read_op({nb::borrow(op)}));
+  Storage storage{s["states"],     s["state_bytes"], s["slots"],      s["pages"],
+                  s["page_bytes"], s["table"],       s["table_width"]};
+  new (program) Program{storage, ops, views("values"), views("inputs"), views("outputs"), {}};
+}
+
+void run_program(Program& program, Machine& machine, const std::vector<int>& slots,
+                 const std::vector<int>& starts, const std::vector<int>& steps,
+                 const std::vector<Input>& inputs, const std::vector<Output>& outputs) {
+  std::vector<Request> requests;
+  for (size_t i = 0, before = 0; i < slots.size(); before += steps[i++]) {
+    requests.push_back({slots[i], starts.at(i), steps.at(i), (int)before});
+  }
+  if (requests.empty()) throw std::invalid_argument("a batch needs at least one request");
+  std::vector<std::span<const char>> input_data;
+  std::vector<std::span<char>> output_data;
+  for (const Input& x : inputs) input_data.emplace_back((const char*)x.data(), x.nbytes());
+  for (const Output& x : outputs) output_data.emplace_back((char*)x.data(), x.nbytes());
+  nb::gil_scoped_release release;
+  program.run(machine, std::move(requests), input_data, output_data);
+}
+
+void start_machine(Machine* machine, int threads, const std::string& instruction_set) {
+  for (const Kernels* kernels : usable_kernels()) {
+    if (kernels->name == instruction_set && threads > 0) {
+      new (machine) Machine(threads, *kernels);
+      return;
+    }
+  }
+  throw std::invalid_argument("cannot run " + instruction_set + " kernels here");
+}
+
+}  // namespace
+}  // namespace sonant
+
+NB_MODULE(_native, m) {
+  using namespace sonant;
+  nb::set_leak_warnings(false);  // An engine may still be open when the interpreter exits.
+
+  m.def("instruction_sets", [] {
+    std::vector<std::string> names;
+    for (const Kernels* kernels : usable_kernels()) names.push_back(kernels->name);
+    return names;
+  });
+
+  nb::class_<Machine>(m, "Machine")
+      .def("__init__", start_machine)
+      .def_prop_ro("fast_int16", [](const Machine& machine) { return machine.kernels.fast_int16; })
+      .def("multiply_adds_per_second", measure_multiply_adds_per_second)
+      .def("bytes_per_second", [](Machine& machine, Input memory) {
+        return measure_bytes_per_second(machine, {(const char*)memory.data(), memory.nbytes()});
+      });
+
+  nb::class_<Program>(m, "Program")
+      .def("__init__", read_program)
+      .def("run", run_program)
+      .def_ro("seconds", &Program::seconds);
+}

@@ -1,0 +1,126 @@
+// The leaf routines that are built once for each instruction set.
+//
+// Every output element is computed by one fixed sequence of operations, whatever tile or task it
+// falls in. That is what makes a row's result independent of its batch and of the thread count.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace sonant {
+
+constexpr int kPanel = 16;  // Output channels that are packed side by side.
+constexpr int kBlock = 32;  // Inputs that share a scale.
+constexpr int kPage = 16;   // Positions in a page of keys and values.
+constexpr int kTaskPanels = 4;
+constexpr int kTaskRows = 72;
+
+enum class Format { fp32, bf16, int16, int8, int4 };
+
+enum class Function {
+  none,
+  relu,
+  elu,
+  silu,
+  gelu,
+  gelu_tanh,
+  sigmoid,
+  tanh,
+  exp,
+  sqrt,
+  sin,
+  cos,
+  clamp,
+  snake
+};
+
+struct Activation {
+  Function function = Function::none;
+  const float* frequency = nullptr;
+  const float* gain = nullptr;
+};
+
+struct Norm {
+  bool present = false;
+  bool centred = false;
+  float eps = 0;
+  const float* gain = nullptr;
+  const float* bias = nullptr;
+};
+
+// Quantised activations. int16 weights take Block16; int8 and int4 weights take Block8.
+struct Block8 {
+  int8_t levels[kBlock];
+  float scale;
+  int32_t correction;  // Cancels the offset that makes the weights unsigned.
+};
+
+struct Block16 {
+  int16_t levels[kBlock];
+  float scale;
+};
+
+// Rows of floats, or none if `data` is null.
+struct Rows {
+  float* data = nullptr;
+  size_t stride = 0;
+};
+
+// Up to kTaskRows rows times up to kTaskPanels panels. Weights are laid out by cpu/packing.py.
+struct Product {
+  Format format;
+  const char* weights;
+  size_t panel_bytes;
+  int panels;
+  const float* bias;  // Padded to whole panels.
+  const char* const* inputs;
+  int rows;
+  int taps;
+  size_t tap_bytes;
+  int depth;  // For each tap: floats, or blocks if the format is an integer one.
+  Function function;
+  bool gated;  // Then panels alternate between gate and value.
+  int columns;
+  Rows out, gate, add;
+};
+
+// The rows of one request, for one key/value head and the query heads that share it.
+struct HeadTask {
+  Format format;
+  char* pages;  // This head's part of page 0.
+  size_t page_bytes;
+  const int32_t* table;  // Null for a ring of `ring` pages.
+  int ring;
+  int head_size;
+  int group;
+  int window;
+  bool causal;
+  int first, rows;
+  const float *queries, *keys, *values;
+  size_t stride;
+  Rows out;
+  const float* frequencies;
+  bool interleaved;
+  Norm query_norm, key_norm;
+  float* scratch;
+};
+
+constexpr int kMaxQueries = 4;
+constexpr int kMaxHeadSize = 512;
+
+struct Kernels {
+  const char* name;
+  bool fast_int16;
+  void (*product)(const Product&);
+  void (*attend)(const HeadTask&);
+  void (*normalize)(const float* x, float* y, int count, const Norm&);
+  void (*activate)(const float* x, float* y, int count, const Activation&);
+  // y = a * b + c
+  void (*multiply_add)(const float* a, const float* b, const float* c, float* y, int count);
+  void (*quantize)(const float* x, int count, Format weights, void* blocks);
+  // Loops for measuring the machine. The second returns how many multiply-adds it did.
+  int32_t (*read_memory)(const char* data, size_t bytes);
+  double (*spin_multiply_adds)(int rounds);
+};
+
+}  // namespace sonant

@@ -1,0 +1,54 @@
+// Built once for each instruction set, with SONANT_ISA set to its name.
+#include "attention.h"
+#include "product.h"
+
+#define SONANT_QUOTE(name) #name
+#define SONANT_NAME(name) SONANT_QUOTE(name)
+
+namespace sonant {
+namespace {
+
+int32_t read_memory(const char* data, size_t bytes) {
+  constexpr int streams = 4;
+  size_t length = bytes / streams;
+  Ints seen = {};
+  for (size_t at = 0; at + kLine <= length; at += kLine) {
+    SONANT_UNROLL
+    for (int i = 0; i < streams * kPanelVectors; i++) {
+      seen |= load<Ints>(data + i / kPanelVectors * length + at + i % kPanelVectors * sizeof seen);
+    }
+  }
+  return max_lanes(seen)[0];
+}
+
+double spin_multiply_adds(int rounds) {
+  constexpr int chains = 12;
+  Floats sums[chains], factor = splat(1.0f / rounds), total = {};
+  for (int i = 0; i < chains; i++) sums[i] = splat((float)i);
+  for (int round = 0; round < rounds; round++) {
+    SONANT_UNROLL
+    for (int i = 0; i < chains; i++) sums[i] = fma(sums[i], factor, factor);
+  }
+  SONANT_UNROLL
+  for (int i = 0; i < chains; i++) total += sums[i];
+  volatile float keep = total[0];
+  (void)keep;
+  return (double)rounds * chains * kLanes;
+}
+
+}  // namespace
+
+namespace SONANT_ISA {
+extern const Kernels kernels;
+const Kernels kernels = {SONANT_NAME(SONANT_ISA),
+                         kFastInt16,
+                         product,
+                         attend,
+                         normalize,
+                         activate,
+                         multiply_add,
+                         quantize,
+                         read_memory,
+                         spin_multiply_adds};
+}  // namespace SONANT_ISA
+}  // namespace sonant

@@ -1,0 +1,214 @@
+// Matrix products over packed weights. Lanes hold output channels, so no sum crosses lanes.
+#pragma once
+
+#include "elementwise.h"
+
+namespace sonant {
+namespace {
+
+constexpr int kLine = 64;
+constexpr int kTaskColumns = kTaskPanels * kPanel;
+
+constexpr bool is_integer(Format format) { return format >= Format::int16; }
+
+constexpr int accumulators(Format format) {
+  return is_integer(format) ? kRegisters / 2 : kRegisters * 3 / 4;
+}
+
+constexpr int tile_rows(Format format) {
+  return lesser(accumulators(format) / kPanelVectors, is_integer(format) ? 4 : 6);
+}
+
+// Few rows take several panels at once, which hides latency and reads memory in several streams.
+constexpr int tile_panels(Format format, int rows) {
+  int fit = accumulators(format) / (rows * kPanelVectors);
+  return fit >= 4 ? 4 : fit >= 2 ? 2 : 1;
+}
+
+struct Tile {
+  const char* weights;
+  const char* const* inputs;
+  const float* bias;
+  float* sums;
+  // Weights to fetch for the next tiles: `lines` of them for each block of inputs.
+  const char* ahead;
+  int lines;
+};
+
+SONANT_INLINE void fetch_ahead(const char*& ahead, int lines) {
+  for (int i = 0; i < lines; i++, ahead += kLine) __builtin_prefetch(ahead, 0, 2);
+}
+
+template <Format F, int R, int V>
+SONANT_INLINE void add_floats(Floats (&sums)[R][V], const char* weights, size_t panel_bytes,
+                              const char* const (&inputs)[R], size_t offset) {
+  Floats w[V];
+  SONANT_UNROLL
+  for (int v = 0; v < V; v++) {
+    const char* panel = weights + v / kPanelVectors * panel_bytes;
+    int lane = v % kPanelVectors * kLanes;
+    w[v] = F == Format::bf16 ? load_bf16(panel + 2 * lane) : load(panel + 4 * lane);
+  }
+  SONANT_UNROLL
+  for (int r = 0; r < R; r++) {
+    Floats x = splat(load<float>(inputs[r] + offset));
+    SONANT_UNROLL
+    for (int v = 0; v < V; v++) sums[r][v] = fma(w[v], x, sums[r][v]);
+  }
+}
+
+// A block of weights is kPanel bf16 scales, then lines that give each channel four bytes.
+template <Format F, int R, int V>
+SONANT_INLINE void add_block(Floats (&sums)[R][V], const char* weights, size_t panel_bytes,
+                             const char* const (&inputs)[R], size_t offset) {
+  constexpr bool halves = F == Format::int16;
+  constexpr int groups = halves ? kBlock / 2 : kBlock / 4;
+  Ints dots[R][V];
+  SONANT_UNROLL
+  for (int r = 0; r < R; r++) {
+    int32_t start = halves ? 0 : ((const Block8*)(inputs[r] + offset))->correction;
+    SONANT_UNROLL
+    for (int v = 0; v < V; v++) dots[r][v] = splat(start);
+  }
+  SONANT_UNROLL
+  for (int group = 0; group < groups; group++) {
+    Ints w[V];
+    SONANT_UNROLL
+    for (int v = 0; v < V; v++) {
+      const char* lines = weights + v / kPanelVectors * panel_bytes + 2 * kPanel;
+      int line = F == Format::int4 ? group / 2 : group;
+      w[v] = load<Ints>(lines + line * kLine + v % kPanelVectors * sizeof(Ints));
+      if (F == Format::int4) w[v] = (w[v] >> (group % 2 * 4)) & 0x0F0F0F0F;
+      if (F == Format::int8 && kSignedBytes) w[v] ^= (int32_t)0x80808080;
+    }
+    SONANT_UNROLL
+    for (int r = 0; r < R; r++) {
+      Ints x = splat(load<int32_t>(inputs[r] + offset + 4 * group));
+      SONANT_UNROLL
+      for (int v = 0; v < V; v++) {
+        dots[r][v] = halves ? dot_halves(dots[r][v], w[v], x) : dot_bytes(dots[r][v], w[v], x);
+      }
+    }
+  }
+  SONANT_UNROLL
+  for (int v = 0; v < V; v++) {
+    const char* scales = weights + v / kPanelVectors * panel_bytes;
+    Floats scale = load_bf16(scales + v % kPanelVectors * 2 * kLanes);
+    SONANT_UNROLL
+    for (int r = 0; r < R; r++) {
+      Floats input_scale = splat(load<float>(inputs[r] + offset + 4 * groups));
+      sums[r][v] = fma(to_floats(dots[r][v]), scale * input_scale, sums[r][v]);
+    }
+  }
+}
+
+template <Format F, int R, int Panels>
+__attribute__((noinline)) void multiply_tile(const Product& p, const Tile& tile) {
+  constexpr int V = Panels * kPanelVectors;
+  Floats sums[R][V];
+  const char* inputs[R];
+  SONANT_UNROLL
+  for (int r = 0; r < R; r++) {
+    inputs[r] = tile.inputs[r];
+    SONANT_UNROLL
+    for (int v = 0; v < V; v++) sums[r][v] = load(tile.bias + v * kLanes);
+  }
+  const char *weights = tile.weights, *ahead = tile.ahead;
+  for (int tap = 0; tap < p.taps; tap++) {
+    size_t offset = tap * p.tap_bytes;
+    if constexpr (is_integer(F)) {
+      for (int block = 0; block < p.depth; block++) {
+        fetch_ahead(ahead, tile.lines);
+        add_block<F>(sums, weights, p.panel_bytes, inputs, offset);
+        weights += kPanel * (2 + (F == Format::int16 ? 64 : F == Format::int8 ? 32 : 16));
+        offset += F == Format::int16 ? sizeof(Block16) : sizeof(Block8);
+      }
+    } else {
+      for (int left = p.depth; left > 0; left -= kBlock) {
+        fetch_ahead(ahead, tile.lines);
+        for (size_t end = offset + 4 * lesser(left, kBlock); offset < end; offset += 4) {
+          add_floats<F>(sums, weights, p.panel_bytes, inputs, offset);
+          weights += kPanel * (F == Format::bf16 ? 2 : 4);
+        }
+      }
+    }
+  }
+  SONANT_UNROLL
+  for (int r = 0; r < R; r++) {
+    SONANT_UNROLL
+    for (int v = 0; v < V; v++) store(tile.sums + r * kTaskColumns + v * kLanes, sums[r][v]);
+  }
+}
+
+// Picks the compiled tile for a count of rows and panels.
+template <Format F, int R = tile_rows(F)>
+SONANT_INLINE void multiply_rows(const Product& p, const Tile& tile, int rows, int panels) {
+  if constexpr (R > 1) {
+    if (rows < R) return multiply_rows<F, R - 1>(p, tile, rows, panels);
+  }
+  if constexpr (tile_panels(F, R) >= 4) {
+    if (panels == 4) return multiply_tile<F, R, 4>(p, tile);
+  }
+  if constexpr (tile_panels(F, R) >= 2) {
+    if (panels == 2) return multiply_tile<F, R, 2>(p, tile);
+  }
+  multiply_tile<F, R, 1>(p, tile);
+}
+
+template <Format F>
+void multiply(const Product& p, float* sums) {
+  int tiles = (p.rows + tile_rows(F) - 1) / tile_rows(F);
+  int blocks = p.taps * (is_integer(F) ? p.depth : (p.depth + kBlock - 1) / kBlock);
+  int panels = tile_panels(F, (p.rows + tiles - 1) / tiles);
+  for (int panel = 0; panel < p.panels; panel += panels) {
+    while (panel + panels > p.panels) panels /= 2;
+    const char* weights = p.weights + panel * p.panel_bytes;
+    // Later tiles find these panels in cache and would leave the memory bus idle, so each tile
+    // fetches its share of the panels that come next.
+    size_t bytes = panels * p.panel_bytes;
+    int lines = tiles == 1 && panels > 1 ? 0 : (bytes / kLine - 1) / (blocks * tiles) + 1;
+    for (int tile = 0, row = 0; tile < tiles; tile++) {
+      int rows = (p.rows - row) / (tiles - tile);
+      const char* ahead = weights + bytes + bytes / tiles * tile;
+      float* corner = sums + row * kTaskColumns + panel * kPanel;
+      Tile work{weights, p.inputs + row, p.bias + panel * kPanel, corner, ahead, lines};
+      multiply_rows<F>(p, work, rows, panels);
+      row += rows;
+    }
+  }
+}
+
+void finish_row(const Product& p, float* sums, int row) {
+  if (p.gated) {
+    for (int column = 0; column < p.columns; column += kPanel) {
+      float* gate = sums + 2 * column;
+      activate(gate, gate, kPanel, {p.function});
+      for (int i = 0; i < kPanel; i += kLanes) {
+        store(sums + column + i, load(gate + i) * load(gate + kPanel + i));
+      }
+    }
+  } else if (p.function != Function::none) {
+    activate(sums, sums, p.columns, {p.function});
+  }
+  const float* gate = p.gate.data ? p.gate.data + row * p.gate.stride : nullptr;
+  const float* add = p.add.data ? p.add.data + row * p.add.stride : nullptr;
+  float* out = p.out.data + row * p.out.stride;
+  for (int i = 0, left = p.columns; left > 0; i += kLanes, left -= kLanes) {
+    Floats v = load(sums + i);
+    if (gate) v *= load_some(gate + i, left);
+    if (add) v += load_some(add + i, left);
+    store_some(out + i, v, left);
+  }
+}
+
+void product(const Product& p) {
+  alignas(kLine) float sums[kTaskRows * kTaskColumns];
+  constexpr void (*by_format[])(const Product&, float*) = {
+      multiply<Format::fp32>, multiply<Format::bf16>, multiply<Format::int16>,
+      multiply<Format::int8>, multiply<Format::int4>};
+  by_format[(int)p.format](p, sums);
+  for (int row = 0; row < p.rows; row++) finish_row(p, sums + row * kTaskColumns, row);
+}
+
+}  // namespace
+}  // namespace sonant

@@ -1,0 +1,133 @@
+// The ops of backends/ops.py, with values resolved to buffers and state to offsets.
+#pragma once
+
+#include <optional>
+#include <variant>
+
+#include "kernels.h"
+
+namespace sonant {
+
+struct View {
+  int buffer;
+  size_t offset, stride;
+  int channels;
+  int rows;  // For each step if `stepped`, else for each request.
+  bool stepped;
+};
+
+enum class Padding { zeros, repeat, centred_zeros, centred_reflect };
+
+struct Taps {
+  int count = 1, stride = 1, dilation = 1;
+  Padding padding = Padding::zeros;
+  size_t history = 0;
+
+  int context() const { return (count - 1) * dilation + 1 - stride; }
+};
+
+struct Constant {
+  View out;
+  const float* row;
+};
+
+struct Linear {
+  View out, x;
+  std::optional<View> gate, add;
+  Format format;
+  const char* weights;
+  size_t panel_bytes;
+  int panels;
+  const float* bias;
+  Norm norm;
+  Activation before;
+  Taps taps;
+  Function function;
+  bool gated;
+};
+
+struct Depthwise {
+  View out, x;
+  const float *weight, *bias;
+  Taps taps;
+};
+
+struct Normalize {
+  View out, x;
+  std::optional<View> scale, shift, add;
+  Norm norm;
+};
+
+struct Attend {
+  View out, x;
+  int heads, kv_heads, head_size;
+  int window;  // If nonzero, the cache is a ring of `ring` pages in the slot.
+  int ring;
+  Format format;
+  size_t offset, head_bytes;
+  std::optional<int> position;
+  const float* frequencies;
+  bool interleaved, causal;
+  Norm query_norm, key_norm;
+};
+
+struct Activate {
+  View out, x;
+  Activation activation;
+};
+
+struct Combine {
+  View out, x, y;
+  bool multiply;
+};
+
+struct Embed {
+  View out, ids;
+  const float* table;
+  int entries, stride;
+};
+
+struct Sample {
+  View out, logits, settings;
+  size_t recent;
+  int memory;
+  bool additive;
+};
+
+struct Concatenate {
+  View out, x, y;
+  bool below;
+};
+
+enum class Reduction { last, mean, max };
+
+struct Reduce {
+  View out, x;
+  Reduction kind;
+};
+
+// Copies between a value and the slot.
+struct Transfer {
+  View value;
+  size_t state;
+  bool store;
+};
+
+using Op = std::variant<Constant, Linear, Depthwise, Normalize, Attend, Activate, Combine, Embed,
+                        Sample, Concatenate, Reduce, Transfer>;
+
+class Call;
+void execute(const Constant&, Call&);
+void execute(const Linear&, Call&);
+void execute(const Depthwise&, Call&);
+void execute(const Normalize&, Call&);
+void execute(const Attend&, Call&);
+void execute(const Activate&, Call&);
+void execute(const Combine&, Call&);
+void execute(const Embed&, Call&);
+void execute(const Sample&, Call&);
+void execute(const Concatenate&, Call&);
+void execute(const Reduce&, Call&);
+void execute(const Transfer&, Call&);
+
+}  // namespace sonant

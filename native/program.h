@@ -1,0 +1,113 @@
+// Running a list of ops over a batch of requests.
+#pragma once
+
+#include <algorithm>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "ops.h"
+#include "pool.h"
+
+namespace sonant {
+
+// Aligned working memory that only grows. Growing discards its contents.
+class Buffer {
+ public:
+  char* reserve(size_t bytes);
+  char* data() const { return data_.get(); }
+
+ private:
+  struct Free {
+    void operator()(char* data) const;
+  };
+  std::unique_ptr<char, Free> data_;
+  size_t size_ = 0;
+};
+
+// The threads, kernels and working memory that a back end's programs share.
+struct Machine {
+  Machine(int threads, const Kernels& kernels) : pool(threads), kernels(kernels) {}
+
+  Pool pool;
+  const Kernels& kernels;
+  std::vector<Buffer> values;
+  Buffer staging, scratch;
+  std::mutex busy;
+};
+
+// Memory that Python owns: fixed-size state for each slot, and pages of keys and values.
+struct Storage {
+  char* states;
+  size_t state_bytes;
+  int slots;
+  char* pages;
+  size_t page_bytes;
+  const int32_t* table;
+  int table_width;
+};
+
+struct Request {
+  int slot, start, steps;
+  int steps_before;  // Of the earlier requests in this call.
+};
+
+class Call {
+ public:
+  Call(Machine& machine, const Storage& storage, std::vector<Request> requests);
+
+  int size() const { return (int)requests.size(); }
+  int rows(const View& v) const { return v.rows * (v.stepped ? steps_ : size()); }
+  int rows(const View& v, int i) const { return v.rows * (v.stepped ? requests[i].steps : 1); }
+  int first_row(const View& v, int i) const {
+    return v.rows * (v.stepped ? requests[i].steps_before : i);
+  }
+  int request_of(const View& v, int row) const;
+
+  float* row(const View& v, int index) const {
+    return (float*)machine.values[v.buffer].data() + v.offset + index * v.stride;
+  }
+  char* state(int i, size_t offset) const {
+    return storage.states + requests[i].slot * storage.state_bytes + offset;
+  }
+
+  // Gives every thread `floats` of its own, until the next call.
+  Rows scratch(size_t floats);
+
+  // Calls body(begin, end, thread) over `count` rows, in parallel if that is worth it.
+  template <class Body>
+  void for_row_ranges(int count, int channels, const Body& body) {
+    int each = std::max(1, kElementsPerTask / std::max(channels, 1));
+    machine.pool.run((count + each - 1) / each, [&](int task, int thread) {
+      body(task * each, std::min(count, (task + 1) * each), thread);
+    });
+  }
+
+  template <class Body>
+  void for_rows(const View& v, const Body& body) {
+    for_row_ranges(rows(v), v.channels, [&](int begin, int end, int) {
+      for (int index = begin; index < end; index++) body(index);
+    });
+  }
+
+  Machine& machine;
+  const Kernels& kernels;
+  const Storage& storage;
+  const std::vector<Request> requests;
+
+ private:
+  static constexpr int kElementsPerTask = 4096;
+  int steps_ = 0;
+};
+
+struct Program {
+  void run(Machine&, std::vector<Request>, const std::vector<std::span<const char>>& input_data,
+           const std::vector<std::span<char>>& output_data);
+
+  Storage storage;
+  std::vector<Op> ops;
+  std::vector<View> values, inputs, outputs;
+  std::vector<double> seconds;  // Spent in each op so far.
+};
+
+}  // namespace sonant

@@ -1,0 +1,40 @@
+#include "rates.h"
+
+#include <chrono>
+
+namespace sonant {
+namespace {
+
+// `task` returns how much work it did.
+template <class Task>
+double best_rate(Machine& machine, int tasks, const Task& task) {
+  constexpr int kTrials = 20;
+  std::lock_guard lock(machine.busy);
+  double best = 0;
+  for (int trial = 0; trial < kTrials; trial++) {
+    std::atomic<int64_t> work = 0;
+    auto begin = std::chrono::steady_clock::now();
+    machine.pool.run(tasks, [&](int index, int) { work += task(index); });
+    std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - begin;
+    best = std::max(best, work / elapsed.count());
+  }
+  return best;
+}
+
+}  // namespace
+
+double measure_bytes_per_second(Machine& machine, std::span<const char> memory) {
+  constexpr size_t kShare =
+      1000 << 10;  // Not a power of two, or the streams would share cache sets.
+  return best_rate(machine, memory.size() / kShare, [&](int index) {
+    machine.kernels.read_memory(memory.data() + index * kShare, kShare);
+    return (int64_t)kShare;
+  });
+}
+
+double measure_multiply_adds_per_second(Machine& machine) {
+  return best_rate(machine, 32 * machine.pool.threads(),
+                   [&](int) { return (int64_t)machine.kernels.spin_multiply_adds(50000); });
+}
+
+}  // namespace sonant

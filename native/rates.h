@@ -1,0 +1,11 @@
+// The best rates that this machine reaches, from which the floor of a frame follows.
+#pragma once
+
+#include "program.h"
+
+namespace sonant {
+
+double measure_bytes_per_second(Machine&, std::span<const char> memory);
+double measure_multiply_adds_per_second(Machine&);
+
+}  // namespace sonant

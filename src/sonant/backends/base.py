@@ -1,0 +1,118 @@
+"""What the engine asks of a back end."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from sonant.arrays import Array
+from sonant.backends.graph import Program
+from sonant.backends.slots import Slots
+from sonant.weights.checkpoint import Origin
+from sonant.weights.precision import Precision
+
+
+class Pending(Protocol):
+    """A call that may still be running."""
+
+    def ready(self) -> bool: ...
+
+    def result(self) -> dict[str, Array]:
+        """Waits if need be. The arrays are the caller's to keep."""
+
+
+@dataclass(frozen=True)
+class Finished:
+    outputs: dict[str, Array]
+
+    def ready(self) -> bool:
+        return True
+
+    def result(self) -> dict[str, Array]:
+        return self.outputs
+
+
+class Batch(NamedTuple):
+    """For each request in a call: its slot, the steps it has already taken, and its steps now."""
+
+    slots: Sequence[int]
+    starts: Sequence[int]
+    steps: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Capacity:
+    slots: int
+    kv_bytes: int
+    positions: int = 4096  # in one slot
+    batch: int = 16  # requests in one call
+    prefill_steps: int = 64  # in one call, over all requests
+    codec_steps: int = 8  # likewise
+    chunk_steps: int = 8  # in one codec call, for one request
+
+
+class Rates(NamedTuple):
+    """The best that a device was measured to do."""
+
+    bytes_per_s: float
+    multiply_adds_per_s: float
+
+
+class Runtime(ABC):
+    """Programs that are ready to run, and the state they share. For one thread at a time."""
+
+    def __init__(self, capacity: Capacity, position_bytes: int) -> None:
+        self.slots = Slots(capacity.slots, capacity.positions, capacity.kv_bytes, position_bytes)
+
+    def open(self, positions: int, parent: int | None = None, inherited: int = 0) -> int | None:
+        """A slot with room for `positions` keys, or None if slots or KV memory are short.
+
+        It starts empty, or with the state and the first `inherited` positions of `parent`, which
+        must take no more steps.
+        """
+        opened = self.slots.open(positions, parent, inherited)
+        if opened is None:
+            return None
+        slot, page_copy = opened
+        self._start(slot, parent, page_copy)
+        return slot
+
+    def close(self, slot: int) -> None:
+        self.slots.close(slot)
+
+    @abstractmethod
+    def run(self, program: str, batch: Batch, inputs: Mapping[str, Array]) -> Pending: ...
+
+    @abstractmethod
+    def _start(self, slot: int, parent: int | None, page_copy: tuple[int, int] | None) -> None:
+        """Clears a slot, or copies its parent's state and part-filled page (source, target)."""
+
+
+class Backend(ABC):
+    name: str
+    auto_precision: str
+    # The codec's format at every precision below fp32.
+    fast_codec = "fp32"
+    max_requests = 64
+    # Whether `run` returns before the work is done, so that the next frame can be queued.
+    asynchronous = False
+    # Whether loading is too slow to do while serving.
+    loads_ahead = False
+
+    def capacity(self, slots: int, kv_bytes: int | None) -> Capacity:
+        return Capacity(slots, kv_bytes or 2 << 30)
+
+    @abstractmethod
+    def load(
+        self,
+        programs: Mapping[str, Program],
+        origin: Origin,
+        precision: Precision,
+        capacity: Capacity,
+    ) -> Runtime: ...
+
+    @abstractmethod
+    def describe(self) -> str: ...
+
+    @abstractmethod
+    def measure_rates(self) -> Rates: ...

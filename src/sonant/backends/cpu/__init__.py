@@ -1,0 +1,106 @@
+"""The CPU back end: whole programs run in C++ with the GIL released."""
+
+import os
+from collections.abc import Mapping
+
+import numpy as np
+
+from sonant.arrays import Array
+from sonant.backends.base import Backend, Batch, Capacity, Finished, Pending, Rates, Runtime
+from sonant.backends.cpu import _native
+from sonant.backends.cpu.lowering import Lowering, native_ops
+from sonant.backends.cpu.memory import Layout, aligned_zeros
+from sonant.backends.cpu.threads import default_threads
+from sonant.backends.graph import Program
+from sonant.backends.ops import Op
+from sonant.backends.slots import PAGE
+from sonant.errors import InputError
+from sonant.weights.checkpoint import Origin
+from sonant.weights.precision import Precision
+
+instruction_sets = _native.instruction_sets
+_LARGER_THAN_CACHES = 512 << 20
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+    auto_precision = "int8"
+
+    def __init__(self, threads: int | None = None, instruction_set: str | None = None) -> None:
+        usable = instruction_sets()
+        self._instruction_set = instruction_set or os.environ.get("SONANT_ISA") or usable[0]
+        if self._instruction_set not in usable:
+            raise InputError(
+                f"SONANT_ISA is {self._instruction_set!r}, but this CPU runs {', '.join(usable)}"
+            )
+        self._threads = threads or default_threads()
+        self._machine = _native.Machine(self._threads, self._instruction_set)
+        self.fast_codec = "int16" if self._machine.fast_int16 else "fp32"
+
+    def load(
+        self,
+        programs: Mapping[str, Program],
+        origin: Origin,
+        precision: Precision,
+        capacity: Capacity,
+    ) -> "CpuRuntime":
+        return CpuRuntime(self._machine, programs, origin, precision, capacity)
+
+    def describe(self) -> str:
+        return f"CPU, {self._instruction_set}, {self._threads} thread{'s' * (self._threads > 1)}"
+
+    def measure_rates(self) -> Rates:
+        memory = aligned_zeros(1, _LARGER_THAN_CACHES)
+        memory[:] = 1
+        machine = self._machine
+        return Rates(machine.bytes_per_second(memory), machine.multiply_adds_per_second())
+
+
+class CpuRuntime(Runtime):
+    def __init__(
+        self,
+        machine: _native.Machine,
+        programs: Mapping[str, Program],
+        origin: Origin,
+        precision: Precision,
+        capacity: Capacity,
+    ) -> None:
+        layout = Layout(programs.values(), precision.kv)
+        super().__init__(capacity, layout.page_bytes // PAGE)
+        self._machine, self._programs = machine, programs
+        self._states = aligned_zeros(self.slots.count, layout.state_bytes)
+        self._pages = aligned_zeros(self.slots.pages, layout.page_bytes)
+        self._lowering = Lowering(programs.values(), origin, precision, layout)
+        storage = {
+            "states": self._states.ctypes.data,
+            "state_bytes": layout.state_bytes,
+            "slots": self.slots.count,
+            "pages": self._pages.ctypes.data,
+            "page_bytes": layout.page_bytes,
+            "table": self.slots.table.ctypes.data,
+            "table_width": self.slots.table.shape[1],
+        }
+        self._native = {
+            name: _native.Program(self._lowering.describe(program) | {"storage": storage})
+            for name, program in programs.items()
+        }
+
+    def _start(self, slot: int, parent: int | None, page_copy: tuple[int, int] | None) -> None:
+        self._states[slot] = 0 if parent is None else self._states[parent]
+        if page_copy is not None:
+            self._pages[page_copy[1]] = self._pages[page_copy[0]]
+
+    def run(self, program: str, batch: Batch, inputs: Mapping[str, Array]) -> Pending:
+        recorded, steps = self._programs[program], sum(batch.steps)
+        given = [np.ascontiguousarray(inputs[name], v.dtype) for name, v in recorded.inputs.items()]
+        outputs = {
+            name: np.empty((value.count(steps, len(batch.slots)), value.channels), value.dtype)
+            for name, value in recorded.outputs.items()
+        }
+        self._native[program].run(self._machine, *batch, given, list(outputs.values()))
+        return Finished(outputs)
+
+    def profile(self, program: str) -> list[tuple[Op, float]]:
+        """The seconds spent so far in each op."""
+        seconds = self._native[program].seconds
+        return list(zip(native_ops(self._programs[program]), seconds, strict=False))

@@ -1,0 +1,159 @@
+"""Describes programs to the extension: values as buffers, arrays as addresses, names as numbers."""
+
+from collections.abc import Callable, Collection
+from dataclasses import fields
+from typing import Any, get_args
+
+import numpy as np
+
+from sonant.arrays import Array
+from sonant.backends import ops
+from sonant.backends.buffers import plan_buffers
+from sonant.backends.cpu import packing
+from sonant.backends.cpu.memory import Layout
+from sonant.backends.graph import Program
+from sonant.weights.cache import cached_arrays
+from sonant.weights.checkpoint import Origin
+from sonant.weights.precision import Precision
+
+# In the order of the enums in native/kernels.h and native/ops.h.
+_FORMATS = ("fp32", "bf16", "int16", "int8", "int4")
+_FUNCTIONS = (None, *get_args(ops.Function), "snake")
+_PADDINGS = get_args(ops.Padding)
+_REDUCTIONS = ("last", "mean", "max")
+
+Description = dict[str, Any]
+
+
+def native_ops(program: Program) -> list[ops.Op]:
+    """The ops that do work. The others are views."""
+    return [op for op in program.ops if not isinstance(op, ops.Columns | ops.Reshape)]
+
+
+class Lowering:
+    """Owns every array whose address it hands out, so it must outlive the native programs."""
+
+    def __init__(
+        self, programs: Collection[Program], origin: Origin, precision: Precision, layout: Layout
+    ) -> None:
+        self._precision, self._layout = precision, layout
+        self._kept: list[Array] = []
+        weighted = [op for p in programs for op in p.ops if isinstance(op, ops.Linear | ops.Embed)]
+        self._weights = cached_arrays(origin, dict(map(self._recipe, weighted)))
+
+    def describe(self, program: Program) -> Description:
+        views = {value: vars(place) | vars(value) for value, place in plan_buffers(program).items()}
+        return {
+            "ops": [self._op(op, views) for op in native_ops(program)],
+            "values": list(views.values()),
+            "inputs": [views[value] for value in program.inputs.values()],
+            "outputs": [views[value] for value in program.outputs.values()],
+        }
+
+    def _recipe(self, op: ops.Linear | ops.Embed) -> tuple[str, Callable[[], Array]]:
+        if isinstance(op, ops.Embed):
+            return f"{op.table.name} {op.table.outputs}x{op.table.inputs} rows", op.table.values
+        matrix, format = op.weight, self._precision.of(op.weight.part)
+        shape = f"{matrix.outputs}x{matrix.taps}x{matrix.inputs}{' gated' * op.gated}"
+        name = f"{matrix.name} {shape} {format} {packing.LAYOUT}"
+        return name, lambda: packing.pack(matrix.values(), format, op.gated)
+
+    def _op(self, op: ops.Op, views: dict[ops.Value, Description]) -> Description:
+        described: Description = {"op": type(op).__name__}
+        for field in fields(op):
+            item = getattr(op, field.name)
+            described[field.name] = views[item] if isinstance(item, ops.Value) else item
+        return described | self._particulars(op)
+
+    def _particulars(self, op: ops.Op) -> Description:
+        match op:
+            case ops.Constant():
+                return {"row": self._address(op.row)}
+            case ops.Linear():
+                return self._linear(op)
+            case ops.Depthwise():
+                bias = np.zeros(op.x.channels) if op.bias is None else op.bias
+                return {
+                    "weight": self._address(op.weight),
+                    "bias": self._address(bias),
+                    "taps": self._taps(op.taps),
+                }
+            case ops.Normalize():
+                return {"norm": self._norm(op.norm)}
+            case ops.Attend():
+                return self._attend(op)
+            case ops.Activate():
+                return {"activation": self._activation(op.activation)}
+            case ops.Combine():
+                return {"multiply": op.kind == "multiply"}
+            case ops.Embed():
+                return {"table": self._weight(op), "entries": op.table.outputs}
+            case ops.Sample():
+                return {"recent": self._state(op.recent)}
+            case ops.Concatenate():
+                return {"below": op.axis == "rows"}
+            case ops.Pool():
+                return {"kind": _REDUCTIONS.index(op.kind)}
+            case ops.Load() | ops.Store():
+                return {"state": self._state(op.state)}
+        raise TypeError(f"the CPU back end has no {type(op).__name__} op")
+
+    def _linear(self, op: ops.Linear) -> Description:
+        matrix, format = op.weight, self._precision.of(op.weight.part)
+        bias = np.zeros(matrix.outputs, np.float32) if matrix.bias is None else matrix.bias
+        return {
+            "format": _FORMATS.index(format),
+            "weight": self._weight(op),
+            "panels": packing.panel_count(matrix.outputs, op.gated),
+            "panel_bytes": packing.panel_bytes(matrix.taps, matrix.inputs, format),
+            "bias": self._address(packing.to_panels(bias, op.gated)),
+            "norm": self._norm(op.norm),
+            "before": self._activation(op.before),
+            "activation": self._activation(op.activation),
+            "taps": self._taps(op.taps),
+        }
+
+    def _attend(self, op: ops.Attend) -> Description:
+        place, attention = self._layout.caches[op.cache], op.attention
+        return vars(attention) | vars(place) | {
+            "format": _FORMATS.index(place.format),
+            "kv_heads": op.cache.heads,
+            "head_size": op.cache.head_size,
+            "window": op.cache.window or 0,
+            "frequencies": self._address(attention.frequencies),
+            "query_norm": self._norm(attention.query_norm),
+            "key_norm": self._norm(attention.key_norm),
+        }  # fmt: skip
+
+    def _weight(self, op: ops.Linear | ops.Embed) -> int:
+        return self._weights[self._recipe(op)[0]].ctypes.data
+
+    def _state(self, state: ops.State | None) -> int:
+        return 0 if state is None else self._layout.states[state]
+
+    def _address(self, array: Array | None) -> int:
+        if array is None:
+            return 0
+        self._kept.append(np.ascontiguousarray(array, np.float32))
+        return self._kept[-1].ctypes.data
+
+    def _norm(self, norm: ops.Norm | None) -> Description | None:
+        if norm is None:
+            return None
+        gain, bias = self._address(norm.gain), self._address(norm.bias)
+        return {"centred": norm.kind == "layer", "eps": norm.eps, "gain": gain, "bias": bias}
+
+    def _activation(self, activation: ops.Activation | None) -> Description:
+        if not isinstance(activation, ops.Snake):
+            return {"function": _FUNCTIONS.index(activation), "frequency": 0, "gain": 0}
+        return {
+            "function": _FUNCTIONS.index("snake"),
+            "frequency": self._address(activation.frequency),
+            "gain": self._address(activation.gain),
+        }
+
+    def _taps(self, taps: ops.Taps | None) -> Description | None:
+        if taps is None:
+            return None
+        padding = _PADDINGS.index(taps.padding)
+        return vars(taps) | {"padding": padding, "history": self._state(taps.history)}

@@ -1,0 +1,61 @@
+"""Who holds each slot and each page of keys and values."""
+
+import heapq
+
+import numpy as np
+
+PAGE = 16  # positions
+
+
+def pages_for(positions: int) -> int:
+    return -(-positions // PAGE)
+
+
+class Slots:
+    """The lowest free slot and pages go first, so memory in use stays compact."""
+
+    def __init__(self, count: int, positions: int, kv_bytes: int, position_bytes: int) -> None:
+        self.count = count
+        self.pages = count * pages_for(positions)
+        if position_bytes:
+            self.pages = min(self.pages, kv_bytes // (PAGE * position_bytes))
+        self.table = np.full((count, pages_for(positions)), -1, np.int32)
+        self._free_slots = list(range(count))
+        self._free_pages = list(range(self.pages))
+        self._holders = np.zeros(self.pages, np.int32)
+
+    @property
+    def slots_in_use(self) -> int:
+        return self.count - len(self._free_slots)
+
+    @property
+    def pages_in_use(self) -> int:
+        return self.pages - len(self._free_pages)
+
+    def open(
+        self, positions: int, parent: int | None, inherited: int
+    ) -> tuple[int, tuple[int, int] | None] | None:
+        """A slot that shares its parent's full pages, and the part-filled page to copy for it."""
+        total, shared = pages_for(positions), inherited // PAGE
+        fits = total <= self.table.shape[1] and total - shared <= len(self._free_pages)
+        if not fits or not self._free_slots:
+            return None
+        slot = heapq.heappop(self._free_slots)
+        row = self.table[slot]
+        row[shared:total] = [heapq.heappop(self._free_pages) for _ in range(total - shared)]
+        page_copy = None
+        if parent is not None:
+            row[:shared] = self.table[parent, :shared]
+            if inherited % PAGE:
+                page_copy = int(self.table[parent, shared]), int(row[shared])
+        self._holders[row[:total]] += 1
+        return slot, page_copy
+
+    def close(self, slot: int) -> None:
+        row = self.table[slot]
+        held = row[row >= 0]
+        self._holders[held] -= 1
+        for page in held[self._holders[held] == 0].tolist():
+            heapq.heappush(self._free_pages, page)
+        row[:] = -1
+        heapq.heappush(self._free_slots, slot)
