@@ -1,0 +1,1 @@
+"""Reading, resampling, encoding and playing audio. Nothing here knows a model."""

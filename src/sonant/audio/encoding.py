@@ -1,0 +1,227 @@
+"""Mono floats to audio formats: streamed, whole, or into a file."""
+
+import io
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+from sonant.arrays import Array, Floats
+from sonant.audio.destinations import can_rewind, is_stream, open_destination
+from sonant.audio.resample import Resampler
+from sonant.audio.samples import check_rate, compress, to_int16
+from sonant.audio.wav import wav_header
+from sonant.errors import InputError
+
+if TYPE_CHECKING:
+    from sonant.audio.ffmpeg import CompressedWriter
+
+
+@dataclass(frozen=True)
+class Plain:
+    """Samples one after another, which need no FFmpeg."""
+
+    pack: Callable[[Floats], Array]
+    header: Callable[[int, int | None], bytes] = lambda rate, samples: b""
+
+
+@dataclass(frozen=True)
+class Compressed:
+    """FFmpeg's names, and the options that stop it holding a stream's audio back."""
+
+    container: str
+    codec: str
+    low_latency: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Format:
+    media_type: str
+    suffixes: tuple[str, ...]
+    coding: Plain | Compressed
+    rates: tuple[int, ...] | None = None
+
+
+_MP3_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
+_AAC_RATES = (*_MP3_RATES, 64000, 88200, 96000)
+_OPUS_RATES = (8000, 12000, 16000, 24000, 48000)
+_FLAC = Compressed("flac", "flac", {"frame_size": "512", "metadata_header_padding": "0"})
+_MP3 = Compressed("mp3", "libmp3lame", {"reservoir": "0", "id3v2_version": "0"})
+_OPUS = Compressed("ogg", "libopus", {"page_duration": "20000"})
+_M4A = Compressed("ipod", "aac", {"movflags": "empty_moov", "frag_duration": "80000"})
+
+FORMATS = {
+    "wav": Format("audio/wav", (".wav", ".wave"), Plain(to_int16, wav_header)),
+    "pcm": Format("audio/pcm", (".pcm", ".raw"), Plain(to_int16)),
+    "f32": Format("application/octet-stream", (".f32",), Plain(lambda x: x.astype("<f4"))),
+    "mulaw": Format("audio/pcmu", (".mulaw", ".ulaw"), Plain(lambda x: compress(x, "mulaw"))),
+    "alaw": Format("audio/pcma", (".alaw",), Plain(lambda x: compress(x, "alaw"))),
+    "flac": Format("audio/flac", (".flac",), _FLAC),
+    "mp3": Format("audio/mpeg", (".mp3",), _MP3, _MP3_RATES),
+    "opus": Format("audio/ogg", (".opus",), _OPUS, _OPUS_RATES),
+    "ogg": Format("audio/ogg", (".ogg", ".oga"), _OPUS, _OPUS_RATES),
+    "aac": Format("audio/aac", (".aac",), Compressed("adts", "aac"), _AAC_RATES),
+    "m4a": Format("audio/mp4", (".m4a", ".m4b"), _M4A, _AAC_RATES),
+}
+
+
+def format_for(path: str | os.PathLike[str]) -> str:
+    """The name of the format that a file's suffix asks for."""
+    names = {suffix: name for name, format in FORMATS.items() for suffix in format.suffixes}
+    if name := names.get(Path(path).suffix.lower()):
+        return name
+    raise InputError(
+        f"cannot tell the audio format of {os.fspath(path)!r}; "
+        f"end its name with one of {', '.join(names)}"
+    )
+
+
+class Encoder:
+    """Encodes one stream. Joined, the bytes are a file whose header gives no length."""
+
+    def __init__(self, format: str, rate: int, output_rate: int | None = None) -> None:
+        self._buffer = io.BytesIO()
+        self._writer = _Writer(_plan(format, rate, output_rate), self._buffer, rewind=False)
+
+    def encode(self, chunk: Floats) -> bytes:
+        """The bytes that are ready, which may be none."""
+        self._writer.write(chunk)
+        return self._take()
+
+    def finish(self) -> bytes:
+        self._writer.finish()
+        return self._take()
+
+    def _take(self) -> bytes:
+        data = self._buffer.getvalue()
+        self._buffer.seek(0)
+        self._buffer.truncate()
+        return data
+
+
+def encode(audio: Floats, rate: int, format: str, output_rate: int | None = None) -> bytes:
+    """A whole file, with true lengths in its headers."""
+    buffer = io.BytesIO()
+    _Writer(_plan(format, rate, output_rate), buffer, rewind=True).write_all([audio])
+    return buffer.getvalue()
+
+
+def write_audio(
+    path: str | os.PathLike[str],
+    chunks: Iterable[Floats],
+    rate: int,
+    format: str | None = None,
+    output_rate: int | None = None,
+) -> None:
+    """Writes chunks as they come. An existing file is replaced only by a complete one.
+
+    Without `format` the suffix decides; a pipe or device with no suffix gets WAV.
+    """
+    target = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises on ~nobody)
+    source_errors: list[OSError] = []
+    try:
+        if target.is_dir():
+            raise InputError(f"cannot write {target}: it is a folder; add a file name")
+        format = format or ("wav" if not target.suffix and is_stream(target) else format_for(path))
+        plan = _plan(format, rate, output_rate)
+        with open_destination(target) as file:
+            _Writer(plan, file, can_rewind(file)).write_all(_noting_errors(chunks, source_errors))
+    except OSError as error:
+        if source_errors or isinstance(error, BrokenPipeError):
+            raise
+        cause = "its folder does not exist" if isinstance(error, FileNotFoundError) else None
+        raise InputError(f"cannot write {target}: {cause or error.strerror or error}") from None
+
+
+def _noting_errors(chunks: Iterable[Floats], errors: list[OSError]) -> Iterator[Floats]:
+    """Tells the source's failures from the destination's."""
+    try:
+        yield from chunks
+    except OSError as error:
+        errors.append(error)
+        raise
+
+
+@dataclass(frozen=True)
+class _Plan:
+    coding: Plain | Compressed
+    rate: int
+    output_rate: int
+
+
+def _plan(name: str, rate: int, output_rate: int | None) -> _Plan:
+    if name not in FORMATS:
+        raise InputError(f"unknown audio format {name!r}; choose from {', '.join(FORMATS)}")
+    format = FORMATS[name]
+    output_rate = check_rate(rate if output_rate is None else output_rate)
+    if format.rates and output_rate not in format.rates:
+        raise InputError(
+            f"{name} cannot hold a sample rate of {output_rate} Hz; "
+            f"choose from {', '.join(map(str, format.rates))}"
+        )
+    return _Plan(format.coding, check_rate(rate), output_rate)
+
+
+class _Writer:
+    """Resamples and encodes into a file, and with `rewind` goes back to fill in the lengths."""
+
+    def __init__(self, plan: _Plan, file: BinaryIO, rewind: bool) -> None:
+        self._file = file
+        self._resampler = Resampler(plan.rate, plan.output_rate)
+        self._coder: _PlainWriter | CompressedWriter
+        if isinstance(plan.coding, Plain):
+            self._coder = _PlainWriter(file, plan.coding, plan.output_rate, rewind)
+        else:
+            from sonant.audio import ffmpeg
+
+            self._coder = ffmpeg.CompressedWriter(
+                file if rewind else _Forward(file),
+                plan.coding.container,
+                plan.coding.codec,
+                plan.output_rate,
+                {} if rewind else {"flush_packets": "1", **plan.coding.low_latency},
+            )
+
+    def write(self, chunk: Floats) -> None:
+        self._coder.write(self._resampler.process(chunk))
+        self._file.flush()
+
+    def finish(self) -> None:
+        self._coder.write(self._resampler.finish())
+        self._coder.finish()
+
+    def write_all(self, chunks: Iterable[Floats]) -> None:
+        try:
+            for chunk in chunks:
+                self.write(chunk)
+            self.finish()
+        except BaseException:
+            # Left to the garbage collector, FFmpeg would write its trailer to a closed file.
+            if not isinstance(self._coder, _PlainWriter):
+                self._coder.abandon()
+            raise
+
+
+class _Forward:
+    """A file with no `seek`, which tells FFmpeg that it is writing a stream."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.write = file.write
+
+
+class _PlainWriter:
+    def __init__(self, file: BinaryIO, coding: Plain, rate: int, rewind: bool) -> None:
+        self._file, self._coding, self._rate, self._rewind = file, coding, rate, rewind
+        self._written = 0
+        file.write(coding.header(rate, None))
+
+    def write(self, audio: Floats) -> None:
+        self._file.write(self._coding.pack(audio).tobytes())
+        self._written += audio.size
+
+    def finish(self) -> None:
+        if self._rewind:
+            self._file.seek(0)
+            self._file.write(self._coding.header(self._rate, self._written))
+            self._file.seek(0, os.SEEK_END)

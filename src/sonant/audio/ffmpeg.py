@@ -1,0 +1,142 @@
+"""Compressed audio, through PyAV. Import this module only when it is needed: PyAV loads slowly."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import IO, Any
+
+import numpy as np
+
+from sonant.arrays import Floats
+from sonant.audio.samples import check_rate, to_int16, to_mono
+from sonant.audio.wav import cut_short
+from sonant.errors import InputError
+
+try:
+    import av
+except ImportError as error:
+    raise InputError(
+        f"audio other than WAV and PCM needs PyAV ({error}); run `pip install av`"
+    ) from error
+
+# Containers that hold their own audio. Playlists and the like name other files and URLs.
+_SELF_CONTAINED = {
+    "format_whitelist": "aac,aiff,amr,asf,au,caf,flac,matroska,mov,mp3,ogg,w64,wav",
+    "protocol_whitelist": "none",
+}
+# Other containers may only estimate their length.
+_EXACT_LENGTH = {"flac", "mov"}
+# A stray tag, or a stream joined in mid-frame, costs a packet or two and harms nothing.
+_TOLERATED_BAD_PACKETS = 3
+
+
+class _Unnamed:
+    """Hides a file's name, so that its content alone decides how it is read."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.read, self.tell = file.read, file.tell
+        self._file = file
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        try:
+            return self._file.seek(offset, whence)
+        except (OSError, ValueError, OverflowError):
+            return -1  # PyAV would print the exception; FFmpeg expects an error code.
+
+
+def decode(file: IO[bytes], max_seconds: float) -> tuple[Floats, int]:
+    """Mono samples and their rate, from the file's first audio track."""
+    try:
+        container = av.open(
+            _Unnamed(file), "r", container_options=dict(_SELF_CONTAINED), metadata_errors="ignore"
+        )
+    except av.FFmpegError:
+        raise InputError(
+            "it is damaged, or is not audio in a known format (wav, flac, mp3, m4a, ogg, webm)"
+        ) from None
+    with container:
+        if not container.streams.audio:
+            raise InputError("it has no audio track")
+        try:
+            return _decode_track(container, max_seconds)
+        except av.FFmpegError as error:
+            raise InputError(f"its audio is damaged ({error.strerror})") from None
+
+
+def _decode_track(container: av.container.InputContainer, max_seconds: float) -> tuple[Floats, int]:
+    stream = container.streams.audio[0]
+    blocks, count, rate = [], 0, 0
+    for frame in _as_floats(_frames(container, stream)):
+        rate = frame.sample_rate
+        blocks.append(to_mono(frame.to_ndarray().reshape(frame.samples, -1)))
+        count += frame.samples
+        if count >= max_seconds * rate:
+            return np.concatenate(blocks)[: int(max_seconds * rate)], rate
+    if not blocks:
+        raise InputError("it holds no audio")
+    if container.format.name.split(",")[0] in _EXACT_LENGTH:
+        promised = float((stream.duration or 0) * (stream.time_base or 0))
+        if count / rate < 0.95 * promised - 0.25:
+            raise cut_short(count / rate, promised)
+    return np.concatenate(blocks), rate
+
+
+def _frames(
+    container: av.container.InputContainer, stream: av.AudioStream
+) -> Iterator[av.AudioFrame]:
+    bad_packets = 0
+    for packet in container.demux(stream):
+        try:
+            yield from stream.decode(packet)
+        except av.InvalidDataError:
+            bad_packets += 1
+            if bad_packets > _TOLERATED_BAD_PACKETS:
+                raise
+
+
+def _as_floats(frames: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
+    """Interleaved floats at the first frame's rate: joined files can change layout midway."""
+    converter, source, rate = av.AudioResampler(), None, 0
+    for frame in frames:
+        if source != (found := (frame.format.name, frame.layout.name, frame.sample_rate)):
+            yield from converter.resample(None)
+            rate = rate or check_rate(frame.sample_rate)
+            converter, source = av.AudioResampler("flt", rate=rate), found
+        frame.pts = None
+        yield from converter.resample(frame)
+    yield from converter.resample(None)
+
+
+class CompressedWriter:
+    """Encodes mono audio into a file. FFmpeg fills in the lengths if the file can seek."""
+
+    def __init__(
+        self, file: Any, container: str, codec: str, rate: int, options: Mapping[str, str]
+    ) -> None:
+        # Without `bitexact`, Ogg's serial number is random and equal audio gives unequal files.
+        options = {"fflags": "+bitexact", **options}
+        self._container = av.open(file, "w", format=container, container_options=dict(options))
+        stream = self._container.add_stream(codec, rate, options=dict(options), layout="mono")
+        assert isinstance(stream, av.AudioStream)
+        stream.bit_rate = min(96_000, rate * 8 // 3)
+        stream.codec_context.thread_count = 1
+        self._stream = stream
+        self._rate = rate
+        self._written = 0
+        self._container.start_encoding()
+
+    def write(self, audio: Floats) -> None:
+        # A second at a time, or PyAV holds every packet of a long chunk at once.
+        for start in range(0, audio.size, self._rate):
+            samples = to_int16(audio[start : start + self._rate])
+            frame = av.AudioFrame.from_ndarray(samples[None], format="s16", layout="mono")
+            frame.sample_rate, frame.pts = self._rate, self._written
+            self._written += samples.size
+            self._container.mux(self._stream.encode(frame))
+
+    def finish(self) -> None:
+        self._container.mux(self._stream.encode(None))
+        self._container.close()
+
+    def abandon(self) -> None:
+        with suppress(av.FFmpegError, OSError):
+            self._container.close()

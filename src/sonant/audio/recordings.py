@@ -1,0 +1,212 @@
+"""Recordings that users bring: files, bytes and arrays, read as mono floats."""
+
+import hashlib
+import io
+import json
+import os
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from sonant.arrays import Array, Floats
+from sonant.audio.samples import check_rate, to_mono
+from sonant.audio.wav import read_wav
+from sonant.errors import InputError, VoiceError
+
+Source = str | os.PathLike[str] | bytes | tuple[Any, int]
+
+MAX_CLIP_SECONDS = 180
+_MIN_CLIP_SECONDS = 0.5
+_MIN_SOUND_SECONDS = 0.2
+_AUDIBLE_POWER = 1e-6  # -60 dB from full scale
+# Floats may overshoot 1, but far beyond it they are integers that nobody scaled.
+_MAX_PEAK = 16
+_MAX_ARRAY_CHANNELS = 64
+_MAX_PIPED_BYTES = 256 << 20
+_FRAME_SECONDS = 0.02
+_PAUSE_FRAMES = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """Mono audio, what messages call it, and what it says."""
+
+    audio: Floats
+    rate: int
+    name: str
+    text: str | None = None
+    language: str | None = None
+
+    @property
+    def seconds(self) -> float:
+        return len(self.audio) / self.rate
+
+    def digest(self) -> str:
+        """Identifies everything but the name. Computed once, so do not change `audio` in place."""
+        return self._digest
+
+    @cached_property
+    def _digest(self) -> str:
+        digest = hashlib.sha256(json.dumps([self.rate, self.text, self.language]).encode())
+        digest.update(np.ascontiguousarray(self.audio, "<f4").data)
+        return digest.hexdigest()
+
+
+def read_recording(source: Source, *, name: str | None = None, max_seconds: float) -> Recording:
+    """The first `max_seconds` of a file, of a file's bytes or of `(array, rate)`."""
+    if name is None:
+        name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the recording"
+    try:
+        audio, rate = _decode(source, max_seconds)
+        _check_samples(audio)
+    except InputError as error:
+        raise InputError(f"cannot read {_printable(name)}: {error}") from None
+    except OSError as error:
+        raise InputError(f"cannot read {_printable(name)}: {error.strerror or error}") from None
+    return Recording(audio, rate, _printable(name))
+
+
+def read_voice_clip(
+    source: Source, *, name: str | None = None, text: str | None = None, language: str | None = None
+) -> Recording:
+    """A recording fit to clone. Past `MAX_CLIP_SECONDS` it is cut and loses its transcript."""
+    try:
+        clip = read_recording(source, name=name, max_seconds=MAX_CLIP_SECONDS + 1)
+    except InputError as error:
+        raise VoiceError(str(error)) from None
+    if clip.seconds > MAX_CLIP_SECONDS:
+        clip, text = replace(clip, audio=clip.audio[: MAX_CLIP_SECONDS * clip.rate]), None
+    advice = "record 5 to 30 s of clear speech"
+    if clip.seconds < _MIN_CLIP_SECONDS:
+        raise VoiceError(f"{clip.name} is too short to clone ({clip.seconds:.2f} s); {advice}")
+    if np.count_nonzero(_frame_powers(clip) > _AUDIBLE_POWER) * _FRAME_SECONDS < _MIN_SOUND_SECONDS:
+        raise VoiceError(f"{clip.name} is silent; check the microphone and {advice}")
+    return replace(clip, text=(text or "").strip() or None, language=language or None)
+
+
+def cut_at_pause(recording: Recording, max_seconds: float) -> Recording:
+    """At most `max_seconds`, from the first sound to a pause.
+
+    The transcript is dropped unless only silence was cut.
+    """
+    if recording.seconds <= max_seconds:
+        return recording
+    frame = _frame_length(recording)
+    limit = int(max_seconds * recording.rate) // frame
+    if limit < 2 * _PAUSE_FRAMES:
+        audio = recording.audio[: int(max_seconds * recording.rate)]
+        return replace(recording, audio=audio.copy(), text=None)
+    # Averaged over a pause's length, so that the gap before a "t" does not count as one.
+    powers = np.convolve(_frame_powers(recording), np.ones(_PAUSE_FRAMES), "same")
+    silence = _silence_level(powers)
+    sound = np.flatnonzero(powers >= silence)
+    start, end, text = max(0, sound[0] - _PAUSE_FRAMES // 2), sound[-1] + 1, recording.text
+    if end - start > limit:
+        earliest = start + limit // 2
+        candidates = powers[earliest : start + limit]
+        pause = earliest + np.flatnonzero(candidates <= max(silence, 1.5 * candidates.min()))[-1]
+        end, text = sound[sound <= pause][-1] + 1, None
+    return replace(recording, audio=recording.audio[start * frame : end * frame].copy(), text=text)
+
+
+def _silence_level(powers: Array) -> float:
+    """Just above the room's noise, and 20 to 35 dB below the loudest sound."""
+    loudest = powers.max()
+    return float(np.clip(3 * np.percentile(powers, 5), loudest * 10**-3.5, loudest * 10**-2))
+
+
+def _frame_length(recording: Recording) -> int:
+    return round(_FRAME_SECONDS * recording.rate)
+
+
+def _frame_powers(recording: Recording) -> Array:
+    """Variances, since a constant offset is not a sound."""
+    audio, frame = recording.audio, _frame_length(recording)
+    powers: Array = audio[: len(audio) - len(audio) % frame].reshape(-1, frame).var(axis=1)
+    return powers
+
+
+def _printable(name: str) -> str:
+    return name if name and name.isprintable() else repr(name)
+
+
+def _decode(source: object, max_seconds: float) -> tuple[Floats, int]:
+    match source:
+        case bytes() | bytearray() | memoryview():
+            return _decode_file(io.BytesIO(source), max_seconds)
+        case str() | os.PathLike():
+            with _open(source) as file:
+                return _decode_file(file if file.seekable() else _drain(file), max_seconds)
+        case (samples, rate) if not np.isscalar(samples):
+            rate = check_rate(rate)
+            return _from_array(samples, max_seconds * rate), rate
+    raise InputError("expected a path, a file's bytes or (samples, rate), in that order")
+
+
+def _open(path: str | os.PathLike[str]) -> IO[bytes]:
+    try:
+        return Path(os.path.expanduser(path)).open("rb")  # noqa: PTH111 (Path's raises on ~nobody)
+    except ValueError:
+        raise InputError("that is not a valid path") from None
+
+
+def _drain(pipe: IO[bytes]) -> IO[bytes]:
+    data = pipe.read(_MAX_PIPED_BYTES + 1)
+    if len(data) > _MAX_PIPED_BYTES:
+        raise InputError(f"a pipe may carry {_MAX_PIPED_BYTES >> 20} MB; save it to a file first")
+    return io.BytesIO(data)
+
+
+def _decode_file(file: IO[bytes], max_seconds: float) -> tuple[Floats, int]:
+    if not file.read(1):
+        raise InputError("it is empty")
+    file.seek(0)
+    if plain := read_wav(file, max_seconds):
+        return plain
+    from sonant.audio.ffmpeg import decode
+
+    file.seek(0)
+    return decode(file, max_seconds)
+
+
+def _from_array(samples: object, max_samples: float) -> Floats:
+    try:
+        array = np.asarray(samples)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"its samples are not an array ({error})") from None
+    if array.dtype.kind not in "iuf":
+        raise InputError(f"its samples must be real numbers, not {array.dtype}")
+    if not array.size:
+        raise InputError("it holds no audio")
+    frames = array.squeeze()
+    if frames.ndim < 2:
+        frames = frames.reshape(-1, 1)
+    if frames.ndim > 2 or min(frames.shape) > _MAX_ARRAY_CHANNELS:
+        raise InputError(
+            f"its shape must be [n], [n, channels] or [channels, n], not {array.shape}"
+        )
+    if frames.shape[1] > frames.shape[0]:
+        frames = frames.T
+    frames = frames[: int(min(len(frames), max_samples))]
+    return to_mono(_narrowed(frames) if frames.dtype == np.int64 else frames)
+
+
+def _narrowed(frames: Array) -> Array:
+    """NumPy makes int64 of any list of integers, so the values must tell the true depth."""
+    for dtype in (np.int16, np.int32):
+        if np.array_equal(narrow := frames.astype(dtype), frames):
+            return narrow
+    return frames
+
+
+def _check_samples(audio: Floats) -> None:
+    if not audio.size:
+        raise InputError("it holds no audio")
+    peak = np.maximum(audio.max(), -audio.min())
+    if not np.isfinite(peak):
+        raise InputError("some of its samples are NaN or infinite")
+    if peak > _MAX_PEAK:
+        raise InputError(f"its samples reach {peak:.6g}; scale floats to lie between -1 and 1")
