@@ -1,0 +1,26 @@
+"""Turns what people write into pieces that a speech model can say. Knows no model."""
+
+from sonant.text.duration import speaking_seconds
+from sonant.text.files import decode_text, read_text_file
+from sonant.text.languages import guess_language, language_code, language_name
+from sonant.text.markup import MAX_PAUSE_S
+from sonant.text.pronunciations import read_pronunciations
+from sonant.text.reader import LiveReader, read_pieces
+from sonant.text.records import Ending, Piece, Reading, Word
+
+__all__ = [
+    "MAX_PAUSE_S",
+    "Ending",
+    "LiveReader",
+    "Piece",
+    "Reading",
+    "Word",
+    "decode_text",
+    "guess_language",
+    "language_code",
+    "language_name",
+    "read_pieces",
+    "read_pronunciations",
+    "read_text_file",
+    "speaking_seconds",
+]

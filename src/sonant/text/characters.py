@@ -1,0 +1,44 @@
+"""Kinds of character that several stages need to tell apart."""
+
+import unicodedata
+
+from sonant.text.traced import Match, Traced
+
+STOPS = ".!?…。！？｡।॥؟۔։።"
+CLAUSE_MARKS = ",;:—–，、；：،؛"
+CLOSERS = "\"'”’»›)]」』）】》〉"
+DIGITS = "0123456789"
+_JOINERS = "\u200c\u200d"
+
+
+def is_unspaced(char: str) -> bool:
+    """Whether this is Chinese or Japanese writing or punctuation, which takes no spaces."""
+    return char >= "\u3001" and (
+        char <= "\u30ff"
+        or "\u3400" <= char <= "\u9fff"
+        or "\uff01" <= char <= "\uff9f"
+        or "\U00020000" <= char <= "\U0003ffff"
+    )
+
+
+def is_mark(char: str) -> bool:
+    """Whether this belongs to the letter before it, as Indic vowel signs do."""
+    return unicodedata.category(char)[0] == "M" or char in _JOINERS
+
+
+def has_speech(text: str) -> bool:
+    return any(map(str.isalnum, text))
+
+
+def without_controls(text: Traced) -> Traced:
+    """Turns every kind of space into a plain one, and drops what cannot be printed."""
+    return text if text.text.isprintable() else text.sub(r"[^ -~\w\n]", _printable)
+
+
+def _printable(match: Match) -> str | None:
+    char = match[0]
+    if char.isspace():
+        return " "
+    # Joiners are part of Indic and Persian spelling.
+    spelling = char in _JOINERS and "\u0600" <= match.string[match.start() - 1] <= "\u0dff"
+    return None if char.isprintable() or spelling else ""

@@ -1,0 +1,186 @@
+"""Reads lines: which newlines are only wrapping, and which end a heading, item or paragraph."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from sonant.text.characters import CLOSERS, STOPS, is_unspaced
+from sonant.text.phrases import LEADING_WORDS
+from sonant.text.records import Break
+from sonant.text.traced import Traced, compiled
+
+SCENE_BREAK_S = 1.5
+
+_Kind = Literal["prose", "heading", "item", "row", "skipped"]
+_NEWLINE = r"\r\n|[\n\r\v\f\x85\u2028\u2029]"
+_LOOKAHEAD = 2000  # A line is classified by no more of its start than this.
+_WRAPPED = range(40, 121)  # The lengths of a line that was probably filled to a margin.
+_TAIL = 120
+_FENCE = r"(`{3,}(?!.*`)|~{3,})"
+_RULE = r"([-=*_~#•·—–─━═⁂])(?: *+\1){2,}\s*$|⁂\s*$"
+_TABLE_RULE = r"(?=.*\|)(?=.*--)[-|:+\s]+$"
+_LINK_DEFINITION = r"\[[^\]^]+\]:\s+<?(?:https?:|[/#.])"
+_HEADING = r"#{1,6}\s+"
+_BULLET = r"(?:[-*+]\s+|[•◦▪‣●■・]\s*)(?:\[[ xX]\]\s+)?|\[\^\w+\]:\s*"
+# In several languages "3. Mai" is a date.
+_NUMBER = (
+    r"(?:\*\*)?(\d{1,3})[.)](?:\*\*)?\s+(?=\S)"
+    r"(?!(?:Januar|Februar|März|April|Mai|Ju[nl]i|August|(?:Sept|Nov|Dez)ember|Oktober)\b)"
+)
+
+
+class Layout:
+    """Takes text in fragments. Gives its running text, without block markers, and its breaks."""
+
+    def __init__(self, markdown: bool) -> None:
+        self._markdown = markdown
+        self._offset = 0
+        self._after_return = False
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._held = ""  # The start of a line whose kind is not yet known.
+        self._kind: _Kind | None = None
+        self._above: _Kind | None = None
+        self._fence = ""
+        self._tail = ""
+        self._width = 0
+        self._margin = 0  # The width of the last wrapped line of this paragraph.
+
+    def push(self, fragment: str) -> Iterator[Traced | Break]:
+        if not fragment:
+            return
+        done = int(self._after_return and fragment[0] == "\n")
+        self._offset += done
+        self._after_return = fragment[-1] == "\r"
+        for newline in compiled(_NEWLINE).finditer(fragment, done):
+            yield from self._extend(fragment[done : newline.start()], complete=True)
+            yield from self._end_line()
+            self._offset += len(newline[0])
+            done = newline.end()
+        yield from self._extend(fragment[done:], complete=False)
+
+    def idle(self) -> Iterator[Traced | Break]:
+        """Stops waiting to see whether a short line, or a finished item, has more to it."""
+        if self._held[-1:] in tuple(STOPS) and any(map(str.isalpha, self._held)):
+            if self._held.lstrip()[0] not in "|`~":
+                yield from self._extend("", complete=True)
+        elif self._kind is None and not self._held and self._above == "item":
+            self._above = None
+            yield Break("sentence")
+
+    def finish(self) -> Iterator[Traced | Break]:
+        yield from self._extend("", complete=True)
+        self._start_afresh()
+        yield Break("paragraph")
+
+    def _extend(self, text: str, complete: bool) -> Iterator[Traced | Break]:
+        self._offset += len(text)
+        if self._kind is None:
+            self._held += text
+            if not (complete or self._can_classify()):
+                return
+            text, self._held = self._held, ""
+            self._kind, marker, before = self._classify(text[:_LOOKAHEAD])
+            if before:
+                yield before
+            self._margin = 0 if before else self._width
+            self._tail, self._width = "", marker
+            text = text[marker:]
+        if text and self._kind != "skipped":
+            self._tail = (self._tail + text)[-_TAIL:]
+            self._width += len(text)
+            body = Traced.source(text, self._offset - len(text))
+            yield body.sub(r"\|", ",") if self._kind == "row" and self._markdown else body
+
+    def _can_classify(self) -> bool:
+        start = self._held.lstrip(" \t>")
+        if len(self._held) >= _LOOKAHEAD:
+            return True
+        if start.startswith(("```", "~~~")) or (start[:1] == "[" and len(start) < 40):
+            return False
+        if start[:1].isdigit():
+            return compiled(r"[^\W\d_]{2}\W|[^\W\d_]{10}|[，。！？]").search(start) is not None
+        return compiled(r"[^\W\d_]{2}|[，。！？]").search(start) is not None
+
+    def _classify(self, line: str) -> tuple[_Kind, int, Break | None]:
+        """A line's kind, the length of its marker, and the break before it."""
+        body = line.lstrip("\ufeff \t>" if self._markdown else "\ufeff \t").lstrip()
+        indent = len(line) - len(body)
+        if not body:
+            return "skipped", 0, Break("paragraph")
+        if self._markdown and (silent := self._silent_line(body)):
+            return "skipped", 0, silent
+        kind, marker = self._marker(body)
+        if kind == "prose" and self._above == "row":
+            kind = "row" if "|" in body else kind
+        elif kind == "prose" and self._above and self._continues(body, indent):
+            return self._above, indent, None
+        paragraph = kind == "heading" or self._width >= _WRAPPED.stop
+        before = Break("paragraph" if paragraph else "sentence")
+        return kind, indent + marker * self._markdown, before
+
+    def _silent_line(self, body: str) -> Break | None:
+        if self._fence:
+            if body.startswith(self._fence) and not body.strip(self._fence[0] + " \t"):
+                self._fence = ""
+            return Break("paragraph")
+        if body[0].isalnum():
+            return None
+        if fence := compiled(_FENCE).match(body):
+            self._fence = fence[1]
+            return Break("paragraph")
+        if compiled(_RULE).match(body):
+            underline = self._above == "prose" and body[0] in "-=~" and " " not in body.strip()
+            return Break("paragraph", None if underline else SCENE_BREAK_S)
+        if compiled(_TABLE_RULE).match(body) or compiled(_LINK_DEFINITION).match(body):
+            return Break("sentence")
+        return None
+
+    def _marker(self, body: str) -> tuple[_Kind, int]:
+        if body[0].isalpha():
+            return "prose", 0
+        if body[0] == "|":
+            return "row", 1
+        if heading := compiled(_HEADING).match(body):
+            return "heading", heading.end()
+        if bullet := compiled(_BULLET).match(body):
+            return "item", bullet.end()
+        number = compiled(_NUMBER).match(body)
+        if number and (number[1] == "1" or not self._is_mid_sentence()):
+            return "item", number.end()
+        return "prose", 0
+
+    def _is_mid_sentence(self) -> bool:
+        last = self._tail.rstrip(CLOSERS + "*_ ")[-1:]
+        return self._above == "prose" and self._width in _WRAPPED and last not in STOPS + ":"
+
+    def _continues(self, body: str, indent: int) -> bool:
+        """Whether the line above was wrapped onto this one."""
+        above = self._tail.rstrip(CLOSERS + "*_ \t")
+        words = above.split()
+        if not words:
+            return False
+        if above[-1] in ",;-\u00ad，、" or words[-1] in LEADING_WORDS:
+            return True
+        if self._above == "item":
+            return indent > 0 or (body[0].islower() and self._width in _WRAPPED)
+        if body[0].islower() and (len(words) > 2 or self._margin):
+            return True
+        if self._width >= _WRAPPED.stop:
+            return False
+        if above[-1] in STOPS:
+            return True
+        if len(words) > 1 and all(word[0].isupper() for word in words if len(word) > 3):
+            return self._margin > 0 and self._width >= self._margin - 10  # Else it is a title.
+        width = self._width * (2 if is_unspaced(above[-1]) else 1)
+        return width >= _WRAPPED.start or (self._margin > 0 and width >= max(20, self._margin - 10))
+
+    def _end_line(self) -> Iterator[Traced | Break]:
+        kind, self._kind = self._kind, None
+        self._above = None if kind in ("skipped", "heading") else kind
+        if kind in ("heading", "row"):
+            yield Break("paragraph" if kind == "heading" else "sentence")
+        elif kind != "skipped" and not is_unspaced(self._tail[-1:]):
+            # A newline is left after a hyphen, where it may have split a word.
+            hyphenated = self._tail[-1:] in ("-", "\u00ad") and self._tail[-2:-1].isalnum()
+            yield Traced.source("\n" if hyphenated else " ", self._offset)

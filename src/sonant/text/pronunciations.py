@@ -1,0 +1,103 @@
+"""A user's list of written forms and how to say them."""
+
+import unicodedata
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from sonant.errors import InputError
+from sonant.text.characters import is_mark, is_unspaced
+from sonant.text.files import read_text_file
+from sonant.text.traced import compiled, word_set
+
+_SEPARATORS = ("\t", "=>", "->", "→", "=", ": ", "|", ";", ",", ":", " - ")
+_WRITTEN_HEADS = word_set("word words written term text phrase from original grapheme spelling")
+_SPOKEN_HEADS = word_set("pronunciation spoken say said to replacement alias reading sounds")
+
+
+class Lexicon:
+    """Finds whole words and phrases. An entry with a capital matches only as it is written."""
+
+    def __init__(self, pronunciations: Mapping[str, str]) -> None:
+        self._entries: dict[str, list[tuple[str, str]]] = {}
+        for written, said in sorted(pronunciations.items(), key=lambda entry: -len(entry[0])):
+            plain = " ".join(unicodedata.normalize("NFC", written).replace("’", "'").split())
+            if plain:
+                self._entries.setdefault(plain[0].lower(), []).append((plain, said))
+
+    def find(self, text: str) -> Iterator[tuple[int, int, str]]:
+        """The span of each entry in the text, and what is said for it."""
+        done = 0
+        for start, char in enumerate(text if self._entries else ""):
+            if start < done or char.lower() not in self._entries or not _is_edge(text, start):
+                continue
+            for written, said in self._entries[char.lower()]:
+                end = start + len(written)
+                found = text[start:end]
+                if written in (found, found.lower()) and _is_edge(text, end):
+                    yield start, end, said
+                    done = end
+                    break
+
+
+def _is_edge(text: str, at: int) -> bool:
+    pair = text[max(0, at - 1) : at + 1]
+    inside = all((char.isalnum() or is_mark(char)) and not is_unspaced(char) for char in pair)
+    return len(pair) < 2 or not inside
+
+
+def read_pronunciations(path: Path) -> dict[str, str]:
+    """Reads a JSON object, or lines of `written = spoken` (or a colon, arrow, tab or comma)."""
+    text = read_text_file(path)
+    if path.suffix.lower() == ".json" or text.lstrip().startswith("{"):
+        return _from_json(text, path)
+    lines = [(number, line.strip(" ")) for number, line in enumerate(text.split("\n"), 1)]
+    rows = [
+        (number, line, _cells(line))
+        for number, line in lines
+        if line.strip(',;|-: \t"') and not compiled(r"#+(?:\s|$)|//|sep=.$").match(line)
+    ]
+    header = next((at for at, row in enumerate(rows[:5]) if _is_header(row[2])), -1)
+    entries: dict[str, str] = {}
+    for number, line, cells in rows[header + 1 :]:
+        if len(cells) < 2 or not all(cells[:2]) or (len(cells) > 2 and header < 0):
+            raise InputError(
+                f"{path}, line {number}: cannot read {line[:60]!r}. Write it as 'written = spoken'."
+            )
+        if entries.setdefault(cells[0], cells[1]) != cells[1]:
+            raise InputError(f"{path}, line {number}: {cells[0]!r} is listed twice. Keep one.")
+    return entries
+
+
+def _cells(line: str) -> list[str]:
+    import csv
+
+    unquoted = compiled(r'"[^"]*"').sub("", line)
+    separator = next((mark for mark in _SEPARATORS if mark in unquoted), None)
+    if separator is None:
+        return [line]
+    if separator in ("\t", "|", ";", ",") and len(line) < csv.field_size_limit():
+        row = line.strip("|").replace("\0", "")
+        cells = next(csv.reader([row], delimiter=separator, skipinitialspace=True))
+    else:
+        cells = line.removeprefix("- ").split(separator, 1)
+    cells = [compiled(r"""^["'“](.*)["'”]$""").sub(r"\1", cell.strip()) for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _is_header(cells: list[str]) -> bool:
+    heads = [cell.lower().partition(" ")[0] for cell in cells]
+    return len(heads) > 1 and heads[0] in _WRITTEN_HEADS and heads[1] in _SPOKEN_HEADS
+
+
+def _from_json(text: str, path: Path) -> dict[str, str]:
+    import json
+
+    try:
+        entries = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}.") from None
+    if not isinstance(entries, dict) or not all(isinstance(said, str) for said in entries.values()):
+        raise InputError(f'{path} must hold one object of texts, like {{"SQL": "sequel"}}.')
+    return entries
