@@ -23,6 +23,10 @@ _SELF_CONTAINED = {
     "format_whitelist": "aac,aiff,amr,asf,au,caf,flac,matroska,mov,mp3,ogg,w64,wav",
     "protocol_whitelist": "none",
 }
+# Older versions of PyAV refuse a file whose tags are not UTF-8, and newer ones lack the argument.
+_ANY_TAGS: dict[str, Any] = (
+    {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+)
 # Other containers may only estimate their length.
 _EXACT_LENGTH = {"flac", "mov"}
 # A stray tag, or a stream joined in mid-frame, costs a packet or two and harms nothing.
@@ -47,7 +51,7 @@ def decode(file: IO[bytes], max_seconds: float) -> tuple[Floats, int]:
     """Mono samples and their rate, from the file's first audio track."""
     try:
         container = av.open(
-            _Unnamed(file), "r", container_options=dict(_SELF_CONTAINED), metadata_errors="ignore"
+            _Unnamed(file), "r", container_options=dict(_SELF_CONTAINED), **_ANY_TAGS
         )
     except av.FFmpegError:
         raise InputError(
