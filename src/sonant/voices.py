@@ -221,7 +221,10 @@ def _opened(path: Path) -> Iterator[tuple[StoredVoice, zipfile.ZipFile]]:
     """Reports any fault of the file, within the block too, as a VoiceError."""
     try:
         with zipfile.ZipFile(path) as archive:
-            yield _parse(json.loads(_member(archive, "voice.json")), path), archive
+            voice = _parse(json.loads(_member(archive, "voice.json")), path)
+            if "recording.wav" not in archive.namelist():
+                raise InputError("it holds no recording.wav")
+            yield voice, archive
     except VoiceError:
         raise
     except PermissionError as error:
