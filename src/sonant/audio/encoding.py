@@ -2,68 +2,23 @@
 
 import io
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
-from sonant.arrays import Array, Floats
+from sonant.arrays import Floats
 from sonant.audio.destinations import can_rewind, is_stream, open_destination
+from sonant.audio.formats import FORMATS, Compressed, Plain
 from sonant.audio.resample import Resampler
-from sonant.audio.samples import check_rate, compress, to_int16
-from sonant.audio.wav import wav_header
+from sonant.audio.samples import check_rate
 from sonant.errors import InputError
 
 if TYPE_CHECKING:
     from sonant.audio.ffmpeg import CompressedWriter
 
 
-@dataclass(frozen=True)
-class Plain:
-    """Samples one after another, which need no FFmpeg."""
-
-    pack: Callable[[Floats], Array]
-    header: Callable[[int, int | None], bytes] = lambda rate, samples: b""
-
-
-@dataclass(frozen=True)
-class Compressed:
-    """FFmpeg's names, and the options that stop it holding a stream's audio back."""
-
-    container: str
-    codec: str
-    low_latency: Mapping[str, str] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Format:
-    media_type: str
-    suffixes: tuple[str, ...]
-    coding: Plain | Compressed
-    rates: tuple[int, ...] | None = None
-
-
-_MP3_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
-_AAC_RATES = (*_MP3_RATES, 64000, 88200, 96000)
-_OPUS_RATES = (8000, 12000, 16000, 24000, 48000)
-_FLAC = Compressed("flac", "flac", {"frame_size": "512", "metadata_header_padding": "0"})
-_MP3 = Compressed("mp3", "libmp3lame", {"reservoir": "0", "id3v2_version": "0"})
-_OPUS = Compressed("ogg", "libopus", {"page_duration": "20000"})
-_M4A = Compressed("ipod", "aac", {"movflags": "empty_moov", "frag_duration": "80000"})
-
-FORMATS = {
-    "wav": Format("audio/wav", (".wav", ".wave"), Plain(to_int16, wav_header)),
-    "pcm": Format("audio/pcm", (".pcm", ".raw"), Plain(to_int16)),
-    "f32": Format("application/octet-stream", (".f32",), Plain(lambda x: x.astype("<f4"))),
-    "mulaw": Format("audio/pcmu", (".mulaw", ".ulaw"), Plain(lambda x: compress(x, "mulaw"))),
-    "alaw": Format("audio/pcma", (".alaw",), Plain(lambda x: compress(x, "alaw"))),
-    "flac": Format("audio/flac", (".flac",), _FLAC),
-    "mp3": Format("audio/mpeg", (".mp3",), _MP3, _MP3_RATES),
-    "opus": Format("audio/ogg", (".opus",), _OPUS, _OPUS_RATES),
-    "ogg": Format("audio/ogg", (".ogg", ".oga"), _OPUS, _OPUS_RATES),
-    "aac": Format("audio/aac", (".aac",), Compressed("adts", "aac"), _AAC_RATES),
-    "m4a": Format("audio/mp4", (".m4a", ".m4b"), _M4A, _AAC_RATES),
-}
+__all__ = ["FORMATS", "Encoder", "encode", "format_for", "write_audio"]
 
 
 def format_for(path: str | os.PathLike[str]) -> str:
@@ -175,13 +130,7 @@ class _Writer:
         else:
             from sonant.audio import ffmpeg
 
-            self._coder = ffmpeg.CompressedWriter(
-                file if rewind else _Forward(file),
-                plan.coding.container,
-                plan.coding.codec,
-                plan.output_rate,
-                {} if rewind else {"flush_packets": "1", **plan.coding.low_latency},
-            )
+            self._coder = ffmpeg.CompressedWriter(file, plan.coding, plan.output_rate, rewind)
 
     def write(self, chunk: Floats) -> None:
         self._coder.write(self._resampler.process(chunk))
@@ -201,13 +150,6 @@ class _Writer:
             if not isinstance(self._coder, _PlainWriter):
                 self._coder.abandon()
             raise
-
-
-class _Forward:
-    """A file with no `seek`, which tells FFmpeg that it is writing a stream."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self.write = file.write
 
 
 class _PlainWriter:

@@ -1,12 +1,13 @@
 """Compressed audio, through PyAV. Import this module only when it is needed: PyAV loads slowly."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, Any
 
 import numpy as np
 
 from sonant.arrays import Floats
+from sonant.audio.formats import Compressed
 from sonant.audio.samples import check_rate, to_int16, to_mono
 from sonant.audio.wav import cut_short
 from sonant.errors import InputError
@@ -110,16 +111,25 @@ def _as_floats(frames: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
     yield from converter.resample(None)
 
 
-class CompressedWriter:
-    """Encodes mono audio into a file. FFmpeg fills in the lengths if the file can seek."""
+class _Forward:
+    """A file with no `seek`, which tells FFmpeg that it is writing a stream."""
 
-    def __init__(
-        self, file: Any, container: str, codec: str, rate: int, options: Mapping[str, str]
-    ) -> None:
+    def __init__(self, file: IO[bytes]) -> None:
+        self.write = file.write
+
+
+class CompressedWriter:
+    """Encodes mono audio into a file. With `rewind`, FFmpeg goes back to fill in the lengths."""
+
+    def __init__(self, file: IO[bytes], coding: Compressed, rate: int, rewind: bool) -> None:
         # Without `bitexact`, Ogg's serial number is random and equal audio gives unequal files.
-        options = {"fflags": "+bitexact", **options}
-        self._container = av.open(file, "w", format=container, container_options=dict(options))
-        stream = self._container.add_stream(codec, rate, options=dict(options), layout="mono")
+        muxing, encoding = {"fflags": "+bitexact"}, {}
+        if not rewind:
+            muxing |= {"flush_packets": "1", **coding.live_container}
+            encoding = dict(coding.live_codec)
+        target = file if rewind else _Forward(file)
+        self._container = av.open(target, "w", format=coding.container, container_options=muxing)
+        stream = self._container.add_stream(coding.codec, rate, options=encoding, layout="mono")
         assert isinstance(stream, av.AudioStream)
         stream.bit_rate = min(96_000, rate * 8 // 3)
         stream.codec_context.thread_count = 1

@@ -114,7 +114,8 @@ def _is_complete(cue: list[_Piece], following: _Piece) -> bool:
 def _fits(cue: list[_Piece]) -> bool:
     if cue[-1].end_s - cue[0].start_s > _MAX_CUE_SECONDS:
         return False
-    return all(_width(line) <= _LINE_WIDTH for line in _lines(cue))
+    # Counting pieces too bounds a cue of invisible characters, which have no width.
+    return len(cue) <= 2 * _LINE_WIDTH and all(_width(line) <= _LINE_WIDTH for line in _lines(cue))
 
 
 def _clause_cut(cue: list[_Piece]) -> int:
