@@ -63,4 +63,5 @@ def ffmpeg_decode(data, **arguments):
         converter = av.AudioResampler("flt")
         frames = [out for frame in container.decode(stream) for out in converter.resample(frame)]
         stated = stream.duration and float(stream.duration * stream.time_base)
-        return np.concatenate([frame.to_ndarray()[0] for frame in frames]), stream.rate, stated
+        audio = np.concatenate([frame.to_ndarray()[0] for frame in frames])
+        return audio, frames[0].sample_rate, stated

@@ -1,3 +1,4 @@
+import gc
 import io
 import os
 import subprocess
@@ -74,6 +75,13 @@ def test_a_stream_holds_little_back(format):
     sent = b"".join(encoder.encode(chunk) for chunk in np.split(speech()[: 1920 * 5], 5))
     audio, rate, _ = decode(sent, format, RATE)
     assert audio.size / rate > 0.4 - (0.15 if format in ("mp3", "aac", "m4a") else 0.05)
+
+
+def test_dropping_unfinished_streams_is_harmless(capfd):
+    for format in FORMATS:
+        Encoder(format, RATE).encode(tone(0.3))
+    gc.collect()
+    assert capfd.readouterr().err == ""
 
 
 @pytest.mark.parametrize("format", ["wav", "flac", "mp3", "opus", "m4a"])

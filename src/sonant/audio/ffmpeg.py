@@ -1,5 +1,6 @@
 """Compressed audio, through PyAV. Import this module only when it is needed: PyAV loads slowly."""
 
+import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, Any
@@ -129,9 +130,11 @@ class CompressedWriter:
             encoding = dict(coding.live_codec)
         target = file if rewind else _Forward(file)
         self._container = av.open(target, "w", format=coding.container, container_options=muxing)
+        # A stream is often dropped unfinished, and PyAV can crash if the cycle collector closes it.
+        self.abandon = weakref.finalize(self, _close_quietly, self._container)
         stream = self._container.add_stream(coding.codec, rate, options=encoding, layout="mono")
         assert isinstance(stream, av.AudioStream)
-        stream.bit_rate = min(96_000, rate * 8 // 3)
+        stream.codec_context.bit_rate = min(96_000, rate * 8 // 3)
         stream.codec_context.thread_count = 1
         self._stream = stream
         self._rate = rate
@@ -151,6 +154,7 @@ class CompressedWriter:
         self._container.mux(self._stream.encode(None))
         self._container.close()
 
-    def abandon(self) -> None:
-        with suppress(av.FFmpegError, OSError):
-            self._container.close()
+
+def _close_quietly(container: av.container.OutputContainer) -> None:
+    with suppress(av.FFmpegError, OSError):
+        container.close()
