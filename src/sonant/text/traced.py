@@ -110,7 +110,7 @@ def word_set(words: str) -> frozenset[str]:
 
 def table(entries: str) -> dict[str, str]:
     """Reads entries like `km kilometer; l|L liter`. In a key, `_` stands for a space."""
-    pairs = (entry.split(maxsplit=1) for entry in entries.split(";"))
+    pairs = (entry.split(maxsplit=1) for entry in entries.split(";") if entry.strip())
     return {
         key.replace("_", " "): " ".join(value.split())
         for keys, value in pairs

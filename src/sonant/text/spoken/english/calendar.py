@@ -1,0 +1,112 @@
+"""Dates and times of day. A date in figures is month first, unless that cannot be."""
+
+from sonant.text.spoken.context import figure, saying, word_after, word_before
+from sonant.text.spoken.english.numerals import cardinal, in_pairs, ordinal, two_digits
+from sonant.text.traced import Match, word_set
+
+_MONTHS = (
+    *("January", "February", "March", "April", "May", "June", "July", "August"),
+    *("September", "October", "November", "December"),
+)
+_BY_PREFIX = {name[:3]: name for name in _MONTHS}
+_MONTH = (
+    rf"(?P<month>(?:{'|'.join(_MONTHS)}|{'|'.join(_MONTHS).upper()})\b"
+    r"|(?:Jan|Feb|Mar|Apr|Jun|Jul|Aug|Sept?|Oct|Nov|Dec)\b\.?)"
+)
+_DAY = r"(?:3[01]|[12]\d|0?[1-9])"
+_DAYS = rf"(?P<day>{_DAY})(?:st|nd|rd|th)?(?: ?[-–] ?(?P<last>{_DAY})(?:st|nd|rd|th)?)?"
+_YEAR = r"(?:,?[ -](?P<year>[12]\d{3})\b(?![,.]\d))?"
+_HALF = r"(?: ?(?P<half>[aApP])(?:\. ?[mM]\b\.?|[mM]\b))"
+_BEFORE_DATES = word_set("on due until dated since")
+_BEFORE_LENGTHS = word_set("in of took lasted lasts time")
+
+
+def _date(month: int, day: int, year: str | None) -> str | None:
+    if not (1 <= month <= 12 and 1 <= day <= 31):
+        return None
+    said = f"{_MONTHS[month - 1]} {ordinal(day)}"
+    if year is None:
+        return said
+    return f"{said}, {in_pairs(int(year)) if len(year) == 4 else two_digits(int(year))}"
+
+
+def _iso(match: Match) -> str | None:
+    said = _date(int(match[3]), int(match[4]), match[1])
+    return f"{said} at" if said and match[5] else said
+
+
+def _in_figures(match: Match) -> str | None:
+    first, second = int(match[1]), int(match[3])
+    if match[2] != "/" and len(match[4]) < 4:
+        return None
+    month, day = (second, first) if first > 12 or match[2] == "." else (first, second)
+    return _date(month, day, match[4]) or _date(day, month, match[4])
+
+
+def _without_year(match: Match) -> str | None:
+    if word_before(match).lower() not in _BEFORE_DATES or word_after(match) == "of":
+        return None
+    return None if match[0] == "9/11" else _date(int(match[1]), int(match[2]), None)
+
+
+def _month(match: Match) -> str:
+    return _BY_PREFIX[match["month"][:3].title()]
+
+
+def _year(match: Match) -> str:
+    return f", {in_pairs(int(match['year']))}" if match["year"] else ""
+
+
+def _month_first(match: Match) -> str:
+    days = " to ".join(ordinal(int(day)) for day in match.group("day", "last") if day)
+    return f"{_month(match)} {days}{_year(match)}"
+
+
+def _day_first(match: Match) -> str:
+    days = " to the ".join(ordinal(int(day)) for day in match.group("day", "last") if day)
+    article = "" if word_before(match).lower() == "the" else "the "
+    return f"{article}{days} of {_month(match)}{_year(match)}"
+
+
+def _clock(match: Match) -> str:
+    hour, minute = int(match["hour"]), int(match["minute"] or 0)
+    half = f" {match['half'].upper()} M" if match["half"] else ""
+    if minute:
+        return f"{cardinal(hour)} {two_digits(minute)}{half}"
+    if half:
+        return cardinal(hour) + half
+    if hour in (0, 24):
+        return "midnight"
+    if word_after(match) == "o'clock":
+        return cardinal(hour)
+    return f"{cardinal(hour)} " + ("o'clock" if hour <= 12 else "hundred")
+
+
+def _with_seconds(match: Match) -> str:
+    hour, minute, second = (int(match[name]) for name in ("hour", "minute", "second"))
+    if word_before(match).lower() in _BEFORE_LENGTHS or hour == 0 or hour > 24:
+        counts = zip((hour, minute, second), ("hour", "minute", "second"), strict=True)
+        said = [f"{cardinal(n)} {unit}{'s' * (n != 1)}" for n, unit in counts if n]
+        return " ".join(said) or "zero seconds"
+    seconds = f" and {cardinal(second)} second{'s' * (second != 1)}" if second else ""
+    return f"{_clock(match)}{seconds}{' U T C' * bool(match['utc'])}"
+
+
+DATES = (
+    figure(r"(?<![\w./-])([12]\d{3})([-/])(\d\d?)\2(\d\d?)(?:(T)(?=\d\d:)|(?![\w/-]))", _iso),
+    figure(r"(?<![\w./-])(\d\d?)([-/.])(\d\d?)\2([12]\d{3}|\d\d)(?![\w/]|[.-]\d)", _in_figures),
+    saying("/", r"(?<![\w./-])(\d\d?)/(\d\d?)(?![\w/])", _without_year),
+    figure(rf"(?<![\w.,:$-]){_DAYS}(?: of |[ -]){_MONTH}(?! \d\d?\b){_YEAR}", _day_first),
+    figure(rf"\b{_MONTH} {_DAYS}(?![\w%]|[.,:]\d| ?[ap]\.?m\b){_YEAR}", _month_first),
+    figure(rf"\b{_MONTH} (?P<year>[12]\d{{3}})\b", lambda m: _month(m) + _year(m)[1:]),
+)
+TIMES = (
+    saying(
+        ":",
+        rf"(?<![\d:])(?P<hour>\d\d?):(?P<minute>[0-5]\d):(?P<second>[0-5]\d)(?![\d:])"
+        rf"(?:\.\d+)?(?P<utc>Z\b)?{_HALF}?",
+        _with_seconds,
+    ),
+    figure(rf"(?<![\w:.,])(?P<hour>1[0-2]|0?[1-9])(?:[:.](?P<minute>[0-5]\d))?{_HALF}", _clock),
+    saying(":", rf"(?<![\d:])(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?!:?\d){_HALF}?", _clock),
+)

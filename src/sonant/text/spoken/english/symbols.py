@@ -1,0 +1,42 @@
+"""Signs of arithmetic and other symbols that stand for words."""
+
+from sonant.text.spoken.context import DROP_SYMBOLS, saying
+from sonant.text.traced import Match, one_of, table
+
+_ANYWHERE = table("""
+    & and; + plus; =|==|=== equals; !=|!==|≠ is not equal to; <=|≤ less than or equal to;
+    >=|≥ greater than or equal to; ≈ approximately; ± plus or minus; +/- plus or minus; × times;
+    ÷ divided by; − minus; √ the square root of; ∞ infinity; % percent; ° degrees; @ at;
+    § section; §§ sections; ¶ paragraph; © copyright; № number; ->|→|=>|⇒ to; && and; &c. et cetera;
+    € euros; £ pounds; ¥ yen; ₹ rupees; ++ plus plus; += plus equals
+""")
+_SIGNS = "".join(_ANYWHERE).translate(str.maketrans("", "", "!-c."))
+_BETWEEN_WORDS = table("* times; < less than; > greater than; ^ to the power of")
+_NUMBER_WORD = (
+    r"(?:zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w+teen"
+    r"|(?:twen|thir|for|fif|six|seven|eigh|nine)ty|minus|half)\b"
+)
+
+
+def _between(match: Match) -> str | None:
+    if match[1] == "/":
+        return " divided by " if "equals" in match.string else ", "
+    if match[1] == ">" and match.string[match.end()].isupper():
+        return ", "  # A path through menus.
+    return f" {_BETWEEN_WORDS[match[1]]} "
+
+
+RULES = (
+    saying("#", r"(?<=\b[A-GJ])#", "sharp"),
+    saying("#", r"(?<!\S)#(?=[A-Za-z]{2})", "hashtag"),
+    saying("=", r"(?<![=!<>])={4,}", " "),
+    saying(_SIGNS, one_of(_ANYWHERE), lambda match: f" {_ANYWHERE[match[0]]} "),
+    saying("*<>^/", r"(?<=[\w)]) ([*<>^/]) (?=[\w(])", _between),
+    saying("*^", r"(?<=[\w)])([*^])(?=[\w(])", _between),
+    saying(
+        "<>~", rf"([<>~]) ?(?={_NUMBER_WORD})", lambda match: _BETWEEN_WORDS.get(match[1], "about")
+    ),
+    saying("|·", r" [|·] ", ", "),
+    saying("/$", r"[/$]+", " "),
+    DROP_SYMBOLS,
+)

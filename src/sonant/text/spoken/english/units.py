@@ -1,0 +1,114 @@
+"""Measurements and percentages."""
+
+from sonant.text.phrases import LEADING_WORDS
+from sonant.text.spoken.context import after, before, figure, saying, word_after, word_before
+from sonant.text.spoken.english.numerals import FRACTION, NUMBER, number
+from sonant.text.traced import Match, compiled, one_of, table, word_set
+
+# A star marks where the plural's "s" goes, and a slash gives an irregular plural.
+_UNITS = table("""
+    % percent; ‰ per mille; °C|°_C|ºC degree* Celsius; °F|°_F|ºF degree* Fahrenheit; °|º degree*;
+    °N degree* north; °S degree* south; °E degree* east; °W degree* west;
+    km|Km|kms kilometer*; m meter*; cm centimeter*; mm millimeter*; µm|μm micrometer*;
+    nm nanometer*; mi mile*; yd|yds yard*; ft foot/feet; in inch/inches; ha hectare*;
+    kg|Kg|kgs kilogram*; g gram*; mg milligram*; µg|μg|mcg microgram*; lb|lbs pound*; oz ounce*;
+    L|l liter*; ml|mL milliliter*; dL|dl deciliter*; cl centiliter*; gal gallon*; qt quart*;
+    fl_oz|fl._oz fluid ounce*; tsp teaspoon*; tbsp|Tbsp|tbs tablespoon*; pt|pts point*;
+    h|hr|hrs hour*; min|mins minute*; s|sec|secs second*; ms millisecond*; µs|μs microsecond*;
+    ns nanosecond*; yr|yrs year*; mo|mos month*; wk|wks week*;
+    mph mile* per hour; kph|kmh kilometer* per hour; mpg mile* per gallon;
+    rpm|RPM revolution* per minute; bpm|BPM beat* per minute; fps|FPS frame* per second;
+    W watt*; kW kilowatt*; MW megawatt*; GW gigawatt*; Wh watt hour*; kWh kilowatt hour*;
+    MWh megawatt hour*; GWh gigawatt hour*; TWh terawatt hour*; mAh milliamp hour*; V volt*;
+    kV kilovolt*; mV millivolt*; mA milliamp*; Ω ohm*; kΩ kilohm*; hp horsepower; J joule*;
+    kJ kilojoule*; cal calorie*; kcal kilocalorie*; Nm newton meter*; dB decibel*;
+    Hz hertz; kHz kilohertz; MHz megahertz; GHz gigahertz; Pa pascal*; hPa hectopascal*;
+    kPa kilopascal*; psi P S I; mmHg millimeter* of mercury; mol mole*; mmol millimole*;
+    ppm part* per million; KB|kB|kb kilobyte*; MB|mb megabyte*; GB|gb gigabyte*; TB|tb terabyte*;
+    PB petabyte*; KiB kibibyte*; MiB mebibyte*; GiB gibibyte*; kbps|Kbps kilobit* per second;
+    Mbps megabit* per second; Gbps gigabit* per second; bp|bps basis point*; px pixel*;
+    MP megapixel*
+""")
+_PER_WORDS = word_set("second minute hour day night week month year user person seat share gallon")
+_UNIT = one_of(_UNITS)
+_PER = one_of({*_UNITS, *_PER_WORDS} - {"in", "%", "°"})
+_MEASURE = (
+    rf"(?<![\w.,/])(?P<amount>{FRACTION}|{NUMBER})(?P<gap>[ -]?)(?P<area>(?:sq|cu)\.? ?)?"
+    rf"(?P<unit>{_UNIT})(?P<power>[²³]|(?<=[mt])[23])?(?:/(?P<per>{_PER})(?P<squared>[²2])?)?"
+    r"(?![A-Za-z'²³]|\d(?!\d?[ms]|\d?in))(?P<dot>\.(?= [a-z(]|,))?"
+)
+_SHAPES = {
+    "s": "square ",
+    "²": "square ",
+    "2": "square ",
+    "c": "cubic ",
+    "³": "cubic ",
+    "3": "cubic ",
+}
+_PEOPLE = ("people", "men", "women", "homes", "users", "views", "customers", "viewers", "copies")
+
+
+def is_adjective(match: Match) -> bool:
+    """Whether the amount describes a noun, as in "a 5 km run", and so takes no plural."""
+    following = word_after(match)
+    is_noun = following.isalpha() and following not in LEADING_WORDS and following != "per"
+    return is_noun and word_before(match).lower() in ("a", "an")
+
+
+def _name(unit: str, many: bool) -> str:
+    one, _, irregular = _UNITS.get(unit, unit).partition("/")
+    return irregular if many and irregular else one.replace("*", "s" * many)
+
+
+def _is_unit(match: Match) -> bool:
+    unit, amount = match["unit"], match["amount"]
+    if unit == "in":
+        ends_phrase = compiled(r"[,)]| (?:by|wide|long|tall|thick|deep)\b").match(after(match))
+        return bool(match["dot"] or match["area"] or not match["gap"] or ends_phrase)
+    if unit == "s" and not match["gap"]:  # "The 1990s" and "her 20s" are decades.
+        is_length = compiled(r"\b(?:in|for|after|every|took|takes|wait|to) $").search(before(match))
+        return not compiled(r"\d{1,3}0").fullmatch(amount) or (len(amount) < 4 and bool(is_length))
+    return not (unit in ("W", "V", "J", "L") and word_after(match).istitle() and match["gap"])
+
+
+def _measure(match: Match) -> str | None:
+    if not _is_unit(match):
+        return None
+    amount = match["amount"]
+    if match["unit"] == "m" and not match["gap"] and word_after(match) in _PEOPLE:
+        return f"{number(amount)} million"
+    is_part = compiled(r"\d+/\d+").fullmatch(amount) is not None
+    many = not (amount == "1" or is_part or match["gap"] == "-" or is_adjective(match))
+    shape = _SHAPES.get((match["area"] or match["power"] or " ")[0], "")
+    name = shape + _name(match["unit"], many)
+    if match["per"]:
+        name += f" per {_name(match['per'], False)}{' squared' * bool(match['squared'])}"
+    if is_part:
+        article = "an" if name.startswith(("in", "ou", "ho")) else "a"
+        return (
+            f"half {article} {name}" if amount == "1/2" else f"{number(amount)} of {article} {name}"
+        )
+    return f"{number(amount)} {name}"
+
+
+def _height(match: Match) -> str:
+    feet = "foot" if match[1] == "1" else "feet"
+    return f"{number(match[1])} {feet} {number(match[2])} {_name('in', match[2] != '1')}"
+
+
+def _inches(match: Match) -> str | None:
+    if match.string.count('"', 0, match.start()) % 2 or not word_after(match):
+        return None  # It closes a quotation.
+    return f"{number(match[1])} {_name('in', match[1] != '1' and not is_adjective(match))}"
+
+
+def _per(match: Match) -> str:
+    return f"per {_name(match[1], False)}"
+
+
+RULES = (
+    saying("'′", r"(?<![\w.°])(\d)['′] ?(1[01]|\d)(?:\"|″|'')?(?!\w)", _height),
+    saying('"″', rf"(?<![\w.,])({NUMBER})[\"″]", _inches),
+    figure(_MEASURE, _measure),
+    saying("/", rf"(?:(?<=dollar)|(?<=[rtde]s)|(?<=os)|(?<=\d))/({_PER})\b", _per),
+)
