@@ -20,6 +20,10 @@ class ModelError(SonantError):
 class DownloadError(ModelError):
     """A file is neither cached nor downloadable."""
 
+    def __init__(self, message: str, cause: str = "") -> None:
+        super().__init__(message)
+        self.cause = cause
+
 
 class OverloadedError(SonantError):
     """The engine is at capacity. The same request may succeed later."""

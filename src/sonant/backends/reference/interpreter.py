@@ -42,7 +42,7 @@ def normalize(x: Array, norm: ops.Norm | None) -> Array:
         x = x - x.mean(-1, keepdims=True)
     x = x / np.sqrt((x * x).mean(-1, keepdims=True) + norm.eps)
     x = x if norm.gain is None else x * norm.gain
-    return x if norm.bias is None else x + norm.bias
+    return np.asarray(x if norm.bias is None else x + norm.bias)
 
 
 def rotate(x: Array, positions: Array, attention: ops.Attention) -> Array:
@@ -100,9 +100,8 @@ class Interpreter:
             padded = np.concatenate([edge.repeat(taps.context, 0), x])
         if taps.history is not None:
             self.memory[taps.history] = padded[-taps.context :]
-        return padded[
-            np.arange(0, len(x), taps.stride)[:, None] + np.arange(taps.count) * taps.dilation
-        ]
+        rows = np.arange(0, len(x), taps.stride)[:, None] + np.arange(taps.count) * taps.dilation
+        return np.asarray(padded[rows])
 
     def _constant(self, op: ops.Constant) -> Array:
         return op.row[None]

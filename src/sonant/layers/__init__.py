@@ -1,0 +1,1 @@
+"""What families share. A layer reads its weights and records itself in a graph."""

@@ -1,0 +1,1 @@
+"""One small package for each family, the contract they meet, and the registry that finds them."""

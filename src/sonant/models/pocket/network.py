@@ -1,0 +1,172 @@
+"""Pocket TTS as programs: a transformer, a flow head that draws one latent, and a Mimi variant."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sonant.arrays import Floats
+from sonant.backends.graph import Graph, Program
+from sonant.backends.ops import Attention, KvCache, Norm, State, Value
+from sonant.layers.convolution import convolution, depthwise_upsample
+from sonant.layers.transformer import Block, layer_norm, rotary_frequencies, transformer
+from sonant.models.pocket.config import Config, Flow, Mimi, Transformer
+from sonant.weights.checkpoint import Checkpoint, Matrix, stack
+
+_TIME_INPUTS = {"lsd": 2, "flow_matching": 1, "drifting": 0, "pointwise": 0}
+_TIME_FREQUENCIES = 128
+_HEAD_EPS = 1e-6
+
+
+def speech_programs(w: Checkpoint, config: Config, flow_steps: int) -> dict[str, Program]:
+    lm, width = w.at("flow_lm", "backbone"), config.flow_lm.transformer.d_model
+    latent_size, z_dim = config.mimi.quantizer.dimension, config.flow_lm.z_dim
+    blocks = _blocks(lm.at("transformer"), config.flow_lm.transformer, layer_scale=False)
+    out_norm = layer_norm(lm, "out_norm", width)
+    z_proj = lm.linear("z_proj", z_dim, width, part="exact") if z_dim else None
+    hidden, latent = State(1, z_dim or width), State(1, latent_size)
+
+    def backbone(g: Graph, x: Value) -> Program:
+        x = transformer(g, x, blocks, last_row=x.stepped)
+        g.store(g.linear(x, z_proj, norm=out_norm) if z_proj else g.norm(x, out_norm), hidden)
+        return g.finish()
+
+    prefill, step, head = Graph("prefill"), Graph("frame"), Graph("frame")
+    feedback = lm.linear("input_linear", width, latent_size, part="exact")
+    condition = head.load(hidden)
+    eos = head.linear(condition, lm.linear("out_eos", 1, hidden.channels, bias=True, part="exact"))
+    noise = head.input("noise", latent_size)
+    drawn = _flow(
+        head, condition, noise, lm.at("flow_net", "head"), config.flow_lm.flow, flow_steps
+    )
+    head.store(drawn, latent)
+    return {
+        "restore": _restore([block.cache for block in blocks]),
+        "prefill": backbone(prefill, prefill.input("rows", width)),
+        "step": backbone(step, step.linear(step.load(latent), feedback)),
+        "head": head.finish(frame=drawn, signals=eos),
+        "codec": _decoder(w, config.mimi),
+    }
+
+
+def encoder_program(w: Checkpoint, config: Config) -> Program:
+    """From a clip to the backbone's input rows."""
+    g, mimi, shape = Graph("codec"), w.at("mimi"), config.mimi
+    audio = g.input("audio", 1, rows=shape.frame_samples)
+    x = shape.seanet.encode(g, audio, mimi.at("encoder.model"))
+    x = _projected_transformer(g, x, mimi.at("encoder_transformer"), shape.transformer)
+    if shape.stride > 1:
+        inner, taps = shape.inner_dim or x.channels, 2 * shape.stride
+        down = convolution(mimi, "downsample.conv.conv", inner, x.channels, taps, bias=False)
+        x = g.linear(x, down, stride=shape.stride, padding="repeat")
+    return g.finish(rows=g.linear(x, _speaker_projection(w, config, x.channels)))
+
+
+def _speaker_projection(w: Checkpoint, config: Config, inputs: int) -> Matrix:
+    name, width = "flow_lm.speaker_proj_weight", config.flow_lm.transformer.d_model
+    return Matrix(name, width, inputs, w.tensor(name, width, inputs).read, "exact")
+
+
+def _blocks(w: Checkpoint, shape: Transformer, *, layer_scale: bool) -> list[Block]:
+    width, size = shape.d_model, shape.head_size
+    wide = shape.dim_feedforward or shape.hidden_scale * width
+    frequencies = rotary_frequencies(size, shape.max_period)
+    blocks = []
+    for index in range(shape.num_layers):
+        layer = w.at(f"layers.{index}")
+        out = layer.linear("self_attn.out_proj", width, shape.num_heads * size)
+        down = layer.linear("linear2", width, wide)
+        if layer_scale:
+            out = out.scaled(layer.array("layer_scale_1.scale", width))
+            down = down.scaled(layer.array("layer_scale_2.scale", width))
+        block = Block(
+            layer_norm(layer, "norm1", width),
+            layer.linear("self_attn.in_proj", (shape.num_heads + 2 * shape.kv_heads) * size, width),
+            Attention(shape.num_heads, frequencies, interleaved=True),
+            KvCache(shape.kv_heads, size, shape.context),
+            out,
+            layer_norm(layer, "norm2", width),
+            layer.linear("linear1", wide, width),
+            "gelu_tanh",
+            down,
+        )
+        blocks.append(block)
+    return blocks
+
+
+def _restore(caches: list[KvCache]) -> Program:
+    """Loads a voice file: for each position, every layer's keys and values side by side."""
+    g, width = Graph("prefill"), 2 * caches[0].heads * caches[0].head_size
+    stored = g.input("keys_and_values", len(caches) * width)
+    for index, cache in enumerate(caches):
+        g.remember(g.columns(stored, index * width, width), cache)
+    return g.finish()
+
+
+def _flow(g: Graph, condition: Value, x: Value, w: Checkpoint, flow: Flow, steps: int) -> Value:
+    times = _TIME_INPUTS[flow.type]
+    steps = steps if times else 1
+    embed = w.linear("cond_embed", flow.dim, condition.channels, bias=True)
+    for index in range(steps):
+        moments = [(index + which) / steps for which in range(times)]
+        # The time embeddings are constants, so they join the bias.
+        shifts = [_time(w.at(f"time_embed.{i}"), t, flow.dim) for i, t in enumerate(moments)]
+        timed = replace(embed, bias=embed.bias + np.mean(shifts, 0)) if times else embed
+        y = g.linear(condition, timed, activation="silu")
+        features, last = _flow_net(g, x, y, w, flow.depth)
+        share = g.constant(np.full(x.channels, 1 / steps, np.float32)) if steps > 1 else None
+        x = g.linear(features, last, gate=share, add=None if flow.type == "drifting" else x)
+    return x
+
+
+def _flow_net(g: Graph, x: Value, y: Value, w: Checkpoint, depth: int) -> tuple[Value, Matrix]:
+    """All but the last product, which the sampler fuses with its own update."""
+    width, latent_size = y.channels, x.channels
+    blocks, final = [w.at(f"res_blocks.{i}") for i in range(depth)], w.at("final_layer")
+    modulators = [
+        layer.linear("adaLN_modulation.1", (2 if layer is final else 3) * width, width, bias=True)
+        for layer in (*blocks, final)
+    ]
+    modulation = g.linear(y, stack(modulators))
+    parts = (g.columns(modulation, first, width) for first in range(0, modulation.channels, width))
+    x = g.linear(x, w.linear("input_proj", width, latent_size, bias=True, part="exact"))
+    for block in blocks:
+        norm = layer_norm(block, "in_ln", width, _HEAD_EPS)
+        h = g.norm(x, norm, shift=next(parts), scale=next(parts))
+        h = g.linear(h, block.linear("mlp.0", width, width, bias=True), activation="silu")
+        x = g.linear(h, block.linear("mlp.2", width, width, bias=True), gate=next(parts), add=x)
+    x = g.norm(x, Norm("layer", _HEAD_EPS), shift=next(parts), scale=next(parts))
+    return x, final.linear("linear", latent_size, width, bias=True, part="exact")
+
+
+def _time(w: Checkpoint, moment: float, width: int) -> Floats:
+    def linear(name: str, x: Floats) -> Floats:
+        weight = w.array(f"{name}.weight", width, len(x))
+        # Not `@`: that would wake BLAS threads, which then spin beside our own.
+        return np.asarray(np.einsum("oi,i", weight, x) + w.array(f"{name}.bias", width))
+
+    angles = moment * w.array("freqs", _TIME_FREQUENCIES)
+    x = linear("mlp.0", np.concatenate([np.cos(angles), np.sin(angles)]))
+    x = linear("mlp.2", x / (1 + np.exp(-x)))
+    return np.asarray(x * w.array("mlp.3.alpha", width) / np.sqrt(1e-5 + x.var(ddof=1)))
+
+
+def _decoder(w: Checkpoint, shape: Mimi) -> Program:
+    g, mimi, size = Graph("codec"), w.at("mimi", "codec"), shape.quantizer.dimension
+    x = g.multiply(g.input("frame", size), g.constant(w.array("flow_lm.emb_std", size)))
+    x = g.add(x, g.constant(w.array("flow_lm.emb_mean", size)))
+    quantizer, width = mimi.at("quantizer", "exact"), shape.quantizer.output_dimension
+    x = g.linear(x, convolution(quantizer, "output_proj", width, size, 1, bias=False))
+    if shape.stride > 1:
+        x = depthwise_upsample(g, x, mimi, "upsample.convtr.convtr", shape.stride)
+    layers = shape.decoder_transformer or shape.transformer
+    x = _projected_transformer(g, x, mimi.at("decoder_transformer"), layers)
+    seanet = shape.decoder_seanet or shape.seanet
+    return g.finish(audio=seanet.decode(g, x, mimi.at("decoder.model")))
+
+
+def _projected_transformer(g: Graph, x: Value, w: Checkpoint, shape: Transformer) -> Value:
+    outer, inner = x.channels, shape.d_model
+    if outer != inner:
+        x = g.linear(x, w.linear("input_proj", inner, outer))
+    x = transformer(g, x, _blocks(w.at("transformer"), shape, layer_scale=True))
+    return x if outer == inner else g.linear(x, w.linear("output_projs.0", outer, inner))

@@ -1,0 +1,99 @@
+"""Finds the model that a name, a hub id or a path stands for."""
+
+import difflib
+import importlib
+import logging
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from sonant.errors import DownloadError, ModelError
+from sonant.models.base import Family, Model
+from sonant.weights import hub
+
+# Each is imported only when needed.
+_PACKAGES = {
+    "pocket-tts": "sonant.models.pocket",
+}
+DEFAULT = "pocket-tts"
+BUILT_IN = "tiny"
+_HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/[\w.-]+)(@(?P<revision>[\w./-]+))?", re.ASCII)
+_log = logging.getLogger("sonant")
+
+
+def families() -> Iterator[Family]:
+    return map(_family, _PACKAGES)
+
+
+def find_variant(name: str) -> tuple[Family, str] | None:
+    """The published or built-in model with this name."""
+    if name == BUILT_IN:
+        return _family(DEFAULT), BUILT_IN
+    family_name, _, variant = name.lower().partition(":")
+    if family_name in _PACKAGES:
+        family = _family(family_name)
+        variant = family.aliases.get(variant, variant) or next(iter(family.variants))
+        if variant not in family.variants:
+            choices = ", ".join(family.variants)
+            raise ModelError(f"{family.name} has no variant {variant!r}; choose from {choices}")
+        return family, variant
+    if _HUB_ID.fullmatch(name) and not Path(name).exists():
+        for family in families():
+            for alias, variant in family.aliases.items():
+                if alias.lower() == name.lower():
+                    return family, variant
+    return None
+
+
+def load_model(name: str | os.PathLike[str] | None, options: Mapping[str, object]) -> Model[Any]:
+    if name is None:
+        return _load_default(options)
+    if isinstance(name, str) and (found := find_variant(name)):
+        return found[0].load(found[1], options)
+    path = _locate(name)
+    for family in families():
+        if model := family.load_path(path, options):
+            return model
+    raise ModelError(
+        f"{path} holds no model that sonant knows; it needs the published files of "
+        f"{', '.join(_PACKAGES)}"
+    )
+
+
+def load_random(name: str | None, options: Mapping[str, object]) -> Model[Any]:
+    if found := find_variant(name or DEFAULT):
+        return found[0].load_random(found[1], options)
+    raise ModelError(f"random weights need a model's name, such as {DEFAULT}, not {name!r}")
+
+
+def _family(name: str) -> Family:
+    family: Family = importlib.import_module(_PACKAGES[name]).family
+    return family
+
+
+def _load_default(options: Mapping[str, object]) -> Model[Any]:
+    try:
+        return load_model(DEFAULT, options)
+    except DownloadError as error:
+        _log.warning(
+            "%s is not cached and cannot be downloaded (%s), so the small built-in model %r speaks",
+            *(DEFAULT, error.cause, BUILT_IN),
+        )
+        return load_model(BUILT_IN, options)
+
+
+def _locate(name: str | os.PathLike[str]) -> Path:
+    text = os.fspath(name)
+    path = Path(text).expanduser()
+    if text and os.path.exists(path):  # noqa: PTH110 (Path.exists raises on an overlong name)
+        return path
+    if text.startswith("hf://"):
+        return hub.fetch(hub.HubFile.parse(text))
+    if isinstance(name, str) and (match := _HUB_ID.fullmatch(text)):
+        return hub.fetch_repository(match["repo"], match["revision"] or "main")
+    names = [*_PACKAGES, BUILT_IN]
+    close = difflib.get_close_matches(text, names, 1)
+    advice = f"did you mean {close[0]}?" if close else f"choose from {', '.join(names)}"
+    raise ModelError(f"{text!r:.200} is not a model, a hub id or a folder; {advice}")

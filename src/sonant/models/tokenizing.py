@@ -1,0 +1,98 @@
+"""Text to ids and back. The name of a control token is encoded like any other text."""
+
+import re
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from sonant.errors import ModelError
+
+
+class Tokenizer(Protocol):
+    size: int
+    unknown: int | None
+
+    def encode(self, text: str) -> list[int]: ...
+
+    def decode(self, ids: Sequence[int]) -> str: ...
+
+
+class JsonTokenizer:
+    """A `tokenizer.json`, under `tokenizers` 0.2x or 1.x."""
+
+    def __init__(self, description: str, source: Path) -> None:
+        import tokenizers
+
+        self._options: dict[str, bool] = {"add_special_tokens": False}
+        try:
+            self._tokenizer: Any = tokenizers.Tokenizer.from_str(description)
+            if hasattr(self._tokenizer, "compile"):
+                self._tokenizer = self._tokenizer.compile()
+                self._options["encode_special_tokens"] = True
+            else:
+                self._tokenizer.encode_special_tokens = True
+        except Exception as error:  # The library raises nothing narrower.
+            raise _unreadable(source, error) from error
+        self.size: int = self._tokenizer.get_vocab_size()
+        self.unknown = self.token_id("<unk>")
+
+    @classmethod
+    def read(cls, path: Path) -> "JsonTokenizer":
+        try:
+            return cls(path.read_text(encoding="utf-8-sig"), path)
+        except (OSError, UnicodeError) as error:
+            raise _unreadable(path, error) from error
+
+    def token_id(self, token: str) -> int | None:
+        found: int | None = self._tokenizer.token_to_id(token)
+        return found
+
+    def encode(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, **self._options).ids)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self._tokenizer.decode(list(ids)))
+
+
+class SentencePieceTokenizer:
+    def __init__(self, path: Path) -> None:
+        import sentencepiece
+
+        try:
+            self._processor = sentencepiece.SentencePieceProcessor()
+            self._processor.LoadFromSerializedProto(path.read_bytes())
+        except (OSError, RuntimeError) as error:
+            raise _unreadable(path, error) from error
+        self.size: int = self._processor.vocab_size()
+        self.unknown: int | None = self._processor.unk_id()
+
+    def encode(self, text: str) -> list[int]:
+        return list(self._processor.encode(text))
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self._processor.decode(list(ids)))
+
+
+class StandInTokenizer:
+    """For random weights: about as many tokens as a real vocabulary gives English."""
+
+    unknown: int | None = None
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._seen: dict[int, str] = {}
+
+    def encode(self, text: str) -> list[int]:
+        tokens = re.findall(r" ?\w{1,4}|.", text)
+        ids = [zlib.crc32(token.encode()) % self.size for token in tokens]
+        self._seen.update(zip(ids, tokens, strict=True))
+        return ids
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return "".join(self._seen[id] for id in ids)
+
+
+def _unreadable(path: Path, error: Exception) -> ModelError:
+    cause = error.strerror if isinstance(error, OSError) else f"{error!s:.80}"
+    return ModelError(f"cannot read the tokenizer {path} ({cause}); download it again")
