@@ -1,0 +1,82 @@
+"""A fast inference engine for speech models that generate audio frame by frame.
+
+Only the names in `__all__` are public.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from sonant.errors import (
+    DownloadError,
+    GenerationError,
+    InputError,
+    ModelError,
+    OverloadedError,
+    SonantError,
+    VoiceError,
+)
+
+if TYPE_CHECKING:
+    from sonant import voices
+    from sonant.audio.subtitles import TimedWord
+    from sonant.engine.async_streams import AsyncStream
+    from sonant.engine.core import Engine
+    from sonant.engine.loading import load
+    from sonant.engine.request import FLUSH, Request
+    from sonant.engine.results import PieceStats, Speech, Stats
+    from sonant.engine.streams import Stream
+
+    __version__: str
+
+__all__ = [
+    "FLUSH",
+    "AsyncStream",
+    "DownloadError",
+    "Engine",
+    "GenerationError",
+    "InputError",
+    "ModelError",
+    "OverloadedError",
+    "PieceStats",
+    "Request",
+    "SonantError",
+    "Speech",
+    "Stats",
+    "Stream",
+    "TimedWord",
+    "VoiceError",
+    "load",
+    "voices",
+]
+
+# Imported on first use, so that `sonant --help` and `import sonant` cost next to nothing.
+_HOMES = {
+    "AsyncStream": "engine.async_streams",
+    "Engine": "engine.core",
+    "FLUSH": "engine.request",
+    "PieceStats": "engine.results",
+    "Request": "engine.request",
+    "Speech": "engine.results",
+    "Stats": "engine.results",
+    "Stream": "engine.streams",
+    "TimedWord": "audio.subtitles",
+    "load": "engine.loading",
+}
+
+
+def _public(name: str) -> Any:
+    if name == "voices":
+        return importlib.import_module("sonant.voices")
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("sonant")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'sonant' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"sonant.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+if not TYPE_CHECKING:  # A type checker would take this to mean that any name exists.
+    __getattr__ = _public

@@ -1,0 +1,87 @@
+"""Gives jobs their slots, and keeps the most recent voices' prefixes for them to share."""
+
+from collections import OrderedDict
+from collections.abc import Collection, Hashable, Mapping, Sequence
+
+from sonant.backends.base import Runtime
+from sonant.backends.graph import Program
+from sonant.backends.slots import PAGE, pages_for
+from sonant.engine.jobs import Context
+from sonant.errors import InputError
+from sonant.models.base import Prefix, Segment, Take
+
+PREFIXES = 32
+_FEWEST_FRAMES = 8
+
+
+class Contexts:
+    def __init__(self, runtime: Runtime, programs: Mapping[str, Program], positions: int) -> None:
+        self._runtime, self._programs = runtime, programs
+        # A prefix and its child each hold a copy of the page where they meet.
+        self._room = min(positions, (runtime.slots.pages - 1) * PAGE)
+        self._prefixes = OrderedDict[Hashable, Context]()
+
+    def prefix(self, prefix: Prefix, wanted: Collection[Hashable]) -> Context | None:
+        """It may have segments still to run. None if memory is short."""
+        if prefix.key not in self._prefixes:
+            if len(self._prefixes) >= PREFIXES and not self._evict(wanted):
+                return None
+            segments = prefix.segments()
+            positions = self._positions(segments)
+            self._require_room(positions)
+            if (slot := self._open(positions, None, wanted)) is None:
+                return None
+            self._prefixes[prefix.key] = Context(slot, segments, None)
+        self._prefixes.move_to_end(prefix.key)
+        return self._prefixes[prefix.key]
+
+    def open(
+        self, take: Take, parent: Context | None, wanted: Collection[Hashable]
+    ) -> Context | None:
+        """Reserves memory for the take's every frame, so that it can never run out midway."""
+        prompt = self._positions(take.prompt) + (parent.position if parent else 0)
+        self._require_room(prompt)
+        if prompt + take.limit > self._room:
+            take.stop(self._room - prompt, "cap")
+        slot = self._open(prompt + take.limit, parent, wanted)
+        return None if slot is None else Context(slot, take.prompt, parent)
+
+    def close(self, context: Context) -> None:
+        self._runtime.close(context.slot)
+
+    def forget(self, context: Context) -> None:
+        """Drops a prefix whose prefill failed."""
+        for key in [key for key, kept in self._prefixes.items() if kept is context]:
+            self.close(self._prefixes.pop(key))
+
+    def in_use(self) -> tuple[int, int]:
+        """Slots and pages, not counting the cached prefixes."""
+        slots, kept = self._runtime.slots, list(self._prefixes.values())
+        pages = sum(pages_for(c.position + self._positions(c.segments) - c.done) for c in kept)
+        return slots.slots_in_use - len(kept), slots.pages_in_use - pages
+
+    def _positions(self, segments: Sequence[Segment]) -> int:
+        return sum(s.steps for s in segments if self._programs[s.program].stage == "prefill")
+
+    def _require_room(self, prompt: int) -> None:
+        if prompt + _FEWEST_FRAMES > self._room:
+            raise InputError(
+                f"the voice and text take {prompt:,} positions, and there is room for "
+                f"{max(self._room - _FEWEST_FRAMES, 0):,}; shorten them, or raise kv_memory_mb"
+            )
+
+    def _open(
+        self, positions: int, parent: Context | None, wanted: Collection[Hashable]
+    ) -> int | None:
+        inherited = (parent.slot, parent.position) if parent else (None, 0)
+        while (slot := self._runtime.open(positions, *inherited)) is None and self._evict(wanted):
+            pass
+        return slot
+
+    def _evict(self, wanted: Collection[Hashable]) -> bool:
+        """Running children keep the pages they share, so any prefix can go."""
+        for key in self._prefixes:
+            if key not in wanted:
+                self.close(self._prefixes.pop(key))
+                return True
+        return False

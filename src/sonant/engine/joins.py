@@ -1,0 +1,103 @@
+"""Shapes the ends of a piece so that pieces join well. The result never depends on chunking."""
+
+import math
+
+import numpy as np
+
+from sonant.arrays import Floats
+from sonant.engine.guards import LONGEST_SILENCE_S
+from sonant.text import Ending
+
+# The least quiet between two pieces, counting what the model made itself.
+PAUSES_S: dict[Ending, float] = {"paragraph": 0.7, "sentence": 0.35, "clause": 0.18, "word": 0.0}
+
+_QUIET_POWER = 10 ** (-54 / 10)
+_BLOCKS_IN_FRAME = 8
+# Kept before the first sound, since f, h and th start below any threshold.
+_LEAD_IN_S = 0.06
+_FADE_S = 0.005
+_NOTHING = np.zeros(0, np.float32)
+
+
+def _ramp(samples: int) -> Floats:
+    return np.linspace(0, 1, samples, dtype=np.float32)
+
+
+class RawEdges:
+    """The makers' own joins."""
+
+    gave_up = False
+
+    def __init__(self, frame_samples: int, fade_in: int, gap: int) -> None:
+        self._frame, self._fade_in, self._gap = frame_samples, fade_in, gap
+        self.frames = 0
+        self.sound = (0, 0)  # where speech starts and ends in the output, in samples
+
+    def process(self, audio: Floats) -> Floats:
+        if not self.frames:
+            audio[: self._fade_in] *= _ramp(self._fade_in)
+        self.frames += len(audio) // self._frame
+        self.sound = (0, self.frames * self._frame)
+        return audio
+
+    def finish(self, *, pause: bool) -> Floats:
+        return np.zeros(self._gap * pause, np.float32)
+
+
+class SmoothEdges:
+    """Trims leading silence, fades both ends, and tops the quiet at the end up to a pause.
+
+    `gave_up` is set, and later frames are ignored, once the model has been silent for too long.
+    """
+
+    def __init__(self, rate: int, frame_samples: int, pause_s: float) -> None:
+        self._frame = frame_samples
+        self._block = math.gcd(frame_samples, frame_samples // _BLOCKS_IN_FRAME)
+        self._lead_in, self._fade = int(_LEAD_IN_S * rate), int(_FADE_S * rate)
+        self._pause, self._patience = int(pause_s * rate), int(LONGEST_SILENCE_S * rate)
+        self._held = _NOTHING  # the lead-in, and later the samples that may need fading out
+        self._trimmed: int | None = None
+        self._first_sound = self._last_sound = 0
+        self.frames = 0
+        self.gave_up = False
+
+    @property
+    def sound(self) -> tuple[int, int]:
+        return self._first_sound - (self._trimmed or 0), self._last_sound - (self._trimmed or 0)
+
+    def process(self, audio: Floats) -> Floats:
+        start = self.frames * self._frame
+        audio = np.concatenate([self._held, audio[: self._listen(audio)]])
+        if not self._last_sound:
+            self._held = audio[-self._lead_in :]
+            return _NOTHING
+        if self._trimmed is None:
+            self._trimmed = max(self._first_sound - self._lead_in, 0)
+            audio = audio[self._trimmed - (start - len(self._held)) :]
+            audio[: self._fade] *= _ramp(self._fade)
+        self._held = audio[-self._fade :].copy()
+        return audio[: -self._fade]
+
+    def finish(self, *, pause: bool) -> Floats:
+        if self._trimmed is None:
+            return np.zeros(self._pause * pause, np.float32)
+        quiet = self.frames * self._frame - self._last_sound
+        silence = np.zeros(max(self._pause - quiet, 0) * pause, np.float32)
+        return np.concatenate([self._held * _ramp(len(self._held))[::-1], silence])
+
+    def _listen(self, audio: Floats) -> int:
+        """Notes where there is sound, and returns how many samples count."""
+        blocks = audio.reshape(-1, self._frame // self._block, self._block)
+        loud = np.einsum("fbs,fbs->fb", blocks, blocks) > _QUIET_POWER * self._block
+        before = self.frames
+        for row in loud.tolist():
+            if self.gave_up:
+                break
+            start = self.frames * self._frame
+            self.frames += 1
+            if True in row:
+                if not self._last_sound:
+                    self._first_sound = start + row.index(True) * self._block
+                self._last_sound = start + self._frame - row[::-1].index(True) * self._block
+            self.gave_up = start + self._frame - self._last_sound >= self._patience
+        return (self.frames - before) * self._frame

@@ -1,0 +1,71 @@
+"""From a model's name to a warm engine."""
+
+import math
+import os
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from numbers import Integral, Real
+from typing import Any
+
+from sonant.backends import open_backend
+from sonant.engine.core import Engine
+from sonant.engine.request import check_number
+from sonant.errors import DownloadError, InputError
+from sonant.models import registry
+from sonant.models.base import Model
+from sonant.weights.precision import parse_precision
+
+_WARM_UP_TEXT = "Warming up for 1 second."
+_WARM_UP_FRAMES = 3
+
+
+def load(
+    model: str | os.PathLike[str] | None = None,
+    *,
+    device: str = "auto",
+    precision: str = "auto",
+    threads: int | None = None,
+    max_requests: int | None = None,
+    kv_memory_mb: float | None = None,
+    options: Mapping[str, object] | None = None,
+) -> Engine:
+    """Loads a model and warms it up, so that the first request is as fast as the rest.
+
+    `model` is `family[:variant]`, `tiny`, a hub id or a folder. With none, it is `pocket-tts`, or
+    `tiny` if that cannot be had. Past `max_requests` open calls, another raises OverloadedError.
+    `options` sets the defaults of one family's own settings.
+    """
+    if not isinstance(model, str | os.PathLike | None):
+        raise InputError(f"model must be a name or a path, not {type(model).__name__}")
+    find = partial(registry.load_model, model, options or {})
+    engine = open_engine(find, device, precision, threads, max_requests, kv_memory_mb)
+    warm_up(engine)
+    return engine
+
+
+def open_engine(
+    find: Callable[[], Model[Any]],
+    device: str = "auto",
+    precision: str = "auto",
+    threads: int | None = None,
+    max_requests: int | None = None,
+    kv_memory_mb: float | None = None,
+) -> Engine:
+    """Settings are checked before `find` is called, since that may download gigabytes."""
+    check_number("threads", threads, Integral, 1, 1024)
+    check_number("max_requests", max_requests, Integral, 1, 4096)
+    check_number("kv_memory_mb", kv_memory_mb, Real, 1, 2**24)
+    backend = open_backend(device, threads and int(threads))
+    formats = parse_precision(precision, auto=backend.auto_precision, fast_codec=backend.fast_codec)
+    kv_bytes = None if kv_memory_mb is None else math.ceil(kv_memory_mb * 1e6)
+    return Engine(find(), backend, formats, int(max_requests or backend.max_requests), kv_bytes)
+
+
+def warm_up(engine: Engine) -> None:
+    # The caller may never ask for the default voice, so its absence is no reason to fail.
+    with suppress(DownloadError, InputError):
+        for _ in engine.stream(
+            _WARM_UP_TEXT, max_frames=_WARM_UP_FRAMES, **engine._model.example()
+        ):
+            pass

@@ -1,0 +1,236 @@
+"""Decides what the device does next: whatever the listener closest to running dry needs."""
+
+import time
+from collections.abc import Callable, Hashable, Mapping
+from functools import partial
+
+from sonant.backends.base import Capacity, Runtime
+from sonant.backends.graph import Program
+from sonant.engine import guards
+from sonant.engine.calls import Calls, Running
+from sonant.engine.contexts import Contexts
+from sonant.engine.jobs import Context, Job, Lane
+from sonant.errors import GenerationError, OverloadedError, SonantError
+from sonant.models.base import Take
+
+# A chunk goes out early if waiting for one more frame would leave less than this in hand.
+_SAFETY_S = 0.04
+# Frames may get this many chunks ahead of the codec.
+_CHUNKS_AHEAD = 2
+
+_Choice = tuple[float, Callable[[], None]]
+
+
+class Scheduler:
+    """For one thread. Requests join and leave between any two calls of `work`."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        programs: Mapping[str, Program],
+        capacity: Capacity,
+        bulk_limit: int,
+    ) -> None:
+        self._programs, self._capacity, self._bulk_limit = programs, capacity, bulk_limit
+        self.contexts = Contexts(runtime, programs, capacity.positions)
+        self._calls = Calls(runtime, programs, self._conclude, self._fail)
+        self._waiting: dict[Job, Take] = {}
+        self._running: dict[Job, Running] = {}
+        self._bulk_running = 0
+        self._last_frame_at = self._frame_interval = 0.0
+
+    @property
+    def idle(self) -> bool:
+        return not self._waiting and not self._running and self._calls.idle
+
+    def submit(self, job: Job) -> None:
+        lane = job.lane
+        lane.jobs.append(job)
+        if len(lane.jobs) == 1:
+            lane.wake(time.monotonic())
+            self._advance(lane)
+
+    def cancel(self, lane: Lane) -> None:
+        while lane.jobs:
+            self._release(lane.jobs.pop())
+
+    def fail_all(self, error: Exception) -> None:
+        for job in [*self._waiting, *self._running]:
+            self._fail(job, error)
+
+    def work(self, other: _Choice | None = None) -> None:
+        """Makes one call, or waits for one. `other` competes with its own deadline."""
+        now = time.monotonic()
+        prefills = self._admit(now)
+        frames, chunks = list[tuple[float, Running]](), list[tuple[float, Running, int]]()
+        for running in self._running.values():
+            job, take, context = running
+            deadline = job.lane.deadline(now)
+            if context.segments:
+                prefills.append((deadline, job, context))
+                continue
+            if count := self._chunk_due(job, take, deadline - now):
+                chunks.append((deadline, running, count))
+            if self._wants_frame(job, take):
+                frames.append((deadline, running))
+
+        # On a tie, finishing audio goes first, and filling the batch goes before running it.
+        choices: list[_Choice] = [other] if other else []
+        if chunks and not self._calls.codec.full:
+            chunks.sort(key=_deadline)
+            choices.append((chunks[0][0], partial(self._decode, chunks)))
+        if prefills and not self._calls.main.full:
+            prefills.sort(key=_deadline)
+            choices.append((prefills[0][0], partial(self._prefill, prefills)))
+        if frames and not self._calls.main.full:
+            frames.sort(key=_deadline)
+            choices.append((frames[0][0], partial(self._frame, frames, now)))
+        if choices:
+            min(choices, key=_deadline)[1]()
+            self._calls.settle()
+        elif not self._calls.idle:
+            self._calls.wait()
+
+    def _admit(self, now: float) -> list[tuple[float, Job, Context]]:
+        """Gives slots to waiting jobs. Returns the prefixes that some of them need first."""
+        unfinished: list[tuple[float, Job, Context]] = []
+        wanted = set[Hashable]()
+        for job in sorted(self._waiting, key=lambda job: job.lane.deadline(now)):
+            if job.lane.bulk and self._bulk_running + len(unfinished) >= self._bulk_limit:
+                continue
+            try:
+                context = self._context_for(job, wanted)
+                if context is None and not job.lane.bulk and not job.lane.started:
+                    raise OverloadedError("KV memory is full; try again, or raise kv_memory_mb")
+            except Exception as error:
+                self._fail(job, error)
+                continue
+            if context is not None and context is not job.context:
+                unfinished.append((job.lane.deadline(now), job, context))
+        return unfinished
+
+    def _context_for(self, job: Job, wanted: set[Hashable]) -> Context | None:
+        take, parent = self._waiting[job], None
+        if take.prefix:
+            wanted.add(take.prefix.key)
+            parent = self.contexts.prefix(take.prefix, wanted)
+            if parent is None or parent.segments:
+                return parent
+        job.context = self.contexts.open(take, parent, wanted)
+        if job.context:
+            self._running[job] = job, self._waiting.pop(job), job.context
+            self._bulk_running += job.lane.bulk
+            job.lane.started = True
+        return job.context
+
+    def _wants_frame(self, job: Job, take: Take) -> bool:
+        backlog = job.launched - job.decoding
+        if job.launched >= take.limit or backlog >= _CHUNKS_AHEAD * self._capacity.chunk_steps:
+            return False
+        return job.launched == len(job.frames) or take.may_run_ahead()
+
+    def _chunk_due(self, job: Job, take: Take, slack: float) -> int:
+        """Chunks start at one frame and double, since the codec is cheaper on long ones."""
+        ready = min(len(job.frames), take.limit) - job.decoding
+        if ready <= 0:
+            return 0
+        lane, largest = job.lane, self._capacity.chunk_steps
+        wanted = largest if lane.bulk or slack > 1 else min(1 << job.chunks, largest)
+        at_risk = slack < _SAFETY_S + self._frame_interval and not (lane.late or lane.bulk)
+        if ready < wanted and len(job.frames) < take.limit and not at_risk:
+            return 0
+        return 1 << min(ready, wanted).bit_length() - 1
+
+    def _prefill(self, candidates: list[tuple[float, Job, Context]]) -> None:
+        name = candidates[0][2].segments[0].program
+        priming, capacity = self._programs[name].stage == "codec", self._capacity
+        room = capacity.codec_steps if priming else capacity.prefill_steps
+        work: dict[Context, tuple[Job, Context, int]] = {}
+        for _, job, context in candidates:
+            segment = context.segments[0]
+            steps = min(segment.steps - context.done, room)
+            if priming and steps:
+                steps = 1 << min(steps, capacity.chunk_steps).bit_length() - 1
+            if segment.program == name and steps and context not in work:
+                work[context] = job, context, steps
+                room -= steps
+            if len(work) == capacity.batch:
+                break
+        try:
+            self._calls.prefill(name, list(work.values()))
+        except Exception as error:
+            for job, context, _ in work.values():
+                self.contexts.forget(context)
+                self._fail(job, error)
+
+    def _frame(self, candidates: list[tuple[float, Running]], now: float) -> None:
+        work = [running for _, running in candidates[: self._capacity.batch]]
+        if any(job.launched for job, _, _ in work):
+            self._frame_interval = now - self._last_frame_at
+        self._last_frame_at = now
+        try:
+            self._calls.frame(work)
+        except Exception as error:
+            for job, _, _ in work:
+                self._fail(job, error)
+
+    def _decode(self, candidates: list[tuple[float, Running, int]]) -> None:
+        work, room = [], self._capacity.codec_steps
+        for _, running, count in candidates[: self._capacity.batch]:
+            if count <= room:
+                work.append((running, count))
+                room -= count
+        try:
+            self._calls.decode(work)
+        except Exception as error:
+            for (job, _, _), _ in work:
+                self._fail(job, error)
+
+    def _advance(self, lane: Lane) -> None:
+        """Starts the lane's next job, after handing back any that have nothing to say."""
+        while lane.jobs:
+            job = lane.jobs[0]
+            if job.take and lane.frames_left is not None:
+                job.take.stop(lane.frames_left, guards.MAX_FRAMES)
+            if job.take and job.take.limit:
+                self._waiting[job] = job.take
+                return
+            self._hand_back(job)
+
+    def _conclude(self, job: Job) -> None:
+        if job.take and not job.over and job.edges.frames >= job.take.limit:
+            self._hand_back(job)
+            self._advance(job.lane)
+
+    def _hand_back(self, job: Job) -> None:
+        lane = job.lane
+        job.reason = job.take.reason if job.take else guards.EMPTY
+        if lane.frames_left is not None:
+            lane.frames_left -= job.edges.frames
+        pause = job.pause_after and lane.frames_left != 0
+        job.emit(job.edges.finish(pause=pause), time.monotonic())
+        self._release(lane.jobs.popleft())
+        lane.deliver(job)
+
+    def _fail(self, job: Job, error: Exception) -> None:
+        if job.over:
+            return
+        job.error = error
+        if not isinstance(error, SonantError):
+            job.error = GenerationError(f"generation failed: {type(error).__name__}: {error}")
+            job.error.__cause__ = error
+        self.cancel(job.lane)
+        job.lane.cancelled = True
+        job.lane.deliver(job)
+
+    def _release(self, job: Job) -> None:
+        job.over = True
+        job.frames.clear()
+        self._waiting.pop(job, None)
+        if running := self._running.pop(job, None):
+            self.contexts.close(running[2])
+            self._bulk_running -= job.lane.bulk
+
+
+def _deadline(candidate: tuple[float, *tuple[object, ...]]) -> float:
+    return candidate[0]
