@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+NATIVE := $(wildcard native/*.* native/kernels/*.*)
+
+.PHONY: demo test accept test-real lint format
+
+demo: .venv/dev
+	$(BIN)/sonant say "Hello. This is sonant, speaking on your own machine." -o demo.wav
+	@echo "Wrote demo.wav"
+
+test: .venv/dev
+	$(BIN)/python -m pytest $(ARGS)
+
+accept: .venv/accept
+	$(BIN)/python -m pytest -m accept $(ARGS)
+
+test-real: .venv/accept
+	$(BIN)/python -m pytest -m real_weights $(ARGS)
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+
+format: .venv/dev
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(NATIVE)
+
+.venv/dev: pyproject.toml CMakeLists.txt $(NATIVE)
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+.venv/accept: .venv/dev
+	$(BIN)/python -m pip install --quiet --requirement tests/requirements-accept.txt
+	touch $@

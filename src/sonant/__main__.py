@@ -1,0 +1,3 @@
+from sonant.cli import main
+
+main()

@@ -1,0 +1,159 @@
+"""`sonant say`: text to a file, a pipe or the speakers."""
+
+import json
+import logging
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Literal
+
+import click
+
+from sonant.arrays import Floats
+from sonant.audio.encoding import FORMATS, Encoder, format_for, write_audio
+from sonant.audio.subtitles import TimedWord, subtitles
+from sonant.cli.options import ModelChoice, model_options, speech_options
+from sonant.cli.standard_input import read_standard_input
+from sonant.engine.core import Engine
+from sonant.engine.request import Options
+from sonant.engine.results import Speech, Stats
+from sonant.engine.streams import Stream
+from sonant.errors import InputError
+from sonant.storage import atomic_write
+from sonant.text import read_text_file
+
+_log = logging.getLogger("sonant")
+
+
+@click.command()
+@click.argument("words", metavar="[TEXT]", nargs=-1)
+@click.option("-f", "--file", type=Path, metavar="FILE", help="Read the text from a file.")
+@click.option("--encoding", metavar="NAME", help="The text's encoding, if the guess is wrong.")
+@click.option("-o", "--output", metavar="OUT", help="An audio file, or - for standard output.")
+@click.option("--format", type=click.Choice(list(FORMATS)), help="If not the suffix's, or wav.")
+@click.option("--sample-rate", type=int, metavar="HZ", help="If not the model's own.")
+@click.option("--subtitles", "cues", type=Path, metavar="FILE", help="Also write .srt or .vtt.")
+@speech_options
+@model_options
+@click.option("--max-frames", type=int, help="Stop after this many frames of 80 ms.")
+@click.option("--raw", is_flag=True, help="Behave exactly as the model's makers' code does.")
+@click.option("--json", "as_json", is_flag=True, help="Print statistics as JSON.")
+def say(
+    words: Sequence[str],
+    file: Path | None,
+    encoding: str | None,
+    output: str | None,
+    format: str | None,
+    sample_rate: int | None,
+    cues: Path | None,
+    as_json: bool,
+    speech: Options,
+    choice: ModelChoice,
+) -> None:
+    """Speak TEXT, a file, or standard input as it arrives.
+
+    Without -o, the audio goes to a pipe if there is one, and else to the speakers.
+    """
+    piped = output == "-" or (output is None and not as_json and not sys.stdout.isatty())
+    _check_destination(output, format, file, piped, as_json)
+    cue_format = _cue_format(cues) if cues else None
+    speech["word_timings"] = cues is not None
+    text = _text(words, file, encoding)
+    result: Speech | Stream
+    with choice.open() as engine:
+        if output and not piped:
+            result = _save(engine, text, speech, output, format, sample_rate)
+        elif piped:
+            encoder = Encoder(format or "wav", engine.sample_rate, sample_rate)
+            _pipe(result := engine.stream(text, **speech), encoder)
+        else:
+            from sonant.audio.playback import play
+
+            play(result := engine.stream(text, **speech), engine.sample_rate)
+    if cues and cue_format:
+        _write_cues(cues, cue_format, result.words)
+    _report(result.stats, as_json)
+
+
+def _check_destination(
+    output: str | None, format: str | None, file: Path | None, piped: bool, as_json: bool
+) -> None:
+    if piped and as_json:
+        raise click.UsageError("the audio and --json cannot share standard output; use -o FILE")
+    if piped and sys.stdout.isatty():
+        raise click.UsageError("standard output is a terminal; pipe it, or use -o FILE")
+    if piped or output is None:
+        return
+    if not output or not Path(output).absolute().parent.is_dir():
+        raise InputError(f"cannot write {output!r}: its folder does not exist")
+    if file and Path(output).exists() and file.exists() and file.samefile(output):
+        raise InputError(f"{output} is the text being read; choose another output")
+    if not format and not Path(output).exists():
+        format_for(output)
+
+
+def _text(words: Sequence[str], file: Path | None, encoding: str | None) -> str | Iterator[str]:
+    if words and file:
+        raise click.UsageError("give TEXT or -f FILE, not both")
+    if file and str(file) != "-":
+        return read_text_file(file, encoding)
+    if words and list(words) != ["-"]:
+        return " ".join(words)
+    if sys.stdin is None or (sys.stdin.isatty() and not words and not file):
+        raise click.UsageError('there is no text; try: sonant say "Hello there."')
+    return read_standard_input(encoding)
+
+
+def _save(
+    engine: Engine,
+    text: str | Iterator[str],
+    speech: Options,
+    output: str,
+    format: str | None,
+    sample_rate: int | None,
+) -> Speech:
+    """A file gets the whole text at once, which is faster and lets bad takes be retried."""
+    results = []
+
+    def once_writable() -> Iterator[Floats]:
+        results.append(engine.generate(text if isinstance(text, str) else "".join(text), **speech))
+        yield results[0].audio
+
+    write_audio(output, once_writable(), engine.sample_rate, format, sample_rate)
+    return results[0]
+
+
+def _pipe(stream: Stream, encoder: Encoder) -> None:
+    with stream:
+        for chunk in stream:
+            sys.stdout.buffer.write(encoder.encode(chunk))
+            sys.stdout.buffer.flush()
+    sys.stdout.buffer.write(encoder.finish())
+    sys.stdout.buffer.flush()
+
+
+def _cue_format(path: Path) -> Literal["srt", "vtt"]:
+    if path.suffix.lower() not in (".srt", ".vtt") or not path.absolute().parent.is_dir():
+        raise InputError(
+            f"cannot write {path}: subtitles need a .srt or .vtt name in a real folder"
+        )
+    return "srt" if path.suffix.lower() == ".srt" else "vtt"
+
+
+def _write_cues(path: Path, format: Literal["srt", "vtt"], words: Sequence[TimedWord]) -> None:
+    try:
+        with atomic_write(path) as file:
+            file.write(subtitles(words, format).encode(errors="replace"))
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error
+
+
+def _report(stats: Stats, as_json: bool) -> None:
+    if stats.reason == "empty":
+        _log.warning("the text has nothing to say")
+    for piece in stats.pieces:
+        if piece.doubtful:
+            _log.warning("the take at %.1f s may be wrong (%s)", piece.start_s, piece.reason)
+    if as_json:
+        click.echo(json.dumps(asdict(stats)))

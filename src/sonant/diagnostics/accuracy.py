@@ -1,0 +1,183 @@
+"""Compares each part of a model with fp32, feeding both the same inputs.
+
+Real trajectories are chaotic, so a free run would show only that two takes differ.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sonant.arrays import Array
+from sonant.backends import ops
+from sonant.backends.base import Batch, Capacity
+from sonant.backends.graph import Program
+from sonant.diagnostics.speed import TEXT
+from sonant.engine.calls import part_of
+from sonant.engine.core import Engine
+from sonant.engine.request import Request
+from sonant.models.base import Segment, Take
+from sonant.weights.precision import Precision
+
+_LIMITS = {"fp32": 1e-3, "bf16": 0.03, "int8": 0.05}
+_CODEC_LIMIT = 10 ** (-35 / 20)
+_CAPACITY = Capacity(slots=1, kv_bytes=2 << 30, batch=1)
+_FORCED = ops.SAMPLE_SETTINGS.index("forced")
+
+
+@dataclass(frozen=True)
+class PartError:
+    """`error` is the relative L2 error."""
+
+    part: str
+    format: str
+    error: float
+    decibels: float
+    limit: float | None
+    passed: bool
+
+
+@dataclass(frozen=True)
+class _Call:
+    program: str
+    start: int
+    steps: int
+    inputs: dict[str, Array]
+    outputs: dict[str, Array]
+
+
+def compare_with_fp32(engine: Engine, frames: int, voice: str | None = None) -> list[PartError]:
+    example: dict[str, Any] = {"voice": voice} if voice else {}
+    request = Request(TEXT, seed=0, max_frames=frames, **engine._model.example() | example)
+    utterance = engine._utterance(request)
+    take = utterance.job(next(utterance.parts()), utterance.lane(print, bulk=True)).take
+    assert take is not None
+    pairs = engine._thread.call(lambda: _paired_outputs(engine, take))
+    return [
+        _judge(part, engine._precision, *zip(*found, strict=True)) for part, found in pairs.items()
+    ]
+
+
+def _paired_outputs(engine: Engine, take: Take) -> dict[str, list[tuple[Array, Array]]]:
+    programs = {name: _opened(program) for name, program in engine._model.programs.items()}
+    calls = _Recorder(engine, programs, Precision()).speak(take)
+    fast = _Recorder(engine, programs, engine._precision)
+    pairs = defaultdict[str, list[tuple[Array, Array]]](list)
+    for call in calls:
+        outputs = fast.run(call.program, call.start, call.steps, _forced(call))
+        if call.program == "codec":
+            part, names = "codec", ["audio"]
+        elif call.program == "head":
+            part, names = "head", [name for name in outputs if "logits" in name] or ["frame"]
+        else:
+            part, names = "backbone", list(outputs) if call.program == "step" else []
+        for name in names:
+            pairs[part].append((outputs[name].ravel(), call.outputs[name].ravel()))
+    return {part: pairs[part] for part in ("backbone", "head", "codec") if pairs[part]}
+
+
+def _opened(program: Program) -> Program:
+    """The same program, with what it loads and how it samples as inputs, and its logits and what
+    it stores as outputs."""
+    inputs, outputs, kept = dict(program.inputs), dict(program.outputs), list[ops.Op]()
+    for index, op in enumerate(program.ops):
+        if isinstance(op, ops.Load) and program.stage == "frame":
+            inputs[f"state {id(op.state)} {index}"] = op.out
+            continue
+        if isinstance(op, ops.Store):
+            outputs[f"state {id(op.state)}"] = op.x
+        elif isinstance(op, ops.Sample):
+            op = replace(op, settings=replace(op.settings))
+            inputs[f"settings {index}"] = op.settings
+            outputs |= {f"logits {index}": op.logits, f"drawn {index}": op.out}
+        kept.append(op)
+    return Program(program.stage, inputs, tuple(kept), outputs)
+
+
+def _forced(call: _Call) -> dict[str, Array]:
+    inputs = dict(call.inputs)
+    for name, drawn in call.outputs.items():
+        if name.startswith("drawn"):
+            key = name.replace("drawn", "settings")
+            inputs[key] = inputs[key].copy()
+            inputs[key][0, _FORCED] = drawn[0, 0]
+    return inputs
+
+
+class _Recorder:
+    """Runs one take, carrying state from call to call on the host."""
+
+    def __init__(
+        self, engine: Engine, programs: Mapping[str, Program], precision: Precision
+    ) -> None:
+        self._programs = programs
+        self._runtime = engine._backend.load(programs, engine._model.origin, precision, _CAPACITY)
+        self._slot = self._runtime.open(_CAPACITY.positions) or 0
+        self._states: dict[str, Array] = {}
+        self._positions = {"backbone": 0, "codec": 0}
+        self._draws = np.random.default_rng(0)
+
+    def run(
+        self, name: str, start: int, steps: int, inputs: Mapping[str, Array]
+    ) -> dict[str, Array]:
+        return self._runtime.run(name, Batch([self._slot], [start], [steps]), inputs).result()
+
+    def speak(self, take: Take) -> list[_Call]:
+        segments = [*(take.prefix.segments() if take.prefix else ()), *take.prompt]
+        calls = [call for segment in segments for call in self._prefill(segment)]
+        for index in range(take.limit):
+            feed = {name: rows[index][None] for name, rows in take.feed.items()}
+            if index:
+                calls.append(self._call("step", 1, feed))
+            calls.append(head := self._call("head", 1, feed))
+            frame, signals = head.outputs["frame"], head.outputs.get("signals")
+            take.observe(index, frame[0], None if signals is None else signals[0])
+            if index >= take.limit:
+                break
+            calls.append(self._call("codec", 1, {"frame": frame}))
+        return calls
+
+    def _prefill(self, segment: Segment) -> Iterator[_Call]:
+        program = self._programs[segment.program]
+        size = 1 if program.stage == "codec" else _CAPACITY.prefill_steps
+        for first in range(0, segment.steps, size):
+            steps = min(size, segment.steps - first)
+            inputs = {k: part_of(segment, k, v, first, steps) for k, v in program.inputs.items()}
+            yield self._call(segment.program, steps, inputs)
+
+    def _call(self, name: str, steps: int, given: Mapping[str, Array]) -> _Call:
+        program = self._programs[name]
+        inputs = {key: self._input(key, value, given) for key, value in program.inputs.items()}
+        counter = "codec" if program.stage == "codec" else "backbone"
+        start = self._positions[counter]
+        self._positions[counter] += steps * (name != "head")
+        outputs = self.run(name, start, steps, inputs)
+        self._states |= {key: rows for key, rows in outputs.items() if key.startswith("state")}
+        return _Call(name, start, steps, inputs, outputs)
+
+    def _input(self, key: str, value: ops.Value, given: Mapping[str, Array]) -> Array:
+        if key.startswith("state"):
+            empty = np.zeros((value.rows, value.channels), value.dtype)
+            return self._states.get(key.rpartition(" ")[0], empty)
+        if key.startswith("settings"):
+            # In the order of SAMPLE_SETTINGS.
+            return np.array([[0.8, 50, 1, 1, self._draws.random(), -1]], np.float32)
+        return given[key].reshape(-1, value.channels)
+
+
+def _judge(part: str, precision: Precision, actual: Any, expected: Any) -> PartError:
+    actual, expected = (np.concatenate(arrays).astype(np.float64) for arrays in (actual, expected))
+    allowed = expected > -1e6  # A banned class would swamp the rest.
+    difference = actual[allowed] - expected[allowed]
+    error = float(np.linalg.norm(difference) / (np.linalg.norm(expected[allowed]) or 1))
+    format = getattr(precision, part)
+    limit = _LIMITS.get(format)
+    if part == "codec" and format != "fp32":
+        limit = None if format == "int8" else _CODEC_LIMIT
+    elif part == "backbone" and limit is not None:
+        limit = max(limit, _LIMITS[precision.kv])
+    passed = math.isfinite(error) and (limit is None or error <= limit)
+    return PartError(part, format, error, -20 * math.log10(max(error, 1e-10)), limit, passed)

@@ -1,0 +1,115 @@
+"""Times an engine through its public API."""
+
+import asyncio
+import re
+import resource
+import statistics
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from sonant.diagnostics.floor import floor_seconds
+from sonant.diagnostics.load import run_clients
+from sonant.engine.core import Engine
+from sonant.engine.loading import warm_up
+from sonant.engine.results import Stats
+
+TEXT = "The quick brown fox jumps over the lazy dog, and then it runs back home to sleep."
+_FRAMES = 100
+# A voice, a text and half of a reply.
+_TYPICAL_POSITIONS = 200
+
+
+def measure(
+    open_engine: Callable[[], Engine], streams: int, seconds: float, *, listen: bool = False
+) -> dict[str, Any]:
+    began = time.monotonic()
+    with open_engine() as engine:
+        warm_up(engine)
+        report: dict[str, Any] = {
+            "model": engine.name,
+            "device": engine._backend.describe(),
+            "precision": engine.precision,
+            "streams": streams,
+            "load_s": time.monotonic() - began,
+        }
+        alone = streams == 1 and not listen
+        report |= _alone(engine, seconds) if alone else _crowd(engine, streams, seconds, listen)
+        report["peak_mb"] = peak_mb()  # Before the buffer that measures bandwidth counts too.
+        report |= _floor(engine)
+    return {key: _rounded(value) for key, value in report.items()}
+
+
+def peak_mb() -> float:
+    status = Path("/proc/self/status")
+    # Linux's ru_maxrss starts from the parent's peak.
+    if status.exists() and (found := re.search(r"VmHWM:\s*(\d+)", status.read_text())):
+        return int(found[1]) * 1024 / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def _alone(engine: Engine, seconds: float) -> dict[str, Any]:
+    runs, first_audio_s = list[Stats](), []
+    until, example = time.monotonic() + seconds, engine._model.example()
+    while not runs or time.monotonic() < until:
+        asked_at = time.monotonic()
+        stream = engine.stream(TEXT, seed=len(runs), max_frames=_FRAMES, **example)
+        next(stream, None)
+        first_audio_s.append(time.monotonic() - asked_at)
+        for _ in stream:
+            pass
+        runs.append(stream.stats)
+    return {
+        "requests": len(runs),
+        "ms_per_frame": 1e3 * statistics.median(run.wall_s / max(run.frames, 1) for run in runs),
+        "first_audio_ms": 1e3 * statistics.median(first_audio_s),
+        "audio_s_per_s": statistics.median(run.audio_s / run.wall_s for run in runs),
+        "stage_ms_per_frame": _stages(runs),
+    }
+
+
+def _crowd(engine: Engine, streams: int, seconds: float, listen: bool) -> dict[str, Any]:
+    runs, seeds, example = list[Stats](), count(), engine._model.example()
+
+    async def speak(text: str, frames: int) -> AsyncIterator[float]:
+        async with engine.astream(text, seed=next(seeds), max_frames=frames, **example) as stream:
+            async for chunk in stream:
+                yield len(chunk) / engine.sample_rate
+        runs.extend(filter(None, [stream.stats]))
+
+    began = time.monotonic()
+    experience = asyncio.run(run_clients(speak, streams, seconds, listen=listen))
+    wall_s = time.monotonic() - began
+    return {
+        "requests": len(runs),
+        "ms_per_frame": 1e3 * statistics.median(run.wall_s / max(run.frames, 1) for run in runs),
+        "first_audio_ms": experience.first_audio_ms(50),
+        "first_audio_ms_p95": experience.first_audio_ms(95),
+        "underruns": experience.underruns,
+        "audio_s_per_s": experience.audio_s / wall_s,
+        "stage_ms_per_frame": _stages(runs),
+    }
+
+
+def _stages(runs: Sequence[Stats]) -> dict[str, float]:
+    frames = max(sum(run.frames for run in runs), 1)
+    return {name: 1e3 * sum(run.stages[name] for run in runs) / frames for name in runs[0].stages}
+
+
+def _floor(engine: Engine) -> dict[str, Any]:
+    rates = engine._thread.call(engine._backend.measure_rates)
+    parts = floor_seconds(engine._model.programs, engine._precision, _TYPICAL_POSITIONS, rates)
+    return {
+        "floor_ms_per_frame": 1e3 * sum(parts.values()),
+        "floor_stage_ms": {name: 1e3 * value for name, value in parts.items()},
+        "read_gb_per_s": rates.bytes_per_s / 1e9,
+        "fp32_gmac_per_s": rates.multiply_adds_per_s / 1e9,
+    }
+
+
+def _rounded(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _rounded(item) for key, item in value.items()}
+    return round(value, 3) if isinstance(value, float) else value
