@@ -1,7 +1,9 @@
 """Turns files, however they were saved, into text."""
 
 import codecs
+from collections import Counter
 from pathlib import Path
+from unicodedata import category
 
 from sonant.errors import InputError
 
@@ -22,10 +24,13 @@ _FORMATS = {
     b"\xd0\xcf\x11\xe0": "an Office document",
     b"\x1f\x8b": "a gzip archive",
 }
-_WINDOWS_PAGES = [
-    *(f"cp{page}" for page in (1252, 1250, 1251, 1253, 1254, 1255, 1256, 1257, 874, 932, 949)),
-    *("gb18030", "big5", "euc-jp", "koi8-r", "utf-16-le", "utf-16-be"),
-]
+_CODE_PAGES = (
+    *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874"),
+    *("cp932", "cp949", "gb18030", "big5", "euc-jp", "koi8-r", "utf-16-le", "utf-16-be"),
+)
+# The accents of each Western language, and the marks that all of them use.
+_WESTERN_LETTERS = ("àâçéèêëîïôœùûü", "äöüßé", "áéíñóúü¿¡", "áàâãçéêíóôõú", "àèéìòù", "åæøäöé")
+_WESTERN_MARKS = "‘’“”„«»–—…•·€£°ºª©®™§½¼¾×\xa0\xad"
 
 
 def read_text_file(path: Path, encoding: str | None = None) -> str:
@@ -48,18 +53,21 @@ def decode_text(data: bytes, name: str, encoding: str | None = None) -> str:
         if data.startswith(signature):
             raise InputError(f"{name} is {kind}, not plain text. Save it as text first.")
     marked = next((codec for mark, codec in _MARKS if data.startswith(mark)), None)
-    encoding = encoding or marked or _detect(data, name)
+    given = encoding or marked
+    encoding = given or _detect(data, name)
     try:
         text = data.decode(encoding)
     except LookupError:
         raise InputError(f"Unknown encoding {encoding!r}. Try utf-8, utf-16 or cp1252.") from None
     except ValueError as error:
+        if not given:
+            raise _not_text(name) from None
         raise InputError(
             f"{name} is not valid {encoding} ({error}). Name its encoding, or save it as UTF-8."
         ) from None
-    if _is_binary(text[:_SAMPLE]):
+    if _unprintable(text[:_SAMPLE]) > max(1, len(text[:_SAMPLE]) // 50):
         raise _not_text(name)
-    return text.lstrip("\ufeff").rstrip("\x1a\0").replace("\r\n", "\n").replace("\r", "\n")
+    return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _check_size(size: int, name: str) -> None:
@@ -68,30 +76,39 @@ def _check_size(size: int, name: str) -> None:
 
 
 def _detect(data: bytes, name: str) -> str:
-    even, odd = data[:_SAMPLE:2].count(0), data[1:_SAMPLE:2].count(0)
-    if even + odd > min(len(data), _SAMPLE) // 20 and min(even, odd) * 4 < max(even, odd):
-        return "utf-16-le" if odd > even else "utf-16-be"
+    sample = data[:_SAMPLE]
+    if b"\0" in sample:
+        return min("utf-16-le", "utf-16-be", key=lambda codec: _oddness(sample, codec))
     try:
         data.decode("utf-8")
     except UnicodeDecodeError as error:
-        start = max(0, error.start - 1024) & ~1
-        start = data.find(b"\n", start, error.start) + 1 if start and not even + odd else 0
-        return _code_page(data[start : start + _SAMPLE], name)
+        start = data.rfind(b"\n", 0, error.start) + 1
+        return _code_page(data[max(start, error.start - _SAMPLE // 2) :][:_SAMPLE], name)
     return "utf-8"
 
 
+def _oddness(sample: bytes, codec: str) -> int:
+    text = sample.decode(codec, "replace")
+    return 2 * _unprintable(text) - sum(map(str.isascii, text))
+
+
 def _code_page(sample: bytes, name: str) -> str:
+    # chardet takes short Western texts for rarer code pages.
+    unusual = {char for char in sample.decode("cp1252", "replace").lower() if not char.isascii()}
+    if any(unusual <= set(letters + _WESTERN_MARKS) for letters in _WESTERN_LETTERS):
+        return "cp1252"
     import chardet
 
-    found = chardet.detect(sample, include_encodings=_WINDOWS_PAGES)["encoding"]
+    found = chardet.detect(sample, include_encodings=_CODE_PAGES)["encoding"]
     if found is None:
         raise _not_text(name)
     return found
 
 
-def _is_binary(text: str) -> bool:
-    controls = sum(text.count(chr(code)) for code in (*range(9), *range(14, 26), *range(28, 32)))
-    return controls > max(1, len(text) // 50)
+def _unprintable(text: str) -> int:
+    counts = Counter(text)
+    odd = (char for char in counts if category(char) in ("Cc", "Co") or char == "\ufffd")
+    return sum(counts[char] for char in odd if char not in "\t\n\v\f\r\x1b")
 
 
 def _not_text(name: str) -> InputError:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Literal
 
 from sonant.text.characters import CLOSERS, STOPS, is_unspaced
-from sonant.text.phrases import LEADING_WORDS
+from sonant.text.phrases import DOTTED_ORDINALS, LEADING_WORDS
 from sonant.text.records import Break
-from sonant.text.traced import Traced, compiled
+from sonant.text.traced import Match, Traced, compiled
 
 SCENE_BREAK_S = 1.5
 
@@ -19,19 +19,18 @@ _FENCE = r"(`{3,}(?!.*`)|~{3,})"
 _RULE = r"([-=*_~#•·—–─━═⁂])(?: *+\1){2,}\s*$|⁂\s*$"
 _TABLE_RULE = r"(?=.*\|)(?=.*--)[-|:+\s]+$"
 _LINK_DEFINITION = r"\[[^\]^]+\]:\s+<?(?:https?:|[/#.])"
+_MAY_DEFINE_LINK = r"\[[^\]]{0,80}(?:\](?::\s*\S{0,7})?)?"
 _HEADING = r"#{1,6}\s+"
 _BULLET = r"(?:[-*+]\s+|[•◦▪‣●■・]\s*)(?:\[[ xX]\]\s+)?|\[\^\w+\]:\s*"
-# In several languages "3. Mai" is a date.
-_NUMBER = (
-    r"(?:\*\*)?(\d{1,3})[.)](?:\*\*)?\s+(?=\S)"
-    r"(?!(?:Januar|Februar|März|April|Mai|Ju[nl]i|August|(?:Sept|Nov|Dez)ember|Oktober)\b)"
-)
+_NUMBER = r"(?:\*\*)?(\d{1,3})([.)])(?:\*\*)?\s+(?=\S)"
+_AFTER_ORDINAL = r"[a-zà-ÿ]|(?:Januar|Februar|März|April|Mai|Ju[nl]i|August|\w+[mo]ber)\b"
 
 
 class Layout:
     """Takes text in fragments. Gives its running text, without block markers, and its breaks."""
 
-    def __init__(self, markdown: bool) -> None:
+    def __init__(self, markdown: bool, language: str | None) -> None:
+        self._dotted_ordinals = language in DOTTED_ORDINALS
         self._markdown = markdown
         self._offset = 0
         self._after_return = False
@@ -42,7 +41,9 @@ class Layout:
         self._kind: _Kind | None = None
         self._above: _Kind | None = None
         self._fence = ""
+        self._items = 0  # The highest number that a list has reached.
         self._tail = ""
+        self._indent = 0
         self._width = 0
         self._margin = 0  # The width of the last wrapped line of this paragraph.
 
@@ -61,7 +62,9 @@ class Layout:
 
     def idle(self) -> Iterator[Traced | Break]:
         """Stops waiting to see whether a short line, or a finished item, has more to it."""
-        if self._held[-1:] in tuple(STOPS) and any(map(str.isalpha, self._held)):
+        if self._held.rstrip(CLOSERS + "* ")[-1:] in tuple(STOPS) and any(
+            map(str.isalpha, self._held)
+        ):
             if self._held.lstrip()[0] not in "|`~":
                 yield from self._extend("", complete=True)
         elif self._kind is None and not self._held and self._above == "item":
@@ -84,7 +87,7 @@ class Layout:
             if before:
                 yield before
             self._margin = 0 if before else self._width
-            self._tail, self._width = "", marker
+            self._tail, self._indent, self._width = "", marker, marker
             text = text[marker:]
         if text and self._kind != "skipped":
             self._tail = (self._tail + text)[-_TAIL:]
@@ -96,7 +99,7 @@ class Layout:
         start = self._held.lstrip(" \t>")
         if len(self._held) >= _LOOKAHEAD:
             return True
-        if start.startswith(("```", "~~~")) or (start[:1] == "[" and len(start) < 40):
+        if start.startswith(("```", "~~~")) or compiled(_MAY_DEFINE_LINK).fullmatch(start):
             return False
         if start[:1].isdigit():
             return compiled(r"[^\W\d_]{2}\W|[^\W\d_]{10}|[，。！？]").search(start) is not None
@@ -113,6 +116,8 @@ class Layout:
         kind, marker = self._marker(body)
         if kind == "prose" and self._above == "row":
             kind = "row" if "|" in body else kind
+        elif kind == self._above == "prose" and indent > self._indent + 1 and self._is_at_stop():
+            return kind, indent, Break("paragraph")
         elif kind == "prose" and self._above and self._continues(body, indent):
             return self._above, indent, None
         paragraph = kind == "heading" or self._width >= _WRAPPED.stop
@@ -146,19 +151,33 @@ class Layout:
         if bullet := compiled(_BULLET).match(body):
             return "item", bullet.end()
         number = compiled(_NUMBER).match(body)
-        if number and (number[1] == "1" or not self._is_mid_sentence()):
+        if number and self._counts_items(number):
+            self._items = max(self._items, int(number[1]))
             return "item", number.end()
         return "prose", 0
 
-    def _is_mid_sentence(self) -> bool:
-        last = self._tail.rstrip(CLOSERS + "*_ ")[-1:]
-        return self._above == "prose" and self._width in _WRAPPED and last not in STOPS + ":"
+    def _counts_items(self, number: Match) -> bool:
+        """Tells a list's number from "42. That is the answer." and from the date "1. Mai"."""
+        may_be_ordinal = self._dotted_ordinals and number[2] == "."
+        if may_be_ordinal and compiled(_AFTER_ORDINAL).match(number.string, number.end()):
+            return False
+        is_wrapped = self._above == "prose" and self._width in _WRAPPED and not self._is_at_stop()
+        return int(number[1]) <= self._items + 1 and not is_wrapped
+
+    def _is_at_stop(self) -> bool:
+        return self._tail.rstrip(CLOSERS + "*_ ")[-1:] in STOPS + ":"
 
     def _continues(self, body: str, indent: int) -> bool:
         """Whether the line above was wrapped onto this one."""
         above = self._tail.rstrip(CLOSERS + "*_ \t")
         words = above.split()
         if not words:
+            return False
+        if (
+            self._above == "prose"
+            and self._width < _WRAPPED.start
+            and compiled(_NUMBER).match(body)
+        ):
             return False
         if above[-1] in ",;-\u00ad，、" or words[-1] in LEADING_WORDS:
             return True

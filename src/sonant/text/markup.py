@@ -126,7 +126,10 @@ def _clean(text: Traced) -> Traced:
         return text
     if not unicodedata.is_normalized("NFC", text.text):
         text = text.sub(r"(?s).[\u0300-\u036f\u3099\u309a]{1,4}", _composed)
-    return text.sub(r"[^ -~\w]|[ʼ\ufb00-\ufb06\uff10-\uff5a\U0001d400-\U0001d7ff]", _plain)
+    return text.sub(
+        r"[^ -~\w]|[ʼ\u2160-\u217f\u2460-\u2473\ufb00-\ufb06\uff10-\uff5a\U0001d400-\U0001d7ff]",
+        _plain,
+    )
 
 
 def _composed(match: Match) -> str:
@@ -183,7 +186,7 @@ _INLINE = (
     Rule("&", r"&(?:[a-zA-Z]{2,8}|#\d{1,7}|#[xX][\da-fA-F]{1,6});", _entity),
     Rule("[", r"!\[[^\[\]]{0,500}\]\([^()]{0,500}\)", ""),
     Rule("[", r"\[\^\w{1,20}\]|\[(?:citation needed|edit|note \d+)\]", ""),
-    Rule("[", r"\[[1-9]\d{0,2}\](?:\([^()]{0,500}\))?", ""),
+    Rule("[", r"(?<!\b[a-z])\[[1-9]\d{0,2}\](?:\([^()]{0,500}\))?", ""),
     Rule("[", r"(?<=[^\s=(\[])\[\d{1,3}(?:[,–-] ?\d{1,3}){1,9}\]", ""),
     Rule("【", r"【\d[^【】]{0,40}】", ""),
     Rule("[", r"\[(?=[^\[\]]{0,500}\][(\[])", ""),

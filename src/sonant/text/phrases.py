@@ -22,3 +22,5 @@ LEADING_WORDS = (
     le la les un une de du des der die das ein eine el los las una del il di o os um uma het een
     """)
 ) - {"then", "though", "before", "after", "past", "over", "so", "on", "through"}
+# The languages that write "third" as "3.".
+DOTTED_ORDINALS = word_set("de da fi no pl cs sk hu tr hr sl et lv")

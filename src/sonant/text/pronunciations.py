@@ -9,6 +9,7 @@ from sonant.text.characters import is_mark, is_unspaced
 from sonant.text.files import read_text_file
 from sonant.text.traced import compiled, word_set
 
+_KEY = 3  # Entries are filed under this many of their first letters.
 _SEPARATORS = ("\t", "=>", "->", "→", "=", ": ", "|", ";", ",", ":", " - ")
 _WRITTEN_HEADS = word_set("word words written term text phrase from original grapheme spelling")
 _SPOKEN_HEADS = word_set("pronunciation spoken say said to replacement alias reading sounds")
@@ -22,15 +23,16 @@ class Lexicon:
         for written, said in sorted(pronunciations.items(), key=lambda entry: -len(entry[0])):
             plain = " ".join(unicodedata.normalize("NFC", written).replace("’", "'").split())
             if plain:
-                self._entries.setdefault(plain[0].lower(), []).append((plain, said))
+                self._entries.setdefault(plain[:_KEY].lower(), []).append((plain, said))
 
     def find(self, text: str) -> Iterator[tuple[int, int, str]]:
         """The span of each entry in the text, and what is said for it."""
         done = 0
-        for start, char in enumerate(text if self._entries else ""):
-            if start < done or char.lower() not in self._entries or not _is_edge(text, start):
+        for start in range(len(text) if self._entries else 0):
+            if start < done or not _is_edge(text, start):
                 continue
-            for written, said in self._entries[char.lower()]:
+            keys = (text[start : start + size].lower() for size in range(_KEY, 0, -1))
+            for written, said in (entry for key in keys for entry in self._entries.get(key, ())):
                 end = start + len(written)
                 found = text[start:end]
                 if written in (found, found.lower()) and _is_edge(text, end):

@@ -50,7 +50,7 @@ class _Stages:
         if reading.limit < 1:
             raise InputError(f"The limit of a piece must be at least 1, not {reading.limit}.")
         self._live = live
-        self._layout = Layout(reading.normalize)
+        self._layout = Layout(reading.normalize, reading.language)
         self._markup = Markup(reading.normalize)
         self._normalizer = Normalizer(reading, sample)
         self._splitter = Splitter(reading.language, _LONGEST_LIVE if live else _LONGEST, live)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from sonant.text.characters import CLAUSE_MARKS, CLOSERS, STOPS, is_unspaced
 from sonant.text.cuts import best_cut
+from sonant.text.phrases import DOTTED_ORDINALS
 from sonant.text.records import Ending
 from sonant.text.traced import Match, Traced, compiled, word_set
 
@@ -17,7 +18,7 @@ _OPENERS = "\"'“‘«([¿¡*_—-"
 _TITLES = word_set("""
     Mr Mrs Ms Mx Messrs Prof Rev Hon Gen Col Capt Lt Sgt Maj Cpl Adm Gov Sen Rep Pres Fr Mt Mme
     Mlle MM Sra Srta Dra Dott Sig Hr Dhr Mevr Smt Shri e.g E.g i.e I.e vs cf viz z.B d.h bzw ca
-    vgl ggf inkl evtl p.ex bijv т.е т.к ул им डॉ प्रो श्री ডা ডঃ ડૉ ਡਾ ಡಾ డా ഡോ திரு
+    kl np esim dvs tzn vgl ggf inkl evtl p.ex bijv т.е т.к ул им डॉ प्रो श्री ডা ডঃ ડૉ ਡਾ ಡಾ డా ഡോ திரு
 """)
 # These end a sentence only when what follows looks like the start of another.
 _ABBREVIATIONS = word_set("""
@@ -28,16 +29,16 @@ _ABBREVIATIONS = word_set("""
 """)
 _BEFORE_NUMBERS = word_set("""
     no nos fig figs vol vols ch chap sec art pp ext tel apt ste eq op mar sat sun wed max min
-    núm pág pag
+    núm pág pag in
 """)
 _STARTERS = word_set("""
     The A An I It He She We They You This That These Those There Then But And So If When What Why
     How Who Where In On At As For My Our Your His Her Their Its Please Do Don't Is Are Was Let Now
-    After Before However Yes No Not See Call Add Bring Thanks Thank It's I'm I'll We'll That's
+    Ask Visit Meet Dear After Before However
+    Yes No Not See Call Add Bring Thanks Thank It's I'm I'll We'll That's
     Der Die Das Er Sie Es Wir Ich Dann Danach Aber Und Ein Eine Im Am Le La Les Il Elle Nous Je El
     Он Она Они Мы Я Это В Но
 """)
-_DOTTED_ORDINALS = word_set("de da fi no pl cs sk hu tr hr sl et lv")
 _SUFFIXES = word_set("Js Net Com Org Io Py Txt Pdf")
 
 
@@ -59,6 +60,10 @@ class Splitter:
         return self._held.text
 
     def push(self, text: Traced) -> Iterator[Sentence]:
+        if "  " in text.text:
+            text = text.sub("  +", " ")
+        if text.text[:1] == " " and self.held[-1:] in ("", " "):
+            text = text[1:]
         self._held = Traced.join([self._held, text])
         while found := self._next_end():
             yield self._take(*found)
@@ -103,9 +108,11 @@ class Splitter:
 
 def looks_finished(text: str) -> bool:
     """Whether text that has stopped arriving ends a sentence, and not "Dr." or "3."."""
-    body = text.rstrip(CLOSERS + "*_` \t")
-    if not body or body[-1] not in STOPS:
+    # Quotes, emphasis marks, emoji and note marks may follow the stop.
+    stop = compiled(rf"[{STOPS}](?:\[\d+\]|</\w+>|[^\w{STOPS}{CLAUSE_MARKS}]|_)*+$").search(text)
+    if not stop:
         return False
+    body = text[: stop.start() + 1]
     if body[-1] != "." or body.endswith(".."):
         return True
     word = _word_before(body, len(body) - 1)
@@ -132,7 +139,10 @@ def _word_before(text: str, end: int) -> str:
 def _is_abbreviation(word: str) -> bool:
     if len(word) == 1:
         return word.isalpha() and not is_unspaced(word)
-    dotted = "." in word and compiled(r"(?:[^\W\d]{1,2}\.)+[^\W\d]$").search(word) is not None
+    dotted = (
+        "." in word
+        and compiled(r"(?:[^\W\d]{1,2}\.)+[^\W\d]{1,3}$").match(word.rpartition("-")[2]) is not None
+    )
     return (dotted and len(word) < 12) or word in _ABBREVIATIONS
 
 
@@ -147,10 +157,11 @@ def _ends_sentence(stop: Match, language: str | None) -> bool | None:
     word = _word_before(text, stop.start())
     if rest[0] != " ":
         return _ends_without_space(word, marks, rest)
-    plain = marks == "." and not stop["closers"]
+    plain = marks == "." and not stop["closers"] and word != ""
     if plain and word in _TITLES:
         return False
-    doubtful = word.lower() in _BEFORE_NUMBERS or word[-1:].isdigit() or _is_abbreviation(word)
+    is_numeral = word[-1:].isdigit() or not word.strip("IVX")
+    doubtful = word.lower() in _BEFORE_NUMBERS or is_numeral or _is_abbreviation(word)
     if marks[-1] in "!?" and not stop["closers"]:
         return not rest.startswith(" »")
     if plain and not doubtful and (language in ("en", None) or len(word) > 5):
@@ -162,7 +173,15 @@ def _ends_sentence(stop: Match, language: str | None) -> bool | None:
         return None if len(rest) < 40 else True
     if not plain:
         return not following[1][0].islower()
+    if word in ("Dr", "St") and not _follows_name(text, stop.start() - 3):
+        return False
     return _ends_at_full_stop(word, following[1], language)
+
+
+def _follows_name(text: str, end: int) -> bool:
+    """Tells the street in "Elm St." from the saint in "to St."."""
+    word = _word_before(text, max(0, end))
+    return word[:1].isalnum() and not word[0].islower() and word not in _STARTERS
 
 
 def _ends_without_space(word: str, marks: str, rest: str) -> bool:
@@ -177,10 +196,10 @@ def _ends_without_space(word: str, marks: str, rest: str) -> bool:
 
 def _ends_at_full_stop(word: str, following: str, language: str | None) -> bool:
     if word[-1:].isdigit():
-        ordinal = language in _DOTTED_ORDINALS and word.isdigit() and len(word) < 4
+        ordinal = language in DOTTED_ORDINALS and word.isdigit() and len(word) < 4
         return following in _STARTERS if ordinal else not following[0].islower()
-    if word == "I":
-        return len(following) > 1 or following in "AI"
+    if word == "I" or (len(word) > 1 and not word.strip("IVX")):
+        return not following[0].islower() and (len(following) > 1 or following in "AI")
     if len(word) == 1 and word.isalpha():
         return following in _STARTERS and len(following) > 1
     if _is_abbreviation(word):

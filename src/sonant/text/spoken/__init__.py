@@ -26,15 +26,20 @@ class Normalizer:
         self._language = reading.language
         self._guesser = None if reading.language or not self._enabled else Guesser(sample)
         self._lexicon = Lexicon(reading.pronunciations)
+        self._at_start = True
 
     def say(self, sentence: Traced, ending: Ending) -> Traced | None:
         """The spoken form, or None if there is nothing to say."""
-        text = (sentence.sub("  +", " ") if "  " in sentence.text else sentence).strip()
+        text = sentence.strip()
         if self._enabled and text:
             language = self._guesser.guess(text.text) if self._guesser else self._language
             speaker = _speaker(language)
+            opens = self._at_start and not text.text[0].islower()
             text = Traced.join(self._segments(text, speaker or _unchanged))
             text = punctuation.tidy(text, ending, has_rules=speaker is not None)
+            if opens and text.text[:1].islower():
+                text = text.sub("^.", text.text[0].title())
+            self._at_start = ending in ("sentence", "paragraph")
         return text if has_speech(text.text) else None
 
     def _segments(self, text: Traced, speaker: Speaker) -> Iterator[Traced]:

@@ -18,6 +18,7 @@ class German(Spellout):
     year_rules = "numbering-year"
     year_cues = "jahr jahre jahres seit bis von ab anno ende anfang sommer winter herbst"
     point = "Komma"
+    names_change = False
     signs = "− minus; – bis; + plus; = gleich; & und; × mal; % Prozent; € Euro; § Paragraf"
     marks = ". Punkt; / Schrägstrich; @ at; - Bindestrich; : Doppelpunkt"
     months = "Januar Februar März April Mai Juni Juli August September Oktober November Dezember"
@@ -64,6 +65,7 @@ class German(Spellout):
 
     def own_rules(self) -> Iterable[Rule]:
         yield figure(r"(?<![\d.,])(\d{1,3})\.(?= [^\W\d])", self._dotted)
+        yield figure(r"(?<=\bam )(\d\d?)(?=\.$)", self._dotted)
         yield figure(r"\b(1\d{3}|\d0)er\b", lambda match: f"{self.year(int(match[1]))}er")
 
     def _dotted(self, match: Match) -> str:
@@ -82,6 +84,7 @@ class Dutch(Spellout):
     year_rules = "numbering-year"
     year_cues = "in sinds van tot jaar uit"
     point = "komma"
+    names_change = False
     signs = "− min; – tot; + plus; = is; & en; × keer; % procent; € euro"
     marks = ". punt; / slash; @ apenstaartje; - streepje; : dubbele punt"
     months = (

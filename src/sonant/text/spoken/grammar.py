@@ -50,7 +50,10 @@ class Grammar:
     scales = ""  # Words such as "million", which come between an amount and its currency.
     abbreviations = ""
     code_cues = "PIN|OTP|TAN|[Cc]ode"
+    year_cues = ""  # Words that a year follows.
+    time_pattern = r"(?P<hour>[01]?\d|2[0-4]):(?P<minute>[0-5]\d)(?::00)?"
     change_joiner = " "
+    names_change = True  # Or "three euros fifty".
     of = ""  # Joins "million" to its noun.
 
     def cardinal(self, n: int, gender: str = "") -> str:
@@ -71,8 +74,6 @@ class Grammar:
         return (
             f"{self.cardinal(hour)} {self.whole(f'{minute:02}')}" if minute else self.cardinal(hour)
         )
-
-    time_pattern = r"(?P<hour>[01]?\d|2[0-4]):(?P<minute>[0-5]\d)(?::00)?"
 
     def form(self, noun: Noun, n: int | None) -> str:
         """The form of a noun after the number `n`, or after decimals if that is None."""
@@ -135,8 +136,6 @@ class Grammar:
             return self.year(int(written))
         return self.whole(written, self.gender_of(word_after(match), int(written[-3:])))
 
-    year_cues = ""
-
     def is_year(self, match: Match) -> bool:
         return word_before(match).lower() in self.year_cues.split() or not word_after(match)
 
@@ -159,7 +158,7 @@ class Grammar:
                 rf"(?:{self.code_cues})\D{{1,12}}(?P<it>\d{{4,8}})\b",
                 lambda m: self.digits(m["it"]),
             ),
-            saying("-–−", MINUS, signs["−"]),
+            saying("-–−", MINUS, f"{signs['−']} "),
             saying("-–", r"(?<=[\d%]) ?[-–] ?(?=\d)", f" {signs['–']} "),
             figure(rf"(?<![\d:.,]){self.time_pattern}(?![\d:])", self._time),
             *self._amount_rules(),
@@ -189,7 +188,7 @@ class Grammar:
         signs = [*known, *(code for code, sign in _CODES.items() if sign in known)]
         currency = f"(?P<currency>{one_of(signs)})"
         amount = rf"(?P<amount>{self.number_pattern})(?:[,.][-–]|/-)?"
-        scale = rf"(?: ?(?P<scale>{one_of(self._words['scales'])})(?![^\s.,;:!?)।]))?"
+        scale = rf"(?: ?(?P<scale>{one_of(self._words['scales'])})(?![\w'\u0900-\u0963]))?"
         yield figure(rf"(?<![\d.,]){amount}{scale} ?(?:de )?{currency}(?!\w| ?\d)", self._money)
         yield figure(rf"(?<!\w){currency} ?{amount}{scale}", self._money)
         unit = rf"(?P<unit>{one_of(self._words['units'])})(?![\w'])"
@@ -247,8 +246,6 @@ class Grammar:
         if sign not in self._words["hundredths"]:
             return self.count(match["amount"], currency)
         change = self.count(cents, Noun(self._words["hundredths"][sign]))
-        return self.with_change(main, int(cents), change) if whole.strip("0") else change
-
-    def with_change(self, main: str, cents: int, change: str) -> str:
-        """Joins "three euros" to its cents, whose spoken form with their name is `change`."""
-        return f"{main}{self.change_joiner}{self.cardinal(cents)}"
+        if not whole.strip("0"):
+            return change
+        return main + self.change_joiner + (change if self.names_change else self.whole(cents))

@@ -62,9 +62,6 @@ class Indic(Grammar):
     def decimals(self, figures: str) -> str:
         return self.digits(figures)
 
-    def with_change(self, main: str, cents: int, change: str) -> str:
-        return f"{main} {change}"
-
     def bare(self, match: Match) -> str:
         # An amount this large is written with commas, so this is a PIN code or a password.
         is_code = len(match[0]) == 6 and match[0].isdecimal() and not match[0].endswith("00")

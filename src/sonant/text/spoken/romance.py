@@ -23,10 +23,9 @@ class _Romance(Spellout):
     def gender_of(self, word: str, n: int) -> str:
         if len(word) < 4 or not word.islower() or word in _NOT_NOUNS:
             return "m" if word in ("día", "año", "mes", "an") else ""
-        return "f" if word.endswith(self.feminine_endings) and word not in _MASCULINE else "m"
-
-    def with_change(self, main: str, cents: int, change: str) -> str:
-        return f"{main}{self.change_joiner}{change}"
+        endings = self.feminine_endings
+        is_feminine = word.endswith(endings) or word.removesuffix("s").endswith(endings)
+        return "f" if is_feminine and word not in _MASCULINE else "m"
 
     def own_rules(self) -> Iterable[Rule]:
         yield figure(r"(?<![\d.,])([1-9]\d{0,2})\.?([ºª])(?![CF])", self._ordinal)
@@ -53,6 +52,7 @@ class French(_Romance):
         "fois",
     )
     point = "virgule"
+    names_change = False
     signs = "− moins; – à; + plus; = égale; & et; × fois; % pour cent; € euros"
     marks = ". point; / slash; @ arobase; - tiret; : deux-points"
     months = "janvier février mars avril mai juin juillet août septembre octobre novembre décembre"
@@ -69,7 +69,8 @@ class French(_Romance):
     scales = "M|million|millions million/millions; Md|Mds|milliard|milliards milliard/milliards"
     abbreviations = """
         M. Monsieur; MM. Messieurs; Mme Madame; Mlle Mademoiselle; Dr|Dr. Docteur; etc. et cetera;
-        p._ex. par exemple; c.-à-d. c'est-à-dire; n°|N° numéro; av. avenue; env. environ
+        p._ex. par exemple; c.-à-d. c'est-à-dire; n°|N° numéro; av. avenue; env. environ;
+        p. page
     """
     time_pattern = r"(?P<hour>[01]?\d|2[0-4])(?::| ?h ?)(?P<minute>[0-5]\d)"
 
@@ -81,9 +82,6 @@ class French(_Romance):
 
     def after_million(self, name: str) -> str:
         return f"d'{name}" if name[0] in "eh" else f"de {name}"
-
-    def with_change(self, main: str, cents: int, change: str) -> str:
-        return f"{main} {self.cardinal(cents)}"
 
     def date(self, day: int, month: str, cue: str) -> str:
         return f"{'premier' if day == 1 else self.cardinal(day)} {month}"
@@ -114,7 +112,6 @@ class Spanish(_Romance):
     )
     feminine_endings = (
         "a",
-        "as",
         "ión",
         "iones",
         "dad",
@@ -219,7 +216,6 @@ class Portuguese(_Romance):
     language = "pt"
     feminine_endings = (
         "a",
-        "as",
         "ção",
         "ções",
         "dade",

@@ -28,9 +28,6 @@ class _Slavic(Spellout):
         """For a number that is a single word below 1,000."""
         return self.stems.split()[n - 1 if n < 20 else 17 + n // 10 if n < 100 else 26 + n // 100]
 
-    def with_change(self, main: str, cents: int, change: str) -> str:
-        return f"{main} {change}"
-
 
 _GENITIVE_CUES = word_set("до от из около более менее без свыше больше меньше после для")
 _YEAR_ENDINGS = {"год": "ый", "года": "ого", "году": "ом", "годом": "ым"}

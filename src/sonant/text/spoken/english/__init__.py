@@ -8,10 +8,10 @@ from sonant.text.traced import Rule, Traced, apply, compiled
 
 # Each module of rules, in order, and a sign that a sentence may need it.
 _STAGES = (
-    ("computing", r"[@/\\_]|\.\w"),
+    ("computing", r"[@/\\]|\.\w|\$\D"),
     (
         "abbreviations",
-        r"\.(?!$)|/|[A-Z]\w{0,3}\.|[DJM]r|Ms|[MS]t\b|Ave|Blvd|Rd|PhD|vs|etc|aka|t al",
+        r"\.(?!$)|/|[A-Z]\w{0,3}\.|[DJM]r|Ms|[MS]t\b|Ave|Blvd|Rd|PhD|YoY|vs|etc|aka|t al",
     ),
     ("roman", r" [IVXLC]+\b|^[IVXLC]{2}"),
     ("figures", r"[\d¼-¾⅐-⅞²³¹⁰-₉]"),

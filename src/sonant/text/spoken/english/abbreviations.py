@@ -8,7 +8,7 @@ _ALWAYS = table("""
     Mr Mister; Mrs Missus; Ms Miz; Jr Junior; Mt Mount; Ave Avenue; Blvd Boulevard; Rd Road;
     Ltd Limited; Inc Incorporated; Corp Corporation; vs versus; etc et cetera; e.g|E.g for example;
     i.e|I.e that is; PhD|Ph.D P H D; aka|a.k.a also known as; approx|Approx approximately;
-    Messrs Messieurs; Pkwy Parkway; Hwy Highway
+    Messrs Messieurs; YoY year over year; Pkwy Parkway; Hwy Highway
 """)
 _WITH_STOP = table("""
     Prof Professor; Sr Senior; Esq Esquire; Co Company; Bros Brothers; Dept|dept department;
@@ -52,7 +52,7 @@ def _listed(match: Match) -> str | None:
     if not stop:
         return None
     if word.lower() in _BEFORE_NUMBERS and compiled(r" ?\d").match(after(match)):
-        is_unit = compiled(r"\d ?$").search(before(match))
+        is_unit = word in ("sec", "min", "p") and compiled(r"\d ?$").search(before(match))
         return None if is_unit or word in ("P", "C") else _BEFORE_NUMBERS[word.lower()]
     if word in _BEFORE_NAMES and word_after(match)[:1].isupper():
         return _BEFORE_NAMES[word]
@@ -93,7 +93,7 @@ RULES = (
     saying(".", r"(?<=\d )([NSEW])\.(?= [A-Z\d])", lambda match: _COMPASS[match[1]]),
     saying(
         " .",
-        r"(?<![\w.'])([A-Za-z]{1,6}(?:\.[A-Za-z]){0,2})(?:(\.)(?!\.|[A-Za-z])|(?![\w.'-]))",
+        r"(?<![\w.'])([A-Za-z]{1,6}(?:\.[A-Za-z]){0,2})(?:(\.)(?!\.|[a-z]|[A-Z]\b)|(?![\w.'-]))",
         _listed,
     ),
     saying(".", r"(?<![\w.'])(?:[A-Za-z]\.)+[A-Za-z](?:\.(?!\.)|\b)", _letters),

@@ -1,6 +1,6 @@
 """Words in capitals: shouting and acronyms are said as words, initialisms letter by letter."""
 
-from sonant.text.spoken.context import saying, word_after, word_before
+from sonant.text.spoken.context import before, saying, word_after
 from sonant.text.traced import Match, Rule, compiled, word_set
 
 _CAPITALS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
@@ -17,7 +17,7 @@ _ACRONYMS = word_set("""
     NASA NATO UNESCO UNICEF FIFA OPEC COVID NASDAQ RAM ROM PIN SIM GIF LAN ZIP VAT DOS WIFI SARS
 """)
 _INITIALISMS = word_set("""
-    UCLA USDA NCAA ESPN ASAP IEEE ACLU OECD NAACP ADHD IAEA USSR USPS NYPD LAPD NYSE HDMI UUID
+    ISBN UCLA USDA NCAA ESPN ASAP IEEE ACLU OECD NAACP ADHD IAEA USSR USPS NYPD LAPD NYSE HDMI UUID
     ASPCA USAF AARP IMDB RSPCA WNBA UEFI MPAA RIAA NCIS UNHCR EEOC FDIC IUCN IPCC
 """)
 _SAID = {"OK": "okay", "JSON": "Jason", "JPEG": "jay peg", "MPEG": "em peg"}
@@ -34,7 +34,7 @@ def _is_word(word: str) -> bool:
 
 
 def _is_shouted(match: Match) -> bool:
-    near = (word_before(match), word_after(match))
+    near = [*compiled(r"[\w']+").findall(before(match))[-2:], word_after(match)]
     return any(word.isupper() and word not in _ACRONYMS and _is_word(word) for word in near)
 
 
@@ -51,6 +51,7 @@ def _capitals(match: Match) -> str:
 
 
 RULES = (
+    Rule("A", r"(?<=[A-Z]{2} )A(?= [A-Z]{2})", lambda match: "a" if _is_shouted(match) else None),
     # "getUserName" and "OpenAI" are several words. "iPhone", "McCoy" and "YouTube" are one.
     Rule(
         _CAPITALS, r"\b[a-z]{2,}(?:[A-Z][a-z]+)+\b", lambda m: compiled(r"(?=[A-Z])").sub(" ", m[0])

@@ -66,6 +66,10 @@ def _dotted(parts: str) -> str:
     return " point ".join("X" if part == "x" else label(part) for part in numbers)
 
 
+def _port(match: Match) -> str:
+    return f"port {label(match['it'][1:])}"
+
+
 def _version(match: Match) -> str:
     named = before(match).lower().endswith("version ")
     return "version " * (not named) + _dotted(match[1])
@@ -78,6 +82,8 @@ def _cued(match: Match) -> str | None:
         return label(match[0])
     cue = compiled(_CODE_CUE).search(context)
     counts = compiled(r" [a-z]+[^\Wsiu]s\b").match(match.string, match.end())
+    if match[0] == "911" and not counts:
+        return digits(match[0])
     if cue and not counts and (len(match[0]) > 3 or "#" not in cue[0]):
         return digits(match[0])
     return None
@@ -102,6 +108,7 @@ NUMBERS = (
     figure(r"\b([A-Z]{2}) (\d{5}(?:-\d{4})?)\b(?![.,]\d)", _state_and_zip),
     figure(_PHONE, _phone),
     saying("vV", r"(?:\bv|\bV(?=\d+\.\d))(\d+(?:\.(?:\d+|x))*)\b", _version),
+    saying(":", r"(?:\.\d{1,3}\.\d{1,3}|localhost)(?P<it>:\d{2,5})\b", _port),
     saying(".", r"(?<![\d.,])\d++(?:\.(?:\d++|x\b)){2,}", lambda match: _dotted(match[0])),
     saying(".", rf"\b(?:{_PRODUCTS}) (?P<it>\d+\.(?:\d+|x))\b", lambda match: _dotted(match["it"])),
     saying("(", r"\b(40[13])\(([kb])\)", lambda match: f"{label(match[1])} {match[2].upper()}"),

@@ -3,7 +3,7 @@
 from sonant.text.spoken.addresses import address_rules, spell_address
 from sonant.text.spoken.context import saying
 from sonant.text.spoken.english.numerals import label
-from sonant.text.traced import Match, table
+from sonant.text.traced import Match, table, word_set
 
 _MARKS = table("""
     . dot; / slash; \\ backslash; @ at; - dash; : colon; + plus; ~ tilde; = equals; & and
@@ -15,6 +15,13 @@ _PATH = (
 _DOTTED_NAME = (
     r"(?<![\w.])(?:[A-Za-z][\w-]++|(?<!\S))(?:\.(?:[a-z][a-z\d_]++|[A-Z]{2,4}\b|[ch]\b))++"
 )
+_SMALL_WORDS = word_set("and but so then the it he she we they you this that there what please")
+
+
+def _dotted_name(match: Match) -> str:
+    """A file or a name in code, unless a space is missing, as in "ended.then"."""
+    first, _, last = match[0].partition(".")
+    return f"{first}. {last}" if first and last in _SMALL_WORDS else _named(match)
 
 
 def _named(match: Match) -> str:
@@ -23,7 +30,8 @@ def _named(match: Match) -> str:
 
 
 RULES = (
+    saying("$", r"\$(?=[A-Za-z\\])([^$]{1,80})(?<! )\$(?!\d)", lambda match: match[1]),  # TeX
     *address_rules(_MARKS, label),
     saying("/\\", _PATH, _named),
-    saying(".", _DOTTED_NAME, _named),
+    saying(".", _DOTTED_NAME, _dotted_name),
 )

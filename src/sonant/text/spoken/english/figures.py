@@ -29,7 +29,7 @@ from sonant.text.traced import Match, Rule, compiled, word_set
 
 _BEFORE_YEARS = word_set("""
     in since until till by from to of year circa early late mid spring summer fall autumn winter
-    before after between and during born died copyright
+    before after between and during born died copyright ad
 """)
 _COUNTED = word_set("people men women children feet staff sheep fish percent times")
 _NOT_PLURAL = word_set("was is has his its as this does thus us always perhaps saw")
@@ -70,7 +70,12 @@ def _power(exponent: str) -> str:
 
 
 def _times(match: Match) -> str:
-    return " times " if "=" in match.string or after(match).startswith("10^") else " by "
+    is_sum = compiled(r"[^,]*=|10[\^⁻²³⁴-⁹]| ?[\d.]+ is\b").match(after(match))
+    return " times " if is_sum else " by "
+
+
+def _resolution(match: Match) -> str:
+    return f"{in_pairs(int(match[1]))} by {in_pairs(int(match[2]))}"
 
 
 def _decade(match: Match) -> str:
@@ -122,7 +127,7 @@ RULES = (
         rf"\b({NUMBER})[eE]([-+]?\d{{1,3}})\b",
         lambda match: f"{number(match[1])} times ten {_power(match[2])}",
     ),
-    saying("-–−", MINUS, "minus"),
+    saying("-–−", MINUS, "minus "),
     saying(
         "-–",
         r"(?:(?<=[\d%°])|(?<=\d[apAP][mM])|(?<=\d [apAP][mM])|(?<=°[CF]))"
@@ -131,14 +136,17 @@ RULES = (
     ),
     *calendar.TIMES,
     *money.RULES,
+    saying("x×", r"\b(\d{3,4}) ?[x×] ?(\d{3,4})\b(?! ?=)", _resolution),
     saying("x×", r"(?<=\d)(?<!\b0) ?[x×] ?(?=\d)", _times),
     *units.RULES,
+    saying("/", r"(?<=\d\.\d)/(?=(?:5|10)\b)", "out of"),
     saying("/", r"(?<![\d/.])(?<!\d[ -])(\d{1,4})/(\d{1,4})(?![\d/]|\.\d)", _slash),
     saying(
         "/",
         rf"(?<![\d/.,]){FRACTION}(?:(?:st|nd|rd|th)s?\b)?",
         lambda match: number(match[0].rstrip("stndrh")),
     ),
+    saying("*", r"(?<=[\d)])\*\*(?=\d)", "^"),
     saying("^", r"(?<=[\w)])\^([-−]?\d{1,4}(?:\.\d+)?)", lambda match: " " + _power(match[1])),
     saying(_SUPERSCRIPTS, f"⁻?[{_SUPERSCRIPTS}]+", lambda match: _power(match[0])),
     figure(
@@ -154,4 +162,5 @@ RULES = (
     saying(":", r"(?<=\d):(?=\d)", "to"),
     saying("'", r"(?<!\w)'(\d\d)\b(?!')", lambda match: two_digits(int(match[1]))),
     figure(NUMBER, _bare),
+    Rule(",", r"(?<=[a-z]),(?=[a-z])", ", "),
 )

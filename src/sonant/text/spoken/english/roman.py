@@ -19,7 +19,7 @@ _ACRONYMS = word_set("CV CC XL CLI CI LV LX XXX CL LI")
 
 
 def _numeral(match: Match) -> str | None:
-    written, cue = match[0], word_before(match)
+    written, cue = match[1], word_before(match)
     value, following = roman_value(written), word_after(match)
     if written == "I":
         # "The book I read" and "Mary I said" hold a pronoun.
@@ -37,4 +37,6 @@ def _numeral(match: Match) -> str | None:
     return cardinal(value) if is_heading or is_sequel or "II" in written else None
 
 
-RULES = (saying("IVXLC", rf"(?<![\w'.-]){ROMAN}(?![\w&+#-]|'(?!s\b)|\.\w)", _numeral),)
+RULES = (
+    saying("IVXLC", rf"(?<![\w'.-])({ROMAN})(?![\w&+#-]|'(?!s\b)|\.\w)(?:\.(?= [a-z]))?", _numeral),
+)

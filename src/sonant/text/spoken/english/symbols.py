@@ -27,6 +27,7 @@ def _between(match: Match) -> str | None:
 
 
 RULES = (
+    saying("&", r"\b[A-Z]{1,3}&[A-Z]{1,3}\b", lambda m: " ".join(m[0]).replace("&", "and")),
     saying("#", r"(?<=\b[A-GJ])#", "sharp"),
     saying("#", r"(?<!\S)#(?=[A-Za-z]{2})", "hashtag"),
     saying("=", r"(?<![=!<>])={4,}", " "),

@@ -8,7 +8,7 @@ from sonant.text.traced import Match, compiled, one_of, table, word_set
 # A star marks where the plural's "s" goes, and a slash gives an irregular plural.
 _UNITS = table("""
     % percent; ‰ per mille; °C|°_C|ºC degree* Celsius; °F|°_F|ºF degree* Fahrenheit; °|º degree*;
-    °N degree* north; °S degree* south; °E degree* east; °W degree* west;
+    °N|°_N degree* north; °S|°_S degree* south; °E|°_E degree* east; °W|°_W degree* west;
     km|Km|kms kilometer*; m meter*; cm centimeter*; mm millimeter*; µm|μm micrometer*;
     nm nanometer*; mi mile*; yd|yds yard*; ft foot/feet; in inch/inches; ha hectare*;
     kg|Kg|kgs kilogram*; g gram*; mg milligram*; µg|μg|mcg microgram*; lb|lbs pound*; oz ounce*;
@@ -45,14 +45,19 @@ _SHAPES = {
     "³": "cubic ",
     "3": "cubic ",
 }
+_BEFORE_DECADES = (
+    r"(?i)(?:\b(?:the|his|her|their|my|your|our|mid|late|early|high|low)[ -]|0s,? (?:and |or )?|')$"
+)
+_NOT_NOUNS = word_set("per I you he she it we they each left spent")
 _PEOPLE = ("people", "men", "women", "homes", "users", "views", "customers", "viewers", "copies")
 
 
 def is_adjective(match: Match) -> bool:
     """Whether the amount describes a noun, as in "a 5 km run", and so takes no plural."""
     following = word_after(match)
-    is_noun = following.isalpha() and following not in LEADING_WORDS and following != "per"
-    return is_noun and word_before(match).lower() in ("a", "an")
+    is_other = following in LEADING_WORDS or following in _NOT_NOUNS or following.endswith("ed")
+    is_noun = following.isalpha() and not is_other
+    return is_noun and word_before(match).lower() in ("a", "an", "the")
 
 
 def _name(unit: str, many: bool) -> str:
@@ -66,8 +71,8 @@ def _is_unit(match: Match) -> bool:
         ends_phrase = compiled(r"[,)]| (?:by|wide|long|tall|thick|deep)\b").match(after(match))
         return bool(match["dot"] or match["area"] or not match["gap"] or ends_phrase)
     if unit == "s" and not match["gap"]:  # "The 1990s" and "her 20s" are decades.
-        is_length = compiled(r"\b(?:in|for|after|every|took|takes|wait|to) $").search(before(match))
-        return not compiled(r"\d{1,3}0").fullmatch(amount) or (len(amount) < 4 and bool(is_length))
+        is_decade = len(amount) == 4 or compiled(_BEFORE_DECADES).search(before(match))
+        return not (is_decade and compiled(r"\d{1,3}0").fullmatch(amount))
     return not (unit in ("W", "V", "J", "L") and word_after(match).istitle() and match["gap"])
 
 
@@ -109,6 +114,8 @@ def _per(match: Match) -> str:
 RULES = (
     saying("'′", r"(?<![\w.°])(\d)['′] ?(1[01]|\d)(?:\"|″|'')?(?!\w)", _height),
     saying('"″', rf"(?<![\w.,])({NUMBER})[\"″]", _inches),
+    saying("h", r"(?<=\dh) ?(?P<it>\d\d?m)\b", lambda match: f"{match['it']}in"),
     figure(_MEASURE, _measure),
+    saying("H", r"\bmmHg\b", _name("mmHg", many=True)),
     saying("/", rf"(?:(?<=dollar)|(?<=[rtde]s)|(?<=os)|(?<=\d))/({_PER})\b", _per),
 )
