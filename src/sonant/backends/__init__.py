@@ -1,12 +1,23 @@
 """The op contract, and the devices that run it."""
 
+import ctypes
+import logging
+from importlib.util import find_spec
+
 from sonant.backends.base import Backend
 from sonant.errors import InputError
 
-DEVICES = ("auto", "cpu", "reference")
+DEVICES = ("auto", "cpu", "cuda", "reference")
 
 
 def open_backend(device: str, threads: int | None) -> Backend:
+    if device == "cuda":
+        return _open_cuda()
+    if device == "auto" and _has_cuda_packages() and _has_nvidia_card():
+        try:
+            return _open_cuda()
+        except InputError as error:
+            logging.getLogger("sonant").warning("running on the CPU: %s", error)
     if device in ("auto", "cpu"):
         from sonant.backends.cpu import CpuBackend
 
@@ -16,3 +27,25 @@ def open_backend(device: str, threads: int | None) -> Backend:
 
         return ReferenceBackend()
     raise InputError(f"unknown device {device!r}; choose from {', '.join(DEVICES)}")
+
+
+def _open_cuda() -> Backend:
+    if not _has_nvidia_card():
+        raise InputError("no NVIDIA GPU answers; check that `nvidia-smi` lists one, or use the CPU")
+    if not _has_cuda_packages():
+        raise InputError("the cuda device needs PyTorch and Triton: pip install 'sonant[cuda]'")
+    from sonant.backends.cuda import CudaBackend
+
+    return CudaBackend()
+
+
+def _has_cuda_packages() -> bool:
+    return all(map(find_spec, ("torch", "triton")))
+
+
+def _has_nvidia_card() -> bool:
+    """Asks the driver itself, since importing PyTorch takes seconds."""
+    try:
+        return bool(ctypes.CDLL("libcuda.so.1").cuInit(0) == 0)
+    except OSError:
+        return False

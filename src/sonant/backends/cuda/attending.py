@@ -1,0 +1,99 @@
+"""Lowers attention."""
+
+import numpy as np
+import torch
+import triton.language as tl
+
+from sonant.arrays import Floats
+from sonant.backends import ops
+from sonant.backends.cuda.kernels.attention import Cache, Heads, attend_row, attend_rows
+from sonant.backends.cuda.kernels.common import View
+from sonant.backends.cuda.launches import ceil_div, power_of_two
+from sonant.backends.cuda.plan import Plan
+from sonant.backends.cuda.products import plain_output
+
+_SMALLEST_TILE = 16  # that tensor cores take
+_SPREAD = 256  # blocks for each head, where requests are few and long
+
+
+def lower_attend(plan: Plan, op: ops.Attend, window_type: torch.dtype) -> None:
+    cache, attention = _cache(plan, op, window_type), op.attention
+    heads = Heads(
+        tl.constexpr(attention.heads),
+        tl.constexpr(op.cache.heads),
+        tl.constexpr(op.cache.head_size),
+        tl.constexpr(attention.interleaved),
+        plan.weights.vector(attention.frequencies, _signed, attention.interleaved),
+        plan.weights.norm(attention.query_norm),
+        plan.weights.norm(attention.key_norm),
+    )
+    arguments = plan.view(op.x), plan.rows(op.x), heads, cache, op.position or 0
+    if op.x.rows == 1 and not op.x.stepped and attention.heads:
+        _lower_row(plan, op, arguments)
+    else:
+        _lower_rows(plan, op, arguments, cache.data.element_size())
+
+
+def _lower_row(plan: Plan, op: ops.Attend, arguments: tuple[object, ...]) -> None:
+    blocks, block = plan.bucket.requests * op.attention.heads, power_of_two(op.cache.head_size)
+    # With few blocks, each takes many keys at once. With many, single warps need no barriers.
+    crowded = blocks > 4 * plan.card.multiprocessors
+    keys = (2048 if crowded else 16384) // max(block, 64)
+    keys = max(min(keys, power_of_two(op.position if op.position is not None else keys)), 16)
+    plan.launch(
+        attend_row,
+        (blocks,),
+        *arguments,
+        plain_output(plan, op.out),
+        BLOCK_KEYS=keys,
+        BLOCK=block,
+        num_warps=1 if crowded else 4 if keys * block <= 8192 else 8,
+    )
+
+
+def _lower_rows(plan: Plan, op: ops.Attend, arguments: tuple[object, ...], element: int) -> None:
+    most, requests = plan.bucket.count_each(op.x), plan.bucket.requests
+    block = max(power_of_two(op.cache.head_size), _SMALLEST_TILE)
+    block_rows = _SMALLEST_TILE if most <= _SMALLEST_TILE else 32
+    short = op.position is not None and op.position + most <= 32
+    tiles = ceil_div(most, block_rows)
+    spread = min(tiles, max(_SPREAD // requests, 2))
+
+    def launch(heads: int, store: bool, attend: bool) -> None:
+        plan.launch(
+            attend_rows,
+            (heads, requests, spread),
+            *arguments,
+            plain_output(plan, op.out) if attend else View(),
+            STORE=store,
+            CAUSAL=op.attention.causal,
+            BLOCK_ROWS=block_rows,
+            BLOCK_KEYS=32 if short or block * element > 256 else 64,
+            BLOCK=block,
+            num_stages=1 if short else 2,
+        )
+
+    if tiles > 1 or not op.attention.heads:
+        launch(op.cache.heads, store=True, attend=False)
+    if op.attention.heads:
+        launch(op.attention.heads, store=tiles == 1, attend=True)
+
+
+def _cache(plan: Plan, op: ops.Attend, window_type: torch.dtype) -> Cache:
+    if op.cache.window is None:
+        return plan.resources.pages.caches[op.cache]
+    if op.position is None:
+        return plan.resources.states.rings[op.cache]
+    if op.cache not in plan.scratch:
+        users = plan.flow.attends[op.cache]
+        ring = max((user.position or 0) + plan.bucket.count_each(user.x) for user in users)
+        ring += -ring % 16
+        stride = 2 * op.cache.heads * ring * op.cache.head_size
+        data = plan.take(plan.bucket.requests * stride, window_type, plan.flow.index[users[-1]])
+        window = op.cache.window if op.attention.causal else None
+        plan.scratch[op.cache] = Cache(data, None, None, stride, ring, window, tl.constexpr(True))
+    return plan.scratch[op.cache]
+
+
+def _signed(frequencies: Floats, interleaved: bool) -> Floats:
+    return np.stack([-frequencies, frequencies], int(interleaved)).ravel()

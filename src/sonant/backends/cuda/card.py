@@ -1,0 +1,83 @@
+"""The card, and its streams. Everything that needs a real GPU is here."""
+
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+
+from sonant.backends.cuda.launches import Launch, compile_all
+from sonant.errors import InputError
+
+_AMPERE, _HOPPER = (8, 0), (9, 0)
+
+
+class Stream:
+    """Work that runs in order."""
+
+    def __init__(self, urgent: bool) -> None:
+        self._stream = torch.cuda.Stream(0, priority=-1 if urgent else 0)
+
+    def current(self) -> AbstractContextManager[Any]:
+        context: AbstractContextManager[Any] = torch.cuda.stream(self._stream)
+        return context
+
+    def record(self, launches: Sequence[Launch]) -> Callable[[], None]:
+        """One graph of all the launches. What it returns replays that on the current stream."""
+        graph = torch.cuda.CUDAGraph()
+        with self.current(), warnings.catch_warnings(action="ignore"):  # An empty graph is fine.
+            # Other threads stay free to run their own models meanwhile.
+            graph.capture_begin(capture_error_mode="thread_local")
+            try:
+                for launch in launches:
+                    launch()
+            finally:
+                graph.capture_end()
+        replay: Callable[[], None] = graph.replay
+        return replay
+
+    def mark(self) -> torch.cuda.Event:
+        return self._stream.record_event()
+
+
+class Card:
+    """The first visible GPU."""
+
+    device = "cuda:0"
+
+    def __init__(self) -> None:
+        if not torch.cuda.is_available():
+            raise InputError(
+                f"PyTorch {torch.__version__} finds no NVIDIA GPU; check that `nvidia-smi` lists "
+                "one and that this PyTorch is built for its driver, or use --device cpu"
+            )
+        properties = torch.cuda.get_device_properties(0)
+        self.name: str = properties.name
+        capability = properties.major, properties.minor
+        if capability < _AMPERE:
+            raise InputError(
+                f"the {self.name} has compute capability {properties.major}.{properties.minor}, "
+                "and the cuda device needs 8.0 (Ampere) or later; use --device cpu"
+            )
+        self.multiprocessors: int = properties.multi_processor_count
+        self.shared_bytes: int = properties.shared_memory_per_block_optin
+        # Dependent launch and bulk prefetch.
+        self.early_launch: bool = capability >= _HOPPER
+
+    def free_bytes(self) -> int:
+        torch.cuda.empty_cache()
+        return int(torch.cuda.mem_get_info(0)[0])
+
+    def host_buffer(self, words: int) -> torch.Tensor:
+        """Pinned memory, which PyTorch reuses only after the copies queued on it have run."""
+        return torch.empty(words, dtype=torch.int32, pin_memory=True)
+
+    def stream(self, urgent: bool) -> Stream:
+        return Stream(urgent)
+
+    def compile(self, launches: Iterable[Launch]) -> None:
+        compile_all(launches)
+
+    def synchronize(self) -> None:
+        torch.cuda.synchronize(0)

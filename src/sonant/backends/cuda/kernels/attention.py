@@ -1,0 +1,319 @@
+"""Attention, with its norms, rotation and cache writes: for one row a request, and for many."""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from sonant.backends import slots
+from sonant.backends.cuda.kernels.common import (
+    Norm,
+    Rows,
+    View,
+    moments,
+    multiply,
+    norm_weights,
+    read,
+    release,
+    sine_and_cosine,
+    slot_of,
+    span_of,
+    start_of,
+    vector_or,
+    wait,
+    write,
+)
+
+_PAGE = tl.constexpr(slots.PAGE)
+_LOWEST = tl.constexpr(-1e30)
+
+
+class Cache(NamedTuple):
+    """Entries of a key and then its value, with a scale for each if they are 8-bit.
+
+    With a `table`, they are [pages, heads, PAGE], and `stride` is the table's. Without one, they
+    are [heads, ring] at every `stride` elements: for each slot, or each request if `scratch`.
+    """
+
+    data: tl.tensor
+    scales: tl.tensor
+    table: tl.tensor
+    stride: int
+    ring: int | None
+    window: int | None
+    scratch: tl.constexpr
+
+
+class Heads(NamedTuple):
+    """`frequencies` has one for each channel, negated for the first of a pair."""
+
+    queries: tl.constexpr
+    keys: tl.constexpr
+    size: tl.constexpr
+    interleaved: tl.constexpr
+    frequencies: tl.tensor
+    query_norm: Norm
+    key_norm: Norm
+
+
+@triton.jit
+def _partner(heads: Heads, channel: tl.tensor) -> tl.tensor:
+    return channel ^ 1 if heads.interleaved else (channel + heads.size // 2) % heads.size
+
+
+@triton.jit
+def _turn(heads: Heads, position: tl.tensor, channel: tl.tensor) -> tl.tensor:
+    return sine_and_cosine(position * vector_or(heads.frequencies, channel, heads.size, 0))
+
+
+@triton.jit
+def _gains(heads: Heads, norm: Norm, channel: tl.tensor) -> tl.tensor:
+    own = norm_weights(norm, channel, heads.size)
+    return own, norm_weights(norm, _partner(heads, channel), heads.size)
+
+
+@triton.jit
+def _read_head(
+    x: View, heads: Heads, row: tl.tensor, head: tl.tensor, channel: tl.tensor, mask: tl.tensor
+) -> tl.tensor:
+    """A head's channels, and the channels they are paired with."""
+    own = read(x, row, head * heads.size + channel, mask)
+    paired = own
+    if heads.frequencies is not None:
+        paired = read(x, row, head * heads.size + _partner(heads, channel), mask)
+    return own, paired
+
+
+@triton.jit
+def _rotate(
+    pair: tl.tensor, heads: Heads, norm: Norm, gains: tl.tensor, turn: tl.tensor, channel: tl.tensor
+) -> tl.tensor:
+    own, paired = pair
+    if norm.kind is not None:
+        mean, scale = moments(own, norm, channel, heads.size)
+        own = (own - mean) * scale * gains[0][0] + gains[0][1]
+        paired = (paired - mean) * scale * gains[1][0] + gains[1][1]
+    if heads.frequencies is not None:
+        own = own * turn[1] + paired * turn[0]
+    return own
+
+
+@triton.jit
+def _entries(
+    cache: Cache,
+    heads: Heads,
+    holder: tl.tensor,
+    head: tl.tensor,
+    position: tl.tensor,
+    mask: tl.tensor,
+) -> tl.tensor:
+    """Where the keys at some positions start."""
+    if cache.table is not None:
+        page = tl.load(cache.table + holder * cache.stride + position // _PAGE, mask, 0)
+        entry = (page.to(tl.int64) * heads.keys + head) * _PAGE + position % _PAGE
+        offset = entry * (2 * heads.size)
+    else:
+        index = position if cache.scratch else position % cache.ring
+        offset = holder * cache.stride + (head * cache.ring + index) * (2 * heads.size)
+    return offset
+
+
+@triton.jit
+def _remember(
+    cache: Cache, heads: Heads, entry: tl.tensor, channel: tl.tensor, mask: tl.tensor, x: tl.tensor
+) -> None:
+    if cache.scales is not None:
+        scale = tl.max(tl.abs(x), 1, keep_dims=True) / 127 + 0 * tl.sum(x, 1, keep_dims=True)
+        tl.store(cache.scales + entry // heads.size, scale, mask)  # The sum carries a NaN here.
+        x = tl.floor(x / tl.maximum(scale, 1e-30) + 0.5)
+    tl.store(cache.data + entry + channel, x, mask & (channel < heads.size))
+
+
+@triton.jit
+def _recall(
+    cache: Cache, heads: Heads, entry: tl.tensor, channel: tl.tensor, mask: tl.tensor
+) -> tl.tensor:
+    x = tl.load(cache.data + entry + channel, mask & (channel < heads.size), 0)
+    if cache.scales is not None:
+        x = x.to(tl.float32) * tl.load(cache.scales + entry // heads.size, mask, 0)
+    return x
+
+
+@triton.jit
+def _recall_block(
+    cache: Cache,
+    heads: Heads,
+    holder: tl.tensor,
+    head: tl.tensor,
+    position: tl.tensor,
+    end: tl.tensor,
+    channel: tl.tensor,
+) -> tl.tensor:
+    mask = position < end
+    entry = _entries(cache, heads, holder, head, position, mask)
+    keys = _recall(cache, heads, entry, channel, mask)
+    return keys, _recall(cache, heads, entry + heads.size, channel, mask)
+
+
+@triton.jit
+def _origin(cache: Cache, rows: Rows, request: tl.tensor, position: tl.tensor) -> tl.tensor:
+    """Whose entries a request uses, and the position of its first row."""
+    holder = request.to(tl.int64) if cache.scratch else slot_of(rows, request)
+    return holder, position if cache.scratch else start_of(rows, request) * rows.each
+
+
+@triton.jit
+def _oldest(cache: Cache, position: tl.tensor) -> tl.tensor:
+    return 0 * position if cache.window is None else tl.maximum(position - cache.window + 1, 0)
+
+
+@triton.jit
+def _absorb(state: tl.tensor, query: tl.tensor, block: tl.tensor, seen: tl.tensor) -> tl.tensor:
+    """One step of a running softmax."""
+    best, mass, total = state
+    scores = tl.sum(block[0].to(tl.float32) * query, 1, keep_dims=True)
+    scores = tl.where(seen, scores, _LOWEST)
+    highest = tl.maximum(best, tl.max(scores, 0, keep_dims=True))
+    weights, decay = tl.exp(scores - highest), tl.exp(best - highest)
+    total = total * decay + tl.sum(block[1].to(tl.float32) * weights, 0, keep_dims=True)
+    return highest, mass * decay + tl.sum(weights, 0, keep_dims=True), total
+
+
+@triton.jit(do_not_specialize=["position"])
+def attend_row(
+    x: View,
+    rows: Rows,
+    heads: Heads,
+    cache: Cache,
+    position: int,
+    out: View,
+    BLOCK_KEYS: tl.constexpr,
+    BLOCK: tl.constexpr,
+    EARLY: tl.constexpr,
+) -> None:
+    """One query head of a request that has one row."""
+    release(EARLY)
+    request, head = tl.program_id(0) // heads.queries, tl.program_id(0) % heads.queries
+    group: tl.constexpr = heads.queries // heads.keys
+    shared = head // group
+    holder, now = _origin(cache, rows, request, position)
+    if span_of(rows, request)[1] == 0:
+        return
+    channel = tl.arange(0, BLOCK)[None, :]
+    real = channel < heads.size
+    turn = _turn(heads, now, channel)
+    query_gains = _gains(heads, heads.query_norm, channel)
+    key_gains = _gains(heads, heads.key_norm, channel)
+    writer = tl.full((1, 1), head % group, tl.int32) == 0
+    entry = _entries(cache, heads, holder, shared, tl.full((1, 1), now, tl.int32), writer)
+    oldest = _oldest(cache, now)
+    past = oldest + tl.arange(0, BLOCK_KEYS)[:, None]
+    # Only scratch entries can have been written during this call.
+    wait(EARLY and cache.scratch)
+    block = _recall_block(cache, heads, holder, shared, past, now, channel)
+    wait(EARLY and not cache.scratch)
+
+    queries = _read_head(x, heads, request, head, channel, real)
+    keys = _read_head(x, heads, request, heads.queries + shared, channel, real)
+    value = read(x, request, (heads.queries + heads.keys + shared) * heads.size + channel, real)
+    query = _rotate(queries, heads, heads.query_norm, query_gains, turn, channel)
+    query = tl.where(real, query * heads.size**-0.5, 0)
+    key = _rotate(keys, heads, heads.key_norm, key_gains, turn, channel)
+    _remember(cache, heads, entry, channel, writer, key)
+    _remember(cache, heads, entry + heads.size, channel, writer, value)
+
+    score = tl.sum(query * key, 1, keep_dims=True)
+    state = _absorb((score, tl.full((1, 1), 1, tl.float32), value), query, block, past < now)
+    for first in range(oldest + BLOCK_KEYS, now, BLOCK_KEYS):
+        later = first + tl.arange(0, BLOCK_KEYS)[:, None]
+        more = _recall_block(cache, heads, holder, shared, later, now, channel)
+        state = _absorb(state, query, more, later < now)
+    write(out, request, head * heads.size + channel, real, state[2] / state[1])
+
+
+@triton.jit
+def _attend_tile(
+    query: tl.tensor,
+    now: tl.tensor,
+    cache: Cache,
+    heads: Heads,
+    holder: tl.tensor,
+    head: tl.tensor,
+    oldest: tl.tensor,
+    end: tl.tensor,
+    CAUSAL: tl.constexpr,
+    BLOCK_KEYS: tl.constexpr,
+) -> tl.tensor:
+    dtype: tl.constexpr = tl.float32 if cache.data.dtype.element_ty == tl.float32 else tl.bfloat16
+    query = query.to(dtype)
+    channel = tl.arange(0, query.shape[1])[None, :]
+    best = tl.full((query.shape[0], 1), _LOWEST, tl.float32)
+    mass = tl.zeros((query.shape[0], 1), tl.float32)
+    total = tl.zeros(query.shape, tl.float32)
+    for first in range(oldest, end, BLOCK_KEYS):
+        past = first + tl.arange(0, BLOCK_KEYS)
+        keys, values = _recall_block(cache, heads, holder, head, past[:, None], end, channel)
+        scores = multiply(query, tl.trans(keys.to(dtype)), None) * heads.size**-0.5
+        seen = past[None, :] < end
+        if CAUSAL:
+            seen &= (past[None, :] <= now) & (past[None, :] >= _oldest(cache, now))
+        scores = tl.where(seen, scores, float("-inf"))
+        highest = tl.maximum(best, tl.max(scores, 1, keep_dims=True))
+        weights, decay = tl.exp(scores - highest), tl.exp(best - highest)
+        total = multiply(weights.to(dtype), values.to(dtype), total * decay)
+        best, mass = highest, mass * decay + tl.sum(weights, 1, keep_dims=True)
+    return total / mass
+
+
+@triton.jit(do_not_specialize=["position"])
+def attend_rows(
+    x: View,
+    rows: Rows,
+    heads: Heads,
+    cache: Cache,
+    position: int,
+    out: View,
+    STORE: tl.constexpr,
+    CAUSAL: tl.constexpr,
+    BLOCK_ROWS: tl.constexpr,
+    BLOCK_KEYS: tl.constexpr,
+    BLOCK: tl.constexpr,
+    EARLY: tl.constexpr,
+) -> None:
+    """Stores keys and values, attends if there is an `out`, or does both for a single tile.
+
+    The grid is heads (query heads if it attends) by requests by a stride over tiles.
+    """
+    release(EARLY)
+    head, request = tl.program_id(0), tl.program_id(1)
+    shared = head if out.data is None else head // (heads.queries // heads.keys)
+    first_row, count = span_of(rows, request)
+    holder, start = _origin(cache, rows, request, position)
+    channel = tl.arange(0, BLOCK)[None, :]
+    query_gains = _gains(heads, heads.query_norm, channel)
+    key_gains = _gains(heads, heads.key_norm, channel)
+    wait(EARLY)
+    for done in range(tl.program_id(2) * BLOCK_ROWS, count, tl.num_programs(2) * BLOCK_ROWS):
+        index = done + tl.arange(0, BLOCK_ROWS)[:, None]
+        row, now, live = first_row + index, start + index, index < count
+        mask = live & (channel < heads.size)
+        turn = _turn(heads, now, channel)
+        if out.data is not None:
+            queries = _read_head(x, heads, row, head, channel, mask)
+        if STORE:
+            # Heads that share these entries all write them, with the same bits.
+            entry = _entries(cache, heads, holder, shared, now, live)
+            keys = _read_head(x, heads, row, heads.queries + shared, channel, mask)
+            value = read(x, row, (heads.queries + heads.keys + shared) * heads.size + channel, mask)
+            key = _rotate(keys, heads, heads.key_norm, key_gains, turn, channel)
+            _remember(cache, heads, entry, channel, live, key)
+            _remember(cache, heads, entry + heads.size, channel, live, value)
+            tl.debug_barrier()
+        if out.data is not None:
+            query = _rotate(queries, heads, heads.query_norm, query_gains, turn, channel)
+            oldest = _oldest(cache, start + done) if CAUSAL else 0
+            end = start + (tl.minimum(done + BLOCK_ROWS, count) if CAUSAL else count)
+            y = _attend_tile(
+                query, now, cache, heads, holder, shared, oldest, end, CAUSAL, BLOCK_KEYS
+            )
+            write(out, row, head * heads.size + channel, mask, y)

@@ -1,0 +1,220 @@
+"""Matrix products: one kernel for a few rows, and one on tensor cores for the rest."""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from sonant.backends.cuda.kernels.common import (
+    Epilogue,
+    Feed,
+    Function,
+    Norm,
+    Rows,
+    View,
+    activate,
+    live_rows,
+    moments,
+    multiply,
+    norm_weights,
+    normalize,
+    owner,
+    read,
+    read_or,
+    release,
+    vector_or,
+    wait,
+    write,
+    write_feed,
+)
+
+
+class Weight(NamedTuple):
+    """[outputs, depth] floats, or words of unsigned levels with a scale for every 32.
+
+    The rows of a `gated` weight alternate between its two halves.
+    """
+
+    data: tl.tensor
+    scales: tl.tensor
+    outputs: int
+    depth: int
+    bits: tl.constexpr
+    gated: tl.constexpr
+
+
+class Operand(NamedTuple):
+    """Rows in the weight's float type. Taps are `width` long and `skip` elements apart."""
+
+    data: tl.tensor
+    stride: int
+    gap: int | None
+    width: int | None
+    skip: int | None
+
+
+@triton.jit
+def _load_weights(
+    weight: Weight, output: tl.tensor, first: tl.tensor, BLOCK: tl.constexpr, LIMIT: tl.constexpr
+) -> tl.tensor:
+    """`BLOCK` inputs as stored, and their scales. Those past `LIMIT`, if there is one, are 0."""
+    packed: tl.constexpr = 1 if weight.scales is None else 32 // weight.bits
+    word = tl.arange(0, BLOCK // packed)[None, :]
+    mask = None if LIMIT is None else word < LIMIT // packed
+    other: tl.constexpr = None if LIMIT is None else 0
+    start = tl.minimum(output, weight.outputs - 1)[:, None] * weight.depth + first
+    if weight.scales is None:
+        stored = tl.load(weight.data + start + word, mask, other)
+        scales = stored
+    else:
+        block = start // 32
+        stored = tl.load(weight.data + block * weight.bits + word, mask, other)
+        scales = tl.load(weight.scales + block + word // weight.bits, mask, other)
+    return stored, scales
+
+
+@triton.jit
+def _widen(weight: Weight, stored: tl.tensor, scales: tl.tensor) -> tl.tensor:
+    if weight.scales is not None:
+        packed: tl.constexpr = 32 // weight.bits
+        middle: tl.constexpr = 8 if packed == 8 else 128
+        shifts = tl.arange(0, packed)[None, None, :] * weight.bits
+        levels = (stored[:, :, None] >> shifts) & (2 * middle - 1)
+        # Placing a level in the mantissa of 2^23 is much faster than converting it.
+        floats = (levels | 0x4B000000).to(tl.float32, bitcast=True)
+        floats = (floats - (2.0**23 + middle)) * scales.to(tl.float32)[:, :, None]
+        stored = tl.reshape(floats, (stored.shape[0], stored.shape[1] * packed))
+    return stored
+
+
+@triton.jit
+def _activate_outputs(y: tl.tensor, weight: Weight, function: Function) -> tl.tensor:
+    if weight.gated:
+        gate, value = tl.split(tl.reshape(y, (y.shape[0], y.shape[1] // 2, 2)))
+        y = activate(gate, function, None, None) * value
+    else:
+        y = activate(y, function, None, None)
+    return y
+
+
+@triton.jit
+def _output_columns(weight: Weight, tile: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
+    halves: tl.constexpr = 2 if weight.gated else 1
+    column = tile * (BLOCK // halves) + tl.arange(0, BLOCK // halves)
+    return column[None, :], weight.outputs // halves
+
+
+@triton.jit
+def vector_product(
+    x: View,
+    norm: Norm,
+    before: Function,
+    weight: Weight,
+    epilogue: Epilogue,
+    out: View,
+    ROWS: tl.constexpr,
+    INPUTS: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+    EARLY: tl.constexpr,
+) -> None:
+    """A whole Linear op. Its weights are in registers by the time its input is ready."""
+    release(EARLY)
+    output = tl.program_id(0) * BLOCK_N + tl.arange(0, BLOCK_N)
+    stored, scales = _load_weights(weight, output, 0, BLOCK_K, (INPUTS + 31) // 32 * 32)
+    k = tl.arange(0, BLOCK_K)[None, :]
+    gains = norm_weights(norm, k, INPUTS)
+    bias = vector_or(epilogue.bias, output[None, :], weight.outputs, -0.0)
+    column, width = _output_columns(weight, tl.program_id(0), BLOCK_N)
+    wait(EARLY)
+    tile = _widen(weight, stored, scales).to(tl.float32)
+    for row in tl.static_range(ROWS):
+        v = read(x, row, k, k < INPUTS)
+        gate = read_or(epilogue.gate, row, column, column < width, 1)
+        add = read_or(epilogue.add, row, column, column < width, -0.0)
+        if norm.kind == "rms" and norm.bias is None and before.name is None:
+            # Scaling afterwards lets the two sums run side by side.
+            y = tl.sum(tile * (v * gains[0]), 1)[None, :] * moments(v, norm, k, INPUTS)[1]
+        else:
+            v = activate(normalize(v, norm, gains, k, INPUTS), before, k, INPUTS)
+            y = tl.sum(tile * v, 1)[None, :]
+        y = _activate_outputs(y + bias, weight, epilogue.function)
+        write(out, row, column, column < width, y * gate + add)
+
+
+@triton.jit
+def _prefetch(
+    weight: Weight, tile: tl.tensor, first: tl.tensor, count: tl.tensor, BLOCK_N: tl.constexpr
+) -> None:
+    """Asks for a block's weights in L2. Each of 128 threads takes a piece of one row."""
+    pieces: tl.constexpr = max(128 // BLOCK_N, 1)
+    lane = tl.arange(0, BLOCK_N * pieces)
+    output = tl.minimum(tile * BLOCK_N + lane // pieces, weight.outputs - 1)
+    size = count * weight.bits // (128 * pieces) * 16
+    start = (output * weight.depth + first) // 8 * weight.bits + lane % pieces * size
+    if size > 0:
+        tl.inline_asm_elementwise(
+            "cp.async.bulk.prefetch.L2.global [$1], $2; // $0",
+            "=r,l,r",
+            [weight.data.to(tl.int64) + start, size],
+            tl.int32,
+            is_pure=False,
+            pack=1,
+        )
+
+
+@triton.jit
+def tile_product(
+    x: Operand,
+    rows: Rows,
+    weight: Weight,
+    epilogue: Epilogue,
+    out: View,
+    feed: Feed,
+    plane: int,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+    PREFETCH: tl.constexpr,
+    EARLY: tl.constexpr,
+) -> None:
+    """A product or a convolution.
+
+    The grid's second axis splits the depth, and then the partial sums land `plane` rows apart.
+    """
+    release(EARLY)
+    across = tl.cdiv(weight.outputs, BLOCK_N)
+    first_row, tile = tl.program_id(0) // across * BLOCK_M, tl.program_id(0) % across
+    blocks = weight.depth // BLOCK_K // tl.num_programs(1)
+    first_block = tl.program_id(1) * blocks
+    if PREFETCH and first_row == 0:
+        _prefetch(weight, tile, first_block * BLOCK_K, blocks * BLOCK_K, BLOCK_N)
+    live = live_rows(rows)
+    if first_row >= live:
+        return
+    row = first_row + tl.arange(0, BLOCK_M)[:, None]
+    output = tile * BLOCK_N + tl.arange(0, BLOCK_N)
+    # Rows past the end repeat the last one, which keeps masks out of the loop.
+    source = tl.minimum(row, live - 1)
+    offset = source * x.stride
+    if x.gap is not None:
+        offset += owner(rows, source, live) * x.gap
+    inputs = x.data + offset + tl.arange(0, BLOCK_K)[None, :]
+    wait(EARLY)
+
+    y = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    for block in range(first_block, first_block + blocks):
+        k = block * BLOCK_K
+        a = tl.load(inputs + (k if x.skip is None else k + k // x.width * x.skip))
+        stored, scales = _load_weights(weight, output, k, BLOCK_K, None)
+        y = multiply(a, tl.trans(_widen(weight, stored, scales).to(a.dtype)), y)
+
+    column, width = _output_columns(weight, tile, BLOCK_N)
+    mask = (row < live) & (column < width)
+    y += vector_or(epilogue.bias, output[None, :], weight.outputs, -0.0)
+    y = _activate_outputs(y, weight, epilogue.function)
+    y *= read_or(epilogue.gate, row, column, mask, 1)
+    y += read_or(epilogue.add, row, column, mask, -0.0)
+    write(out, row + tl.program_id(1) * plane, column, mask, y)
+    if feed.data is not None:
+        write_feed(feed, rows, row, column, live, activate(y, feed.function, column, width))

@@ -1,0 +1,60 @@
+"""Kernel launches as data, so that all can be compiled side by side before any is recorded."""
+
+import os
+from collections.abc import Hashable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+_MOST_COMPILERS = 16
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Any
+    grid: tuple[int, ...]
+    arguments: tuple[Any, ...]
+    constants: dict[str, Any]
+
+    def __call__(self) -> None:
+        self.kernel[self.grid](*self.arguments, **self.constants)
+
+    def variant(self) -> Hashable:
+        """Launches that agree on this share their machine code."""
+        return self.kernel.__name__, _specialization(self.arguments), *self.constants.items()
+
+    def compile(self) -> Any:
+        return self.kernel.warmup(*self.arguments, grid=self.grid, **self.constants)
+
+
+def distinct(launches: Iterable[Launch]) -> list[Launch]:
+    return list({launch.variant(): launch for launch in launches}.values())
+
+
+def compile_all(launches: Iterable[Launch]) -> None:
+    """Fills Triton's caches. Asking a kernel for `run` builds its launcher and loads it."""
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_COMPILERS)) as compilers:
+        list(compilers.map(lambda launch: launch.compile().run, distinct(launches)))
+
+
+def _specialization(argument: Any) -> Hashable:
+    if argument is None or isinstance(argument, float):
+        return argument is None
+    if isinstance(argument, int):
+        return argument == 1, argument % 16 == 0
+    if isinstance(argument, tuple):
+        return tuple(map(_specialization, argument))
+    if isinstance(argument, torch.Tensor):
+        return argument.dtype, argument.data_ptr() % 16 == 0
+    constant: Hashable = argument.value
+    return constant
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def power_of_two(least: int) -> int:
+    return 1 << max(least - 1, 0).bit_length()

@@ -1,0 +1,102 @@
+"""Matrices and vectors on the card. Packing is quick there, so nothing is cached on disk."""
+
+from collections.abc import Callable, Hashable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+import triton.language as tl
+
+from sonant.arrays import Array, Floats
+from sonant.backends import ops
+from sonant.backends.cuda.kernels.common import Function, Norm
+from sonant.backends.cuda.kernels.product import Weight
+from sonant.backends.graph import Program
+from sonant.weights.checkpoint import Matrix
+from sonant.weights.precision import Precision
+from sonant.weights.quantize import BLOCK, quantize
+
+# Tensor cores have no use for int16, so it gets the next format that is at least as exact.
+_BITS = {"fp32": 32, "int16": 32, "bf16": 16, "int8": 8, "int4": 4}
+_READERS = 8
+
+
+def padded_width(channels: int) -> int:
+    """Every tap of a product's input is a whole number of quantiser blocks."""
+    return channels + -channels % BLOCK
+
+
+def operand_type(weight: Weight) -> torch.dtype:
+    return torch.float32 if weight.bits.value == 32 else torch.bfloat16
+
+
+class Weights:
+    def __init__(self, programs: Iterable[Program], precision: Precision, device: str) -> None:
+        self._precision, self._device = precision, device
+        self._small: dict[Hashable, torch.Tensor] = {}
+        every = [op for program in programs for op in program.ops]
+        products = {(op.weight, op.gated): None for op in every if isinstance(op, ops.Linear)}
+        tables = {op.table: None for op in every if isinstance(op, ops.Embed)}
+        with ThreadPoolExecutor(_READERS) as readers:
+            read = readers.map(lambda table: self._upload(table.values()), tables)
+            packed = readers.map(lambda key: self._pack(*key), products)
+            self.tables = dict(zip(tables, read, strict=True))
+            self._products = dict(zip(products, packed, strict=True))
+
+    def of(self, op: ops.Linear) -> Weight:
+        return self._products[op.weight, op.gated]
+
+    def bias(self, op: ops.Linear) -> torch.Tensor:
+        return self.vector(op.weight.bias, _alternate if op.gated else None)
+
+    def vector(
+        self, array: Floats | None, arrange: Callable[..., Array] | None = None, *settings: Hashable
+    ) -> torch.Tensor:
+        """`arrange(array, *settings)`, uploaded once. Programs keep their arrays, so ids hold."""
+        if array is None:
+            return None
+        key = id(array), arrange, settings
+        if key not in self._small:
+            arranged = array if arrange is None else arrange(array, *settings)
+            self._small[key] = self._upload(arranged.astype(np.float32)).flatten()
+        return self._small[key]
+
+    def norm(self, norm: ops.Norm | None) -> Norm:
+        if norm is None:
+            return Norm()
+        kind = tl.constexpr(norm.kind)
+        return Norm(kind, float(norm.eps), self.vector(norm.gain), self.vector(norm.bias))
+
+    def function(self, activation: ops.Activation | None, repeats: int = 1) -> Function:
+        """`repeats` is for rows that hold several of the rows it is meant for."""
+        if isinstance(activation, ops.Snake):
+            frequency = self.vector(activation.frequency, np.tile, repeats)
+            gain = self.vector(activation.gain, np.tile, repeats)
+            return Function(tl.constexpr("snake"), frequency, gain)
+        return Function() if activation is None else Function(tl.constexpr(activation))
+
+    def _upload(self, array: Array) -> torch.Tensor:
+        return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(self._device)
+
+    def _pack(self, matrix: Matrix, gated: bool) -> Weight:
+        format, values = self._precision.of(matrix.part), matrix.values()
+        bits, scales = _BITS[format], None
+        if missing := padded_width(matrix.inputs) - matrix.inputs:
+            values = np.pad(values, ((0, 0), (0, 0), (0, missing)))
+        values = values.reshape(matrix.outputs, -1)
+        values = _alternate(values) if gated else values
+        if bits >= 16:
+            data = self._upload(values).to(torch.float32 if bits == 32 else torch.bfloat16)
+        else:
+            levels, steps = quantize(values.reshape(-1, BLOCK), format)
+            unsigned = (levels + (1 << bits - 1)).astype(np.uint8)
+            if bits == 4:
+                unsigned = (unsigned[:, 0::2] | unsigned[:, 1::2] << 4).astype(np.uint8)
+            data = self._upload(unsigned.view(np.int32))
+            scales = self._upload(steps.view(np.int16)).view(torch.bfloat16)
+        outputs, depth = values.shape
+        return Weight(data, scales, outputs, depth, tl.constexpr(bits), tl.constexpr(gated))
+
+
+def _alternate(values: Floats) -> Floats:
+    return values.reshape(2, len(values) // 2, -1).swapaxes(0, 1).reshape(values.shape)

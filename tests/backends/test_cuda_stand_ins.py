@@ -1,0 +1,178 @@
+"""The CUDA back end without a card: its kernels interpreted, and compiled for each architecture.
+
+Triton chooses between those two when it is imported, so each check is this file run as a script:
+
+    TRITON_INTERPRET=1 python -m tests.backends.test_cuda_stand_ins interpret [CASE ...]
+    python -m tests.backends.test_cuda_stand_ins 90 [CASE ...]
+"""
+
+import os
+import subprocess
+import sys
+from contextlib import nullcontext
+from importlib.util import find_spec
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from sonant.weights.checkpoint import Origin
+from sonant.weights.quantize import from_bf16, to_bf16
+from tests.backends import test_ops
+from tests.support.measures import relative_error
+
+pytestmark = [
+    pytest.mark.accept,
+    pytest.mark.skipif(not (find_spec("torch") and find_spec("triton")), reason="needs Triton"),
+]
+SHARED_BYTES = {80: 163 << 10, 86: 99 << 10, 89: 99 << 10, 90: 227 << 10}
+
+
+def run_script(mode, cases, **environment):
+    command = [sys.executable, "-m", "tests.backends.test_cuda_stand_ins", mode, *cases]
+    root = Path(__file__).parents[2]
+    done = subprocess.run(
+        command, cwd=root, env=os.environ | environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count(" ok\n") == len(cases)
+
+
+def test_interpreted_kernels_match_the_reference():
+    cases = [
+        "linear-swiglu-int8",
+        "linear-frame-bf16",
+        "conv-long-history",
+        "attend-narrow-kv-int8",
+        "attend-frame",
+        "depthwise",
+        "embed",
+        "sample-penalty",
+        "views",
+    ]
+    run_script("interpret", cases, TRITON_INTERPRET="1")
+
+
+@pytest.mark.parametrize("capability", ["86", "90"])
+def test_kernels_compile_and_fit(capability, tmp_path):
+    cases = ["linear-swiglu-frame-bf16", "attend-frame-kv-bf16", "sample"]
+    run_script(capability, cases, TRITON_CACHE_DIR=str(tmp_path))
+
+
+class StandInCard:
+    """Keeps tensors on the host, and is its own stream."""
+
+    name, device, multiprocessors = "stand-in", "cpu", 132
+
+    def __init__(self, capability=None):
+        self.capability = capability
+        self.early_launch = capability == 90
+        self.shared_bytes = SHARED_BYTES[capability or 90]
+
+    def free_bytes(self):
+        return 1 << 30
+
+    def host_buffer(self, words):
+        import torch
+
+        return torch.full((words,), -1, dtype=torch.int32)
+
+    def compile(self, launches):
+        from sonant.backends.cuda.launches import distinct
+
+        for launch in distinct(launches) if self.capability else ():
+            assert launch.compile().metadata.shared <= self.shared_bytes, launch.constants
+
+    def record(self, launches):
+        def replay():
+            with np.errstate(all="ignore"):
+                for launch in () if self.capability else launches:
+                    launch()
+
+        # The first replay only warms a real card up.
+        replays = iter([lambda: None])
+        return lambda: next(replays, replay)()
+
+    def stream(self, urgent):
+        return self
+
+    def current(self):
+        return nullcontext()
+
+    def mark(self):
+        return self
+
+    def query(self):
+        return True
+
+    def synchronize(self):
+        pass
+
+
+def pretend_driver(capability):
+    from triton.backends.compiler import GPUTarget
+    from triton.runtime import driver
+
+    pretended = SimpleNamespace(
+        get_current_target=lambda: GPUTarget("cuda", capability, 32),
+        get_current_device=lambda: 0,
+        get_current_stream=lambda device: 0,
+    )
+    driver.set_active(pretended)
+
+
+def mend_interpreter():
+    """It holds bf16 as integers, which it truncates to and multiplies as they are.
+
+    It also takes loop bounds from arrays in a way that NumPy 2.4 refuses.
+    """
+    import triton.language as tl
+    from triton.runtime import interpreter
+    from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+
+    cast, dot = InterpreterBuilder.cast_impl, InterpreterBuilder.create_dot
+    patch_tensor = interpreter._patch_lang_tensor
+
+    def widened(x):
+        return TensorHandle(from_bf16(x.data), tl.float32) if x.dtype.is_bf16() else x
+
+    def rounding_cast(builder, x, dtype):
+        if dtype.scalar.is_bf16():
+            return TensorHandle(to_bf16(x.data.astype(np.float32)), tl.bfloat16)
+        return cast(builder, widened(x), dtype)
+
+    def widening_dot(builder, a, b, *rest):
+        return dot(builder, widened(a), widened(b), *rest)
+
+    def patch_tensor_and_index(tensor, scope):
+        patch_tensor(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda x: x.handle.data.item())
+
+    interpreter._patch_lang_tensor = patch_tensor_and_index
+    mock.patch.multiple(
+        InterpreterBuilder, cast_impl=rounding_cast, create_dot=widening_dot
+    ).start()
+
+
+def main(mode, *names):
+    from sonant.backends.cuda import CudaBackend
+
+    card = StandInCard(None if mode == "interpret" else int(mode))
+    pretend_driver(card.capability) if card.capability else mend_interpreter()
+    backend = CudaBackend(card)
+    variants = {variant.id: variant.values for variant in test_ops.variants()}
+    for name in names or variants:
+        case, precision, limit = variants[name]
+        if card.capability:
+            backend.load({"p": case.program()}, Origin(name, "1"), precision, test_ops.CAPACITY)
+        else:
+            actual = test_ops.run_case(backend, case, precision, schedule_seed=2)
+            error = relative_error(np.concatenate(actual), test_ops.expected(case))
+            assert error < limit, f"{name} is off by {error:.2g}"
+        print(name, "ok", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
