@@ -1,0 +1,106 @@
+"""A stand-in for the Hugging Face hub on loopback, and a way to run sonant against it."""
+
+import hashlib
+import json
+import os
+import re
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+_LATEST = "f" * 40
+
+
+class StandInHub:
+    """`files` maps (repo, path) to bytes, at any revision. `requests` logs (method, path)."""
+
+    def __init__(self, home):
+        self.files, self.gated, self.requests = {}, set(), []
+        self.silent = False  # Accepts connections and never answers.
+        self._home, self._closing = home, threading.Event()
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), type("_", (_Handler,), {"hub": self}))
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._closing.set()
+        self._server.shutdown()
+        self._server.server_close()
+
+    def add_folder(self, repo, folder, prefix=""):
+        for path in folder.rglob("*"):
+            if path.is_file():
+                self.files[repo, prefix + path.relative_to(folder).as_posix()] = path.read_bytes()
+
+    def sonant(self, *arguments, **environment):
+        """The client reads its settings on import, so each run is a process of its own."""
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("HF_", "HUGGING"))}
+        ours = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{self._server.server_port}",
+            "HF_HOME": str(self._home),
+            "HF_HUB_DISABLE_XET": "1",
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+            "NO_PROXY": "127.0.0.1",
+            "no_proxy": "127.0.0.1",
+        }
+        command = [sys.executable, "-m", "sonant", *map(str, arguments)]
+        return subprocess.run(
+            command, env=inherited | ours | environment, capture_output=True, text=True, timeout=120
+        )
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_HEAD(self):
+        self.do_GET()
+
+    def do_GET(self):
+        path = unquote(urlsplit(self.path).path)
+        self.hub.requests.append((self.command, path))
+        if self.hub.silent:
+            self.hub._closing.wait()
+        elif match := re.fullmatch(r"/api/models/([^/]+/[^/]+)(/.*)?", path):
+            self._describe(match[1], match[2] or "")
+        elif match := re.fullmatch(r"/([^/]+/[^/]+)/resolve/([^/]+)/(.+)", path):
+            self._resolve(*match.groups())
+        else:
+            self._reply(404)
+
+    def _describe(self, repo, rest):
+        files = {path: data for (owner, path), data in self.hub.files.items() if owner == repo}
+        if not files:
+            return self._reply(401, {"X-Error-Code": "RepoNotFound"})
+        if rest.startswith("/tree"):
+            body = [
+                {"type": "file", "path": path, "size": len(data), "oid": _etag(data)}
+                for path, data in files.items()
+            ]
+        else:
+            body = {"id": repo, "sha": _LATEST, "siblings": [{"rfilename": path} for path in files]}
+        return self._reply(200, {"Content-Type": "application/json"}, json.dumps(body).encode())
+
+    def _resolve(self, repo, revision, path):
+        if repo in self.hub.gated:
+            return self._reply(401, {"X-Error-Code": "GatedRepo"})
+        commit = {"X-Repo-Commit": _LATEST if revision == "main" else revision.ljust(40, "0")}
+        if (data := self.hub.files.get((repo, path))) is None:
+            return self._reply(404, commit | {"X-Error-Code": "EntryNotFound"})
+        return self._reply(200, commit | {"ETag": f'"{_etag(data)}"'}, data)
+
+    def _reply(self, status, headers=None, body=b""):
+        self.send_response(status)
+        for name, value in {**(headers or {}), "Content-Length": len(body)}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+
+def _etag(data):
+    return hashlib.sha1(data).hexdigest()
