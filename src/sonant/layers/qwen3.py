@@ -1,0 +1,81 @@
+"""The Qwen3 transformer, under the config keys and tensor names that transformers gives it."""
+
+from dataclasses import dataclass, field
+
+from sonant.backends.ops import Attention, KvCache, Norm
+from sonant.layers.transformer import Block, rotary_frequencies
+from sonant.weights.checkpoint import Checkpoint, Matrix, stack
+
+POSITIVE = {"range": (1, 1 << 20)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Qwen3:
+    hidden_size: int = field(metadata=POSITIVE)
+    intermediate_size: int = field(metadata=POSITIVE)
+    num_hidden_layers: int = field(metadata=POSITIVE)
+    num_attention_heads: int = field(metadata=POSITIVE)
+    num_key_value_heads: int = field(metadata=POSITIVE)
+    head_dim: int = field(default=128, metadata={"range": (2, 256)})
+    rms_norm_eps: float = field(default=1e-6, metadata={"range": (0, 1)})
+    rope_theta: float = field(default=1e6, metadata={"range": (1, 1e12)})
+
+    def blocks(
+        self,
+        w: Checkpoint,
+        window: int | None = None,
+        *,
+        head_norms: bool = True,
+        layer_scale: bool = False,
+    ) -> list[Block]:
+        """`w` is the prefix that holds `layers` and `norm`."""
+        width, wide, size = self.hidden_size, self.intermediate_size, self.head_dim
+        heads, kv_heads, eps = self.num_attention_heads, self.num_key_value_heads, self.rms_norm_eps
+        frequencies = rotary_frequencies(size, self.rope_theta)
+        blocks = []
+        for index in range(self.num_hidden_layers):
+            layer = w.at(f"layers.{index}")
+            qkv, out = attention_weights(layer, width, heads * size, kv_heads * size)
+            down = layer.linear("mlp.down_proj", width, wide)
+            if layer_scale:
+                out, down = with_layer_scales(layer, out, down)
+            query_norm, key_norm = (
+                rms_norm(layer, f"self_attn.{name}_norm", size, eps) if head_norms else None
+                for name in "qk"
+            )
+            block = Block(
+                rms_norm(layer, "input_layernorm", width, eps),
+                qkv,
+                Attention(heads, frequencies, query_norm=query_norm, key_norm=key_norm),
+                KvCache(kv_heads, size, window),
+                out,
+                rms_norm(layer, "post_attention_layernorm", width, eps),
+                stack([layer.linear(f"mlp.{name}_proj", wide, width) for name in ("gate", "up")]),
+                "swiglu",
+                down,
+            )
+            blocks.append(block)
+        return blocks
+
+    def final_norm(self, w: Checkpoint) -> Norm:
+        return rms_norm(w, "norm", self.hidden_size, self.rms_norm_eps)
+
+
+def rms_norm(w: Checkpoint, name: str, width: int, eps: float) -> Norm:
+    return Norm("rms", eps, w.array(f"{name}.weight", width))
+
+
+def attention_weights(
+    layer: Checkpoint, width: int, query_width: int, key_width: int
+) -> tuple[Matrix, Matrix]:
+    """The joined projections into attention, and the one out of it."""
+    widths = {"q": query_width, "k": key_width, "v": key_width}
+    inward = [layer.linear(f"self_attn.{name}_proj", size, width) for name, size in widths.items()]
+    return stack(inward), layer.linear("self_attn.o_proj", width, query_width)
+
+
+def with_layer_scales(layer: Checkpoint, out: Matrix, down: Matrix) -> tuple[Matrix, Matrix]:
+    return (
+        out.scaled(layer.array("self_attn_layer_scale.scale", out.outputs)),
+        down.scaled(layer.array("mlp_layer_scale.scale", down.outputs)),
+    )

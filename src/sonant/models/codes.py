@@ -1,0 +1,46 @@
+"""What families that draw codes share: how sampler settings reach a program, and bans."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sonant.arrays import Floats
+from sonant.backends.graph import Graph
+from sonant.backends.ops import SAMPLE_SETTINGS, Value
+from sonant.models.base import Sampling
+
+# Added to a logit, this bans its class. It is finite so that a ban can be switched off by a zero.
+BAN = -1e9
+_WIDTH = len(SAMPLE_SETTINGS)
+_DRAW = SAMPLE_SETTINGS.index("draw")
+
+
+def sampler_inputs(g: Graph, name: str, count: int) -> list[Value]:
+    """The settings of each of a frame's `count` draws, from one input that `sampler_rows` fills."""
+    settings = g.input(name, count * _WIDTH)
+    return [g.columns(settings, index * _WIDTH, _WIDTH) for index in range(count)]
+
+
+def sampler_rows(samplers: Sequence[Sampling], draws: Floats, *, additive: bool = False) -> Floats:
+    """A row for each frame, from `draws` of shape [frames, samplers]. None turns a setting off."""
+    rows = np.empty((*draws.shape, _WIDTH), np.float32)
+    rows[:] = [_settings(sampler, no_penalty=0 if additive else 1) for sampler in samplers]
+    rows[..., _DRAW] = draws
+    return rows.reshape(len(draws), len(samplers) * _WIDTH)
+
+
+def class_bias(g: Graph, amount: Value, classes: int, chosen: int) -> Value:
+    """A row to add to logits, which holds the one-channel `amount` at `chosen` and 0 elsewhere."""
+    return g.multiply(g.constant((np.arange(classes) == chosen).astype(np.float32)), amount)
+
+
+def _settings(sampler: Sampling, no_penalty: float) -> list[float]:
+    values = {
+        "temperature": sampler.temperature,
+        "top_k": sampler.top_k or 0,
+        "top_p": 1 if sampler.top_p is None else sampler.top_p,
+        "penalty": sampler.repetition_penalty or no_penalty,
+        "draw": 0,
+        "forced": -1,
+    }
+    return [values[name] for name in SAMPLE_SETTINGS]
