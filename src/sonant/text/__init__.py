@@ -1,7 +1,7 @@
 """Turns what people write into pieces that a speech model can say. Knows no model."""
 
 from sonant.text.duration import speaking_seconds
-from sonant.text.files import decode_text, read_text_file
+from sonant.text.files import MAX_TEXT_BYTES, decode_text, read_text_file
 from sonant.text.languages import guess_language, language_code, language_name
 from sonant.text.markup import MAX_PAUSE_S
 from sonant.text.pronunciations import read_pronunciations
@@ -10,6 +10,7 @@ from sonant.text.records import Ending, Piece, Reading, Word
 
 __all__ = [
     "MAX_PAUSE_S",
+    "MAX_TEXT_BYTES",
     "Ending",
     "LiveReader",
     "Piece",

@@ -52,15 +52,17 @@ def read_pronunciations(path: Path) -> dict[str, str]:
     text = read_text_file(path)
     if path.suffix.lower() == ".json" or text.lstrip().startswith("{"):
         return _from_json(text, path)
-    lines = [(number, line.strip(" ")) for number, line in enumerate(text.split("\n"), 1)]
-    rows = [
-        (number, line, _cells(line))
-        for number, line in lines
-        if line.strip(',;|-: \t"') and not compiled(r"#+(?:\s|$)|//|sep=.$").match(line)
+    lines = [
+        (number, line.strip(" "))
+        for number, line in enumerate(text.split("\n"), 1)
+        if line.strip(',;|-: \t"') and not compiled(r" *(?:#+(?:\s|$)|//|sep=.$)").match(line)
     ]
-    header = next((at for at, row in enumerate(rows[:5]) if _is_header(row[2])), -1)
+    header = next((at for at, (_, line) in enumerate(lines[:5]) if _is_header(line)), -1)
+    # A table has one separator throughout. A list typed by hand may mix them.
+    separator = _separator(lines[header][1]) if header >= 0 else None
     entries: dict[str, str] = {}
-    for number, line, cells in rows[header + 1 :]:
+    for number, line in lines[header + 1 :]:
+        cells = _cells(line, separator or _separator(line))
         if len(cells) < 2 or not all(cells[:2]) or (len(cells) > 2 and header < 0):
             raise InputError(
                 f"{path}, line {number}: cannot read {line[:60]!r}. Write it as 'written = spoken'."
@@ -70,11 +72,14 @@ def read_pronunciations(path: Path) -> dict[str, str]:
     return entries
 
 
-def _cells(line: str) -> list[str]:
+def _separator(line: str) -> str | None:
+    unquoted = compiled(r'"[^"]*"').sub("", line)
+    return next((mark for mark in _SEPARATORS if mark in unquoted), None)
+
+
+def _cells(line: str, separator: str | None) -> list[str]:
     import csv
 
-    unquoted = compiled(r'"[^"]*"').sub("", line)
-    separator = next((mark for mark in _SEPARATORS if mark in unquoted), None)
     if separator is None:
         return [line]
     if separator in ("\t", "|", ";", ",") and len(line) < csv.field_size_limit():
@@ -88,8 +93,8 @@ def _cells(line: str) -> list[str]:
     return cells
 
 
-def _is_header(cells: list[str]) -> bool:
-    heads = [cell.lower().partition(" ")[0] for cell in cells]
+def _is_header(line: str) -> bool:
+    heads = [cell.lower().partition(" ")[0] for cell in _cells(line, _separator(line))]
     return len(heads) > 1 and heads[0] in _WRITTEN_HEADS and heads[1] in _SPOKEN_HEADS
 
 

@@ -168,7 +168,7 @@ def _ends_sentence(stop: Match, language: str | None) -> bool | None:
         return True
     if plain and word[-1:].isdigit() and language == "en":
         return True
-    following = compiled(r" +[\"'“‘«(\[¿¡]*(\S+?)[,.!?]*(?: |$)").match(rest)
+    following = compiled(r" +[\"'“‘«(\[¿¡]*+ ?(\S+?)[,.!?]*(?: |$)").match(rest)
     if not following:
         return None if len(rest) < 40 else True
     if not plain:

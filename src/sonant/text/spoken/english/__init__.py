@@ -6,13 +6,14 @@ from importlib import import_module
 
 from sonant.text.traced import Rule, Traced, apply, compiled
 
+_ABBREVIATED = (
+    r"\.(?!$)|/|[A-Z]\w{0,4}\.|vs|etc|aka|t al\.|approx"
+    r"|(?:[DJM]rs?|Ms|[MS]t|Ave|Blvd|Rd|Ltd|Inc|Corp|wy|PhD|YoY|Mon|Tues?|Wed|Thu|Fri|Sat|Sun)\b"
+)
 # Each module of rules, in order, and a sign that a sentence may need it.
 _STAGES = (
     ("computing", r"[@/\\]|\.\w|\$\D"),
-    (
-        "abbreviations",
-        r"\.(?!$)|/|[A-Z]\w{0,3}\.|[DJM]r|Ms|[MS]t\b|Ave|Blvd|Rd|PhD|YoY|vs|etc|aka|t al",
-    ),
+    ("abbreviations", _ABBREVIATED),
     ("roman", r" [IVXLC]+\b|^[IVXLC]{2}"),
     ("figures", r"[\d¼-¾⅐-⅞²³¹⁰-₉]"),
     ("symbols", r"[^\w .,;:!?'\"()—-]|_"),
