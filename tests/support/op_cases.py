@@ -78,6 +78,11 @@ def attention(g, heads, kv_heads, size, rows=1, window=None, rotate=True, **opti
     return g.attend(x, cache, Attention(heads, frequencies, **options), position)
 
 
+def relative_attention(g):
+    qkv, bias = g.input("x", 8 * 24), g.input("bias", 4 * 79)
+    return g.attend(qkv, KvCache(2, 24, 40), Attention(4, causal=False), 0, bias)
+
+
 def depth_loop(g):
     """Scratch attention: two rows, then one row at a time."""
     cache, spec = KvCache(2, 16, window=5), Attention(4, np.linspace(1, 0.1, 8, dtype=np.float32))
@@ -194,6 +199,7 @@ def _attentions():
     yield case("attend-window-odd", 4, 2, 96, rows=6, window=30, stage="codec")
     yield case("attend-window-of-one", 1, 1, 16, window=1, stage="codec")
     yield case("attend-two-way", 4, 1, 32, rows=20, window=20, causal=False, stage="frame")
+    yield Case("attend-relative", relative_attention, whole=True)
     yield Case("attend-scratch", depth_loop, "frame")
 
 

@@ -112,15 +112,22 @@ class Graph:
         return self._record(ops.Normalize(replace(x), x, norm, scale, shift, add))
 
     def attend(
-        self, qkv: Value, cache: KvCache, attention: ops.Attention, position: int | None = None
+        self,
+        qkv: Value,
+        cache: KvCache,
+        attention: ops.Attention,
+        position: int | None = None,
+        bias: Value | None = None,
     ) -> Value:
         width = (attention.heads + 2 * cache.heads) * cache.head_size
         _require(qkv.channels == width, f"attention takes {width} channels")
         _require(attention.heads % cache.heads == 0, "query heads must share KV heads evenly")
         _require(position is None or cache.window is not None, "a scratch cache needs a window")
         _require(attention.causal or position == 0, "two-way attention starts at position 0")
+        _require(bias is None or not attention.causal, "only two-way attention takes a bias")
+        _require_alike(replace(qkv, channels=attention.heads * (2 * (cache.window or 0) - 1)), bias)
         out = replace(qkv, channels=attention.heads * cache.head_size)
-        return self._record(ops.Attend(out, qkv, cache, attention, position))
+        return self._record(ops.Attend(out, qkv, cache, attention, position, bias))
 
     def remember(self, keys_and_values: Value, cache: KvCache) -> None:
         """Fills a cache with keys that are already rotated."""

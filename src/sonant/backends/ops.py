@@ -165,12 +165,16 @@ class Attend(Op):
 
     Rows follow on from the request's start. With `position` they start there instead, which makes
     the cache scratch space for one call. With no query heads, the op only fills the cache.
+
+    `bias` gives two-way attention relative positions. A query's row of it is [heads, 2 window - 1],
+    and entry window - 1 + j - i is added to the scaled score of query i for key j.
     """
 
     x: Value
     cache: KvCache
     attention: Attention
     position: int | None
+    bias: Value | None
 
 
 @dataclass(frozen=True, eq=False)

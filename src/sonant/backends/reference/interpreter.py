@@ -140,8 +140,11 @@ class Interpreter:
 
         keys, values = stored.repeat(attention.heads // cache.heads, 2).transpose(0, 2, 1, 3)
         scores = queries.swapaxes(0, 1) @ keys.swapaxes(1, 2) / math.sqrt(cache.head_size)
+        age = positions[:, None] - np.arange(stored.shape[1])
+        if op.bias is not None:
+            bias = self.values[op.bias].reshape(len(x), attention.heads, -1).swapaxes(0, 1)
+            scores = scores + np.take_along_axis(bias, bias.shape[2] // 2 - age[None], 2)
         if attention.causal:
-            age = positions[:, None] - np.arange(stored.shape[1])
             scores = np.where((age >= 0) & (age < (cache.window or np.inf)), scores, -np.inf)
         weights = np.exp(scores - scores.max(-1, keepdims=True))
         attended = weights / weights.sum(-1, keepdims=True) @ values
