@@ -16,6 +16,7 @@ from sonant.weights import hub
 # Each is imported only when needed.
 _PACKAGES = {
     "pocket-tts": "sonant.models.pocket",
+    "qwen3-tts": "sonant.models.qwen3",
 }
 DEFAULT = "pocket-tts"
 BUILT_IN = "tiny"

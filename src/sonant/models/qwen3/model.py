@@ -1,0 +1,216 @@
+"""What each Qwen3-TTS checkpoint can be asked for, and how a take is drawn and ended."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from sonant.arrays import Array
+from sonant.audio.recordings import Recording
+from sonant.backends.graph import Program
+from sonant.errors import InputError, VoiceError
+from sonant.models import draws
+from sonant.models.base import (
+    END,
+    Encode,
+    Model,
+    Prefix,
+    Sampling,
+    Script,
+    Segment,
+    Style,
+    Take,
+    VoiceSource,
+)
+from sonant.models.codes import BAN, sampler_rows
+from sonant.models.qwen3.codec import streaming_decoder
+from sonant.models.qwen3.config import TEMPERATURE, TOP_K, TOP_P, Codec, Config, Generation, Talker
+from sonant.models.qwen3.network import talker_programs
+from sonant.models.qwen3.prompt import Prompter, Row
+from sonant.models.qwen3.variants import FAMILY, VARIANTS
+from sonant.models.qwen3.voices import Cloner, Voice, codec_encoder
+from sonant.models.settings import configure
+from sonant.models.tokenizing import Tokenizer
+from sonant.text import language_code
+from sonant.weights.checkpoint import Checkpoint, Origin, Tensor
+
+_PIECE_TOKENS = 80
+# A described voice is drawn afresh for each piece, so its pieces are long.
+_DESIGNED_PIECE_TOKENS = 200
+_USUAL_PRESET = "ryan"
+
+
+@dataclass(frozen=True)
+class Settings:
+    feed: Literal["whole", "stream"]
+    predictor_temperature: float = field(metadata=TEMPERATURE)
+    predictor_top_k: int = field(metadata=TOP_K)
+    predictor_top_p: float = field(metadata=TOP_P)
+    clone: Literal["auto", "in_context", "speaker_vector"] = "auto"
+    min_frames: int = field(default=2, metadata={"range": (0, math.inf)})
+
+
+@dataclass(frozen=True)
+class Sources:
+    """What differs between a folder and random weights."""
+
+    name: str
+    config: Config
+    codec: Codec
+    generation: Generation
+    weights: Checkpoint
+    codec_weights: Checkpoint
+    origin: Origin
+    tokenizer: Tokenizer
+    text_table: Tensor
+
+
+class _Take(Take):
+    def __init__(
+        self, prefix: Prefix, prompt: Segment, feed: Mapping[str, Array], end_class: int
+    ) -> None:
+        super().__init__(prefix, [prompt], feed, len(feed["samplers"]))
+        self._end_class = end_class
+
+    def observe(self, index: int, frame: Array, signals: Array | None) -> None:
+        if frame[0] == self._end_class:
+            self.stop(index, END)
+
+
+class Qwen3Tts(Model[Voice]):
+    def __init__(self, sources: Sources, options: Mapping[str, object]) -> None:
+        config, talker, usual = sources.config, sources.config.talker_config, sources.generation
+        self._sources, self._kind = sources, config.tts_model_type
+        self.name, self.origin = sources.name, sources.origin
+        self._language_names = language_names(talker)
+        self.languages, self.presets = sorted(self._language_names), sorted(talker.spk_id)
+        self.default_voice = next(iter(talker.spk_id), None)
+        if _USUAL_PRESET in self.presets:
+            self.default_voice = _USUAL_PRESET
+        self.piece_limit = _DESIGNED_PIECE_TOKENS if self._kind == "voice_design" else _PIECE_TOKENS
+        self.frame_samples = sources.codec.decoder_config.frame_samples
+        self.sampling = Sampling(
+            usual.temperature * usual.do_sample, usual.top_k, usual.top_p, usual.repetition_penalty
+        )
+        defaults = Settings(
+            "stream" if self._kind == "base" else "whole",
+            usual.subtalker_temperature * usual.subtalker_dosample,
+            usual.subtalker_top_k,
+            usual.subtalker_top_p,
+        )
+        self.settings = configure(defaults, options, loading=True)
+        self._prompter = Prompter(config, sources.tokenizer, sources.text_table)
+        self._record_programs(sources.weights, sources.codec_weights)
+
+    def _record_programs(self, w: Checkpoint, codec_w: Checkpoint) -> None:
+        config, codec = self._sources.config, self._sources.codec
+        talker = config.talker_config
+        self._decoder = streaming_decoder(codec_w, codec.decoder_config, talker)
+        encoder = codec_encoder(codec_w, codec.encoder_config, talker.num_code_groups)
+        self._cloner = Cloner(w, config, encoder) if self._kind == "base" else None
+        self.programs = {
+            **talker_programs(w, talker, self._prompter.padding),
+            "codec": self._decoder.codec,
+            **({"listen": self._decoder.listen} if self._cloner else {}),
+        }
+        w.require_all_used()
+        codec_w.require_all_used()
+
+    def length(self, text: str) -> int:
+        return len(self._sources.tokenizer.encode(text))
+
+    def raw_pieces(self, text: str, style: Style) -> Sequence[str]:
+        return [text]
+
+    def example(self) -> dict[str, Any]:
+        if self._kind == "voice_design":
+            return {"instruction": "A calm, low voice."}
+        return super().example()
+
+    def language_advice(self, language: str) -> str:
+        return f"choose from {', '.join(self.languages)}, or auto"
+
+    def voice_advice(self, name: str) -> str | None:
+        for variant in VARIANTS.values():
+            if not self.presets and name.casefold() in variant.config.talker_config.spk_id:
+                return f"that preset needs {self._sibling('custom-voice')}"
+        return "describe a voice in the instruction" if self._kind == "voice_design" else None
+
+    def encoders(self) -> tuple[Mapping[str, Program], Origin] | None:
+        return (self._cloner.programs, self.origin) if self._cloner else None
+
+    def voice(self, source: VoiceSource, encode: Encode, raw: bool) -> Voice:
+        if isinstance(source, str):
+            return Voice(preset=source)
+        if isinstance(source, Recording):
+            if self._cloner is None:
+                raise VoiceError(f"{self.name} cannot clone a voice; use {self._sibling('base')}")
+            return self._cloner.clone(source, encode, raw)
+        if source is not None:
+            raise VoiceError(f"{self.name} cannot read the voice file {source}; pass a recording")
+        if self._kind == "base":
+            raise VoiceError(
+                f"{self.name} has no voice of its own; pass a recording to clone, "
+                f"or use {self._sibling('custom-voice')}"
+            )
+        return Voice()
+
+    def check(self, style: Style, voice: Voice) -> None:
+        if style.instruction and (self._kind == "base" or self._sources.config.size == "0.6b"):
+            raise InputError(
+                f"{self.name} takes no instruction; use {FAMILY}:1.7b-custom-voice to style a "
+                f"preset, or {FAMILY}:1.7b-voice-design to describe a voice"
+            )
+        if style.settings.clone != "auto" and self._cloner is None:
+            raise InputError(f"{self.name} cannot clone a voice; use {self._sibling('base')}")
+        if style.settings.clone == "in_context" and not voice.transcript:
+            raise VoiceError("cloning in context needs the recording's transcript; pass ref_text")
+
+    def take(self, script: Script, voice: Voice) -> Take:
+        style, talker = script.style, self._sources.config.talker_config
+        settings: Settings = style.settings
+        heard = Voice(vector=voice.vector) if settings.clone == "speaker_vector" else voice
+        language = self._language_names[style.language] if style.language else None
+        shared, own, queue = self._prompter.prompt(
+            script.text, heard, language, style.instruction, whole=settings.feed == "whole"
+        )
+        prefix = Prefix((voice, heard.transcript, shared), lambda: self._opening(shared, heard))
+        # The makers count the draw that ends speech as a token.
+        frames = self._sources.generation.max_new_tokens - 1
+        frames = min(frames, script.cap or frames)
+        end_bias = np.zeros(frames, np.float32)
+        end_bias[: max(settings.min_frames, script.minimum)] = BAN
+        samplers = _samplers(style, talker.num_code_groups)
+        feed = {
+            "text": self._prompter.text_feed(queue, frames),
+            "samplers": sampler_rows(samplers, draws.uniform(script.seed, frames, len(samplers))),
+            "end_bias": end_bias,
+        }
+        return _Take(prefix, self._prompter.segment(own, heard), feed, talker.codebook_size)
+
+    def _opening(self, rows: Sequence[Row], voice: Voice) -> list[Segment]:
+        priming = [] if voice.frames is None else self._decoder.priming(voice.frames)
+        return [self._prompter.segment(rows, voice), *priming]
+
+    def _sibling(self, kind: str) -> str:
+        return f"{FAMILY}:{self._sources.config.size}-{kind}"
+
+
+def language_names(talker: Talker) -> dict[str, str]:
+    """The makers' name for each ISO code. A dialect has none, and cannot be asked for."""
+    names = {}
+    for name in talker.codec_language_id:
+        if "dialect" not in name:
+            with suppress(InputError):
+                names[language_code(name)] = name
+    return names
+
+
+def _samplers(style: Style, count: int) -> list[Sampling]:
+    settings: Settings = style.settings
+    temperature = settings.predictor_temperature if style.sampling.temperature else 0
+    predictor = Sampling(temperature, settings.predictor_top_k, settings.predictor_top_p)
+    return [style.sampling] + [predictor] * (count - 1)
