@@ -63,10 +63,12 @@ Op read_op(const Field& f) {
   View out = f["out"].view();
   if (op == "Constant") return Constant{out, f["row"]};
   if (op == "Load") return Transfer{out, f["state"], false};
-  if (op == "Embed") return Embed{out, f["ids"].view(), f["table"], f["entries"], f["stride"]};
+  if (op == "Embed") {
+    return Embed{out, f["ids"].view(), f["table"], f["entries"], f["stride"], f["bf16"]};
+  }
   if (op == "Sample") {
     return Sample{out, f["logits"].view(), f["settings"].view(), f["recent"], f["memory"],
-                  f["additive"]};
+                  f["additive"], nb::cast<std::optional<size_t>>(f["end"].value)};
   }
   View x = f["x"].view();
   if (op == "Store") return Transfer{x, f["state"], true};

@@ -83,8 +83,9 @@ struct Combine {
 
 struct Embed {
   View out, ids;
-  const float* table;
+  const void* table;
   int entries, stride;
+  bool bf16;
 };
 
 struct Sample {
@@ -92,6 +93,7 @@ struct Sample {
   size_t recent;
   int memory;
   bool additive;
+  std::optional<size_t> end;
 };
 
 struct Concatenate {

@@ -1,4 +1,5 @@
 // The small ops: each output row comes from one or a few input rows.
+#include <bit>
 #include <cstring>
 
 #include "program.h"
@@ -62,7 +63,13 @@ void execute(const Embed& op, Call& call) {
       memcpy(&id, call.row(op.ids, row) + c, sizeof id);
       int64_t entry = id + c * op.stride;
       if (id < 0 || entry >= op.entries) continue;
-      accumulate(out, op.table + entry * op.out.channels, op.out.channels);
+      int count = op.out.channels;
+      if (op.bf16) {
+        const uint16_t* halves = (const uint16_t*)op.table + entry * count;
+        for (int i = 0; i < count; i++) out[i] += std::bit_cast<float>((uint32_t)halves[i] << 16);
+      } else {
+        accumulate(out, (const float*)op.table + entry * count, count);
+      }
     }
   });
 }

@@ -96,6 +96,14 @@ def sampling(g, classes, **options):
     return g.sample(g.input("x", classes), g.input("settings", 6), **options)
 
 
+def sampling_with_end(g):
+    end = State(1, 2)
+    drawn = g.embed(
+        sampling(g, 5, memory=2, additive=True, end=end), replace(matrix(5, 3), part="exact")
+    )
+    return g.beside(drawn, g.load(end))
+
+
 def sampling_inputs(name, values, random):
     if name == "x":
         return np.round(values * 8) / 4  # Coarse, so that there are ties.
@@ -247,6 +255,13 @@ def _others():
         lambda g: g.embed(g.input("x", 3, dtype="int32"), matrix(30, 19), stride=10),
         shape_input=ids,
     )
+    yield Case(
+        "embed-halved",
+        lambda g: g.embed(g.input("x", 2, dtype="int32"), matrix(30, 19), stride=10),
+        shape_input=lambda name, values, random: random.integers(0, 20, values.shape),
+        weighted=True,
+    )
+    yield Case("sample-end", sampling_with_end, "frame", sampling_inputs)
     yield Case("sample", partial(sampling, classes=301), "frame", sampling_inputs)
     yield Case(
         "sample-penalty", partial(sampling, classes=9, memory=1000), "frame", sampling_inputs

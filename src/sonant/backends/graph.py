@@ -148,13 +148,20 @@ class Graph:
         return self._record(ops.Embed(out, ids, table, stride))
 
     def sample(
-        self, logits: Value, settings: Value, *, memory: int = 0, additive: bool = False
+        self,
+        logits: Value,
+        settings: Value,
+        *,
+        memory: int = 0,
+        additive: bool = False,
+        end: State | None = None,
     ) -> Value:
         _require_alike(Value(logits.channels, 1, False), logits)
         _require_alike(Value(len(ops.SAMPLE_SETTINGS), 1, False), settings)
+        _require(end is None or (end.rows, end.channels) == (1, 2), "`end` holds two floats")
         recent = State(1, logits.channels) if memory else None
         out = Value(1, 1, False, "int32")
-        return self._record(ops.Sample(out, logits, settings, recent, memory, additive))
+        return self._record(ops.Sample(out, logits, settings, recent, memory, additive, end))
 
     def columns(self, x: Value, first: int, count: int) -> Value:
         _require(first >= 0 and first + count <= x.channels, "columns out of range")

@@ -213,6 +213,10 @@ class Sample(Op):
     top-k, where ties stay and 0 is off; top-p, which drops a class if more than p ranks strictly
     above it. The result is the first class whose cumulative probability exceeds `draw`, or
     `forced` unless that is negative. `recent` counts down each class's time left under penalty.
+
+    With `end`, the last class is filtered like the rest but never drawn. The draw is among the
+    other survivors, or is the best other class if there are none. `end` gets two floats: the last
+    class's probability after the filters, and 1 if it alone is on top, else 0.
     """
 
     logits: Value
@@ -220,6 +224,7 @@ class Sample(Op):
     recent: State | None
     memory: int
     additive: bool
+    end: State | None = None
 
 
 @dataclass(frozen=True, eq=False)

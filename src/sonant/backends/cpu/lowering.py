@@ -13,7 +13,7 @@ from sonant.backends.cpu import packing
 from sonant.backends.cpu.memory import Layout
 from sonant.backends.graph import Program
 from sonant.weights.cache import cached_arrays
-from sonant.weights.checkpoint import Origin
+from sonant.weights.checkpoint import Matrix, Origin
 from sonant.weights.precision import Precision
 
 # In the order of the enums in native/kernels.h and native/ops.h.
@@ -52,11 +52,17 @@ class Lowering:
 
     def _recipe(self, op: ops.Linear | ops.Embed) -> tuple[str, Callable[[], Array]]:
         if isinstance(op, ops.Embed):
-            return f"{op.table.name} {op.table.outputs}x{op.table.inputs} rows", op.table.values
+            table, name = op.table, f"{op.table.name} {op.table.outputs}x{op.table.inputs} rows"
+            if self._is_halved(table):
+                return f"{name} bf16", lambda: packing.halve(table.values())
+            return name, table.values
         matrix, format = op.weight, self._precision.of(op.weight.part)
         shape = f"{matrix.outputs}x{matrix.taps}x{matrix.inputs}{' gated' * op.gated}"
         name = f"{matrix.name} {shape} {format} {packing.LAYOUT}"
         return name, lambda: packing.pack(matrix.values(), format, op.gated)
+
+    def _is_halved(self, table: Matrix) -> bool:
+        return self._precision.of(table.part) != "fp32"
 
     def _op(self, op: ops.Op, views: dict[ops.Value, Description]) -> Description:
         described: Description = {"op": type(op).__name__}
@@ -87,9 +93,10 @@ class Lowering:
             case ops.Combine():
                 return {"multiply": op.kind == "multiply"}
             case ops.Embed():
-                return {"table": self._weight(op), "entries": op.table.outputs}
+                halved = self._is_halved(op.table)
+                return {"table": self._weight(op), "entries": op.table.outputs, "bf16": halved}
             case ops.Sample():
-                return {"recent": self._state(op.recent)}
+                return {"recent": self._state(op.recent), "end": op.end and self._state(op.end)}
             case ops.Concatenate():
                 return {"below": op.axis == "rows"}
             case ops.Pool():

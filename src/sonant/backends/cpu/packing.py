@@ -40,6 +40,11 @@ def pack(values: Floats, format: str, gated: bool) -> Array:
     return np.concatenate([_pack_panels(panels[i : i + _PANELS_AT_ONCE], format) for i in parts])
 
 
+def halve(table: Floats) -> Array:
+    """An embedding table in bf16, converted a few rows at a time to spare memory."""
+    return np.concatenate([to_bf16(table[i : i + 256]) for i in range(0, len(table), 256)])
+
+
 def _pack_panels(panels: Floats, format: str) -> Array:
     count = len(panels)
     if format in ("fp32", "bf16"):

@@ -57,17 +57,16 @@ def rotate(x: Array, positions: Array, attention: ops.Attention) -> Array:
     return rotated
 
 
-def draw_class(logits: Array, temperature: float, top_k: int, top_p: float, draw: float) -> int:
+def class_weights(logits: Array, temperature: float, top_k: int, top_p: float) -> Array:
     if temperature == 0:
-        return int(logits.argmax())
+        return np.asarray(np.arange(len(logits)) == logits.argmax(), np.float64)
     weights = np.exp((logits - logits.max()).astype(np.float64) / temperature)
     if 0 < top_k < len(logits):
         weights[logits < np.sort(logits)[-top_k]] = 0
     if top_p < 1:
         above = (weights * (logits > logits[:, None])).sum(1)
         weights[above > top_p * weights.sum()] = 0
-    cumulative = weights.cumsum()
-    return int((cumulative > draw * cumulative[-1]).argmax())
+    return np.asarray(weights)
 
 
 @dataclass
@@ -170,10 +169,17 @@ class Interpreter:
             scaled = np.where(logits > 0, logits / penalty, logits * penalty)
             penalised = logits - penalty if op.additive else scaled
             logits = np.where(self._state(op.recent)[0] > 0, penalised, logits)
+        weights = class_weights(logits, temperature, int(top_k), top_p)
+        if op.end is not None:
+            on_top = logits.argmax() == len(logits) - 1
+            self.memory[op.end] = np.array([[weights[-1] / weights.sum(), on_top]])
+            weights = weights[:-1]
         if 0 <= forced < len(logits):
             chosen = int(forced)
+        elif weights.any():
+            chosen = int((weights.cumsum() > draw * weights.cumsum()[-1]).argmax())
         else:
-            chosen = draw_class(logits, temperature, int(top_k), top_p, draw)
+            chosen = int(logits[: len(weights)].argmax())
         if op.recent is not None:
             self.memory[op.recent] = np.maximum(self._state(op.recent) - 1, 0)
             self.memory[op.recent][0, chosen] = op.memory
