@@ -9,6 +9,7 @@ from numbers import Integral, Real
 from typing import Final, TypedDict
 
 from sonant.arrays import Array
+from sonant.audio.recordings import Recording
 from sonant.errors import InputError
 
 
@@ -21,7 +22,7 @@ FLUSH: Final = _Marker.FLUSH
 
 Fragment = str | _Marker
 LiveText = Iterable[Fragment] | AsyncIterable[Fragment]
-Voice = str | os.PathLike[str] | bytes | tuple[Array, int]
+Voice = str | os.PathLike[str] | bytes | tuple[Array, int] | Recording
 
 _NUMBERS = {  # kind, lowest, highest
     "seed": (Integral, 0, 2**64 - 1),

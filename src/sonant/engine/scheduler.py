@@ -94,17 +94,19 @@ class Scheduler:
     def _admit(self, now: float) -> list[tuple[float, Job, Context]]:
         """Gives slots to waiting jobs. Returns the prefixes that some of them need first."""
         unfinished: list[tuple[float, Job, Context]] = []
-        wanted = set[Hashable]()
+        wanted, full = set[Hashable](), False
         for job in sorted(self._waiting, key=lambda job: job.lane.deadline(now)):
             if job.lane.bulk and self._bulk_running + len(unfinished) >= self._bulk_limit:
                 continue
             try:
-                context = self._context_for(job, wanted)
+                # Nobody overtakes a job that waits for memory: each would evict the other's prefix.
+                context = None if full else self._context_for(job, wanted)
                 if context is None and not job.lane.bulk and not job.lane.started:
                     raise OverloadedError("KV memory is full; try again, or raise kv_memory_mb")
             except Exception as error:
                 self._fail(job, error)
                 continue
+            full = context is None
             if context is not None and context is not job.context:
                 unfinished.append((job.lane.deadline(now), job, context))
         return unfinished

@@ -62,7 +62,7 @@ class VoiceCache:
                     return preset, partial(str, preset)
         if isinstance(voice, str | os.PathLike):
             return self._find_file(voice, request)
-        return _clip(read_voice_clip(voice), request)
+        return _clip(voice if isinstance(voice, Recording) else read_voice_clip(voice), request)
 
     def _find_file(self, voice: str | os.PathLike[str], request: Request) -> _Found:
         path = Path(os.path.expanduser(voice))  # noqa: PTH111 (Path's raises on an unknown user)

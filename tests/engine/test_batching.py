@@ -1,0 +1,160 @@
+import asyncio
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+
+import numpy as np
+import pytest
+
+import sonant
+from sonant.engine.core import Engine
+from sonant.models import registry
+from sonant.weights.precision import parse_precision
+from tests.models.pocket.cases import CASES, CLIP, RECORDED
+from tests.support.scripted import Scripted, Watched, heard, scripted_engine, talk
+
+PRECISIONS = ["fp32", "bf16", "int8", "int4", "int8,kv=int8,codec=int8"]
+WORDS = [
+    "we",
+    "walked",
+    "along",
+    "the",
+    "river,",
+    "late.",
+    "Was",
+    "it?",
+    "house.\n\n",
+    "[pause:0.1]",
+]
+
+
+@pytest.fixture(scope="module")
+def narrow(tmp_path_factory):
+    folder = CASES["lsd"].write(tmp_path_factory.mktemp("narrow"))
+    return registry.load_model(folder, {"eos_threshold": 0.8})
+
+
+def mixed_requests(chance, count):
+    return [
+        sonant.Request(
+            " ".join(chance.choices(WORDS, k=chance.randint(1, 9))),
+            voice=chance.choice([CLIP, RECORDED / "voice.safetensors"]),
+            seed=chance.randrange(1000),
+            temperature=chance.choice([0, 0.3, 1]),
+            max_frames=chance.randint(1, 30),
+            raw=chance.random() < 0.3,
+            speed=chance.choice([None, None, 1.3]),
+        )
+        for _ in range(count)
+    ]
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_audio_is_the_same_alone_and_in_any_crowd(narrow, precision):
+    chance = random.Random(precision)
+    formats = parse_precision(precision, auto="int8", fast_codec="int16")
+    requests = mixed_requests(chance, 10)
+    with Engine(narrow, Watched(threads=1), formats, 64, None) as engine:
+        alone = [engine.generate_batch([request])[0] for request in requests]
+    for lag in (0, 3):
+        backend = Watched(lag, threads=2)
+        with Engine(narrow, backend, formats, 64, None) as engine:
+            for together, expected in zip(engine.generate_batch(requests), alone, strict=True):
+                assert np.array_equal(together.audio, expected.audio)
+            streams = []
+            for index in chance.sample(range(10), 10):
+                options = asdict(requests[index]) | {"chunk_frames": chance.choice([None, 1, 3])}
+                doomed = engine.stream(**asdict(chance.choice(requests)))
+                streams.append((index, engine.stream(**options)))
+                if chance.random() < 0.5:
+                    next(doomed, None)
+                doomed.close()
+            for index, stream in streams:
+                assert np.array_equal(heard(stream), alone[index].audio)
+                assert stream.stats.pieces == alone[index].stats.pieces
+            assert engine._thread.in_use() == (0, 0)
+        assert max(len(batch.slots) for name, batch in backend.calls if name == "step") > 3
+
+
+def test_many_threads_and_tasks_share_one_engine(tiny):
+    texts = [f"Number {word}." for word in ("one", "two", "three", "four")]
+    expected = [tiny.generate(text, seed=3).audio for text in texts]
+
+    async def listen(text):
+        return heard([chunk async for chunk in tiny.astream(text, seed=3)])
+
+    async def everyone():
+        return await asyncio.gather(*map(listen, texts))
+
+    with ThreadPoolExecutor(9) as pool:
+        whole = pool.map(lambda text: tiny.generate(text, seed=3).audio, texts)
+        streamed = pool.map(lambda text: heard(tiny.stream(text, seed=3)), texts)
+        awaited = pool.submit(asyncio.run, everyone())
+        for results in (whole, streamed, awaited.result()):
+            assert all(map(np.array_equal, results, expected))
+
+
+def test_a_long_text_runs_in_parallel_unless_it_is_being_heard():
+    text, backend = "One more line.\n\n" * 12, Watched()
+    with scripted_engine(backend=backend) as engine:
+        whole = engine.generate(text).audio
+        assert max(len(batch.slots) for name, batch in backend.calls if name == "step") > 1
+        backend.calls.clear()
+        assert np.array_equal(heard(engine.stream(text)), whole)
+        assert {len(batch.slots) for _, batch in backend.calls} == {1}
+
+
+def test_prefill_and_codec_calls_are_batched_too():
+    backend = Watched()
+    with scripted_engine(backend=backend) as engine:
+        reached, resume = backend.hold_at("prefill", 1)
+        streams = [engine.stream("Hello there.") for _ in range(4)]
+        assert reached.wait(10)
+        resume.set()
+        assert all(len(heard(stream)) for stream in streams)
+    for program in ("prefill", "head", "codec"):
+        assert max(len(batch.slots) for name, batch in backend.calls if name == program) == 4
+
+
+def test_a_voice_is_prefilled_once_and_old_ones_make_room():
+    model, backend = Scripted(), Watched()
+    with scripted_engine(model, backend) as engine:
+        engine.generate_batch(["Hi."] * 5)
+        rows = sum(sum(batch.steps) for name, batch in backend.calls if name == "prefill")
+        assert rows == model.prefix_rows + 5 * len("Hi.")
+        speeches = engine.generate_batch(sonant.Request("Hi.", voice=v) for v in model.presets * 3)
+        assert {speech.stats.reason for speech in speeches} == {"end"}
+        assert engine._thread.in_use() == (0, 0)
+
+
+def test_a_long_prefill_is_sliced_and_lets_a_running_stream_through(monkeypatch):
+    """On a clock where a prefill slice takes 50 ms, and nothing else takes any time."""
+    clock, model, backend = [0.0], Scripted(lambda script: talk(400)), Watched()
+    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
+    with scripted_engine(model, backend) as engine:
+        reached, resume = backend.hold_at("codec", 2)
+        running = engine.stream("A", raw=True)
+        assert reached.wait(10)
+        arriving = engine.stream("B" * 2000, raw=True, max_frames=1)
+        heard_at = []
+
+        def tick(name, batch):
+            clock[0] += 0.05 * (name == "prefill")
+            if name == "codec" and batch.steps:
+                heard_at.append((clock[0], batch.starts[0]))
+
+        backend.before_call = tick
+        resume.set()
+        assert len(heard(arriving)) and len(heard(running))
+    assert max(sum(batch.steps) for name, batch in backend.calls if name == "prefill") <= 64
+    assert clock[0] > 1.5
+    assert all(now <= 0.16 + 0.08 * frames for now, frames in heard_at if frames)
+
+
+def test_chunks_start_small_and_grow_or_take_the_size_asked_for():
+    with scripted_engine(Scripted(lambda script: talk(40))) as engine:
+        sizes = [len(chunk) // 1920 for chunk in engine.stream("A", raw=True)]
+        assert (sizes[0], max(sizes), sum(sizes)) == (1, 8, 40)
+        sizes = [len(chunk) / 1920 for chunk in engine.stream("A", raw=True, chunk_frames=12)]
+        assert sizes == [12, 12, 12, 4]

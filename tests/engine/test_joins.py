@@ -1,0 +1,92 @@
+import random
+
+import numpy as np
+import pytest
+
+from sonant.engine.joins import SmoothEdges
+from tests.support.scripted import FRAME, TONE, Scripted, heard, scripted_engine, talk
+
+RATE = 24000
+
+
+def quiet_runs_s(audio):
+    sounding = np.flatnonzero(np.abs(audio) > 1e-3)
+    gaps = np.diff(sounding) / RATE
+    return gaps[gaps > 0.02].round(2).tolist()
+
+
+def test_leading_silence_goes_and_a_soft_first_sound_stays():
+    breath = np.random.default_rng(0).normal(0, 5e-4, 1200).astype(np.float32)
+    speech = np.concatenate([breath, np.tile(TONE, 4)])
+    audio = np.concatenate([np.zeros(10 * FRAME - len(breath), np.float32), speech])
+    edges = SmoothEdges(RATE, FRAME, 0)
+    result = heard([edges.process(audio), edges.finish(pause=False)])
+    assert len(result) - len(speech) < 0.02 * RATE
+    assert np.array_equal(result[-len(speech) : -120], speech[:-120])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_edges_do_not_depend_on_chunking(seed):
+    chance = random.Random(seed)
+    runs = [(chance.choice([0, 1e-4, 0.3]), chance.choice([1, 5, 11, 400])) for _ in range(4)]
+    audio = heard(np.full(240 * blocks, level, np.float32) for level, blocks in runs)
+    audio = np.pad(audio, (0, -len(audio) % FRAME))
+    results = []
+    for cuts in (
+        [],
+        sorted(chance.sample(range(1, len(audio) // FRAME), len(audio) // FRAME // 2)),
+    ):
+        edges = SmoothEdges(RATE, FRAME, 0.3)
+        chunks = [edges.process(part.copy()) for part in np.split(audio, np.int64(cuts) * FRAME)]
+        results.append((heard([*chunks, edges.finish(pause=True)]), edges.frames, edges.sound))
+    assert np.array_equal(results[0][0], results[1][0])
+    assert results[0][1:] == results[1][1:]
+
+
+def test_joins_have_pauses_and_no_clicks():
+    sentence = "A sentence that is long enough to need a piece of its own."
+    with scripted_engine() as engine:
+        audio = engine.generate(f"{sentence} {sentence}\n\nNext. [pause:2] Last.").audio
+    assert quiet_runs_s(audio) == [0.35, 0.7, 2.0]
+    steepest_in_tone = 0.2 * np.abs(np.diff(TONE)).max()
+    assert np.abs(np.diff(audio, prepend=0, append=0)).max() < 1.5 * steepest_in_tone
+
+
+def test_the_models_own_silence_counts_towards_a_pause():
+    model = Scripted(lambda script: np.concatenate([talk(9), talk(5, loudness=0)]))
+    with scripted_engine(model) as engine:
+        assert quiet_runs_s(engine.generate("One.\n\nTwo.").audio) == [0.7]
+
+
+@pytest.mark.parametrize("text", ["", " \n", "...", "🙂", "**", "\0\ud800"])
+def test_nothing_to_say_is_a_short_silence(text):
+    with scripted_engine() as engine:
+        speech = engine.generate(text)
+        assert np.array_equal(heard(engine.stream(text)), speech.audio)
+        assert np.array_equal(heard(engine.stream(iter([text]))), speech.audio)
+    assert 0 < speech.stats.audio_s < 0.5 and not speech.audio.any()
+    assert (speech.stats.reason, speech.stats.frames, speech.stats.pieces) == ("empty", 0, ())
+
+
+def test_speed_shortens_speech_but_not_a_written_pause():
+    with scripted_engine() as engine:
+        usual, fast = (engine.generate("Some words. [pause:1] More.", speed=s) for s in (1, 2))
+    assert fast.stats.audio_s - 1 == pytest.approx((usual.stats.audio_s - 1) / 2, abs=0.01)
+    assert fast.stats.pieces[-1].end_s == pytest.approx(fast.stats.audio_s, abs=0.01)
+
+
+def test_words_are_timed_on_the_callers_own_text():
+    text = "Pay **$5** now.\n\nThanks!"
+    with scripted_engine() as engine:
+        speech = engine.generate(text, word_timings=True)
+        stream = engine.stream(iter(text), word_timings=True)
+        list(stream)
+        assert engine.generate(text).words == ()
+    for words in (speech.words, stream.words):
+        assert [word.text.strip("*") for word in words] == ["Pay", "$5", "now.", "Thanks!"]
+        assert all(text[word.start : word.end] == word.text for word in words)
+        times = [time for word in words for time in (word.start_s, word.end_s)]
+        assert times == sorted(times)
+    pay, dollars, now, thanks = speech.words
+    assert dollars.end_s - dollars.start_s > 2 * (pay.end_s - pay.start_s)
+    assert thanks.start_s - now.end_s == pytest.approx(0.7, abs=0.01)

@@ -1,0 +1,225 @@
+import asyncio
+import gc
+import os
+import random
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import sonant
+from tests.support.checkpoints import write_tensors
+from tests.support.scripted import Scripted, Watched, heard, scripted_engine, talk, usual_frames
+
+LONG = "One more line.\n\n" * 50
+PAGE_BYTES = 1536
+
+
+def endless():
+    return Scripted(lambda script: talk(900))
+
+
+@pytest.mark.parametrize("lag", [0, 3])
+@pytest.mark.parametrize("how", ["close", "drop"])
+def test_a_cancelled_stream_frees_its_slot_within_two_frames(how, lag):
+    backend = Watched(lag)
+    with scripted_engine(endless(), backend, max_requests=1) as engine:
+        reached, resume = backend.hold_at("head", 5)
+        stream = engine.stream("A", raw=True)
+        assert reached.wait(10)
+        if how == "close":
+            stream.close()
+            assert stream.stats.reason == "cancelled"
+            assert list(stream) == []
+        del stream
+        resume.set()
+        assert engine._thread.in_use() == (0, 0)
+        assert backend.count("head") <= 6
+        assert engine.generate("Its ticket is back too.", max_frames=1).stats.frames == 1
+
+
+def test_closing_from_another_thread_wakes_the_reader():
+    more = threading.Event()
+    with scripted_engine() as engine, ThreadPoolExecutor(1) as pool:
+        stream = engine.stream(iter(more.wait, True))
+        reading = pool.submit(list, stream)
+        stream.close()
+        assert reading.result(10) == []
+        more.set()
+
+
+def test_a_cancelled_task_cancels_its_request():
+    async def main(engine):
+        async def listen():
+            async for _ in engine.astream(LONG):
+                started.set()
+                await asyncio.sleep(0)
+
+        started = asyncio.Event()
+        task = asyncio.create_task(listen())
+        await started.wait()
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+
+    with scripted_engine(max_requests=1) as engine:
+        asyncio.run(main(engine))
+        gc.collect()
+        assert engine._thread.in_use() == (0, 0)
+        assert len(engine.generate("Hi.").audio)
+
+
+def test_a_slow_reader_pauses_only_itself_and_holds_no_slot():
+    model = Scripted()
+    with scripted_engine(model) as engine:
+        slow = engine.stream(LONG)
+        first = next(slow)
+        whole = engine.generate(LONG).audio
+        assert any(engine._thread.in_use() == (0, 0) for _ in range(1000))
+        assert len(model.scripts) <= 50 + 3
+        assert np.array_equal(heard([first, *slow]), whole)
+
+
+def test_past_capacity_a_request_is_refused_at_once():
+    with scripted_engine(max_requests=2) as engine:
+        first, _second = engine.stream(LONG), engine.stream(LONG)
+        for call in (engine.stream, engine.astream, engine.generate):
+            with pytest.raises(sonant.OverloadedError, match="max_requests"):
+                call("Hi.")
+        first.close()
+        assert len(engine.generate_batch(["Hi."] * 100)) == 100
+
+
+def test_short_kv_memory_refuses_a_listener_and_queues_bulk_work():
+    backend = Watched()
+    with scripted_engine(endless(), backend, kv_bytes=12 * PAGE_BYTES) as engine:
+        reached, resume = backend.hold_at("head", 2)
+        admitted = engine.stream("A", raw=True, max_frames=100)
+        assert reached.wait(10)
+        refused = engine.stream("B", raw=True, max_frames=100)
+        resume.set()
+        with pytest.raises(sonant.OverloadedError, match="kv_memory_mb"):
+            next(refused)
+        assert len(heard(admitted)) == 100 * 1920
+        voices = ["voice1", "voice2", "voice3"] * 2
+        requests = [sonant.Request("C", voice=v, raw=True, max_frames=100) for v in voices]
+        assert [speech.stats.frames for speech in engine.generate_batch(requests)] == [100] * 6
+        with pytest.raises(sonant.InputError, match="positions"):
+            engine.generate("D" * 500, raw=True)
+
+
+@pytest.mark.parametrize("lag", [0, 3])
+@pytest.mark.parametrize("poison", [np.nan, np.inf])
+def test_a_non_finite_value_fails_only_its_own_request(poison, lag):
+    def plan(script):
+        frames = talk(usual_frames(script.text))
+        frames[3:, 1] += poison if "bad" in script.text else 0
+        return frames
+
+    with scripted_engine(Scripted(plan), Watched(lag)) as engine:
+        expected = engine.generate("A good one.").audio
+        texts = ["A good one.", "A bad one.", "A good one."]
+        before, bad, after = engine.generate_batch(texts, return_exceptions=True)
+        assert isinstance(bad, sonant.GenerationError)
+        assert np.array_equal(before.audio, expected) and np.array_equal(after.audio, expected)
+        with pytest.raises(sonant.GenerationError, match="NaN"):
+            for chunk in engine.stream("A bad one."):
+                assert np.isfinite(chunk).all()
+        assert engine._thread.in_use() == (0, 0)
+
+
+def test_pages_that_held_infinities_harm_nobody_later(tiny, tmp_path):
+    expected = tiny.generate("Still fine.", seed=1).audio
+    huge = {"audio_prompt": np.full((1, 150, 256), 3e38, np.float32)}
+    voice = write_tensors(tmp_path / "huge.safetensors", huge)
+    requests = [sonant.Request("Still fine.", seed=1, voice=v) for v in (voice, None, voice)]
+    for _ in range(2):
+        bad, good, _ = tiny.generate_batch(requests, return_exceptions=True)
+        assert isinstance(bad, sonant.GenerationError)
+        assert np.array_equal(good.audio, expected)
+
+
+@pytest.mark.parametrize("program", ["prefill", "step", "head", "codec"])
+def test_a_failing_call_is_reported_and_the_engine_goes_on(program):
+    def explode(name, _):
+        if name == program:
+            raise MemoryError("no room")
+
+    backend = Watched()
+    with scripted_engine(backend=backend) as engine:
+        backend.before_call = explode
+        with pytest.raises(sonant.GenerationError, match="no room"):
+            engine.generate(LONG)
+        backend.before_call = lambda *_: None
+        assert engine.generate("Hello there.").stats.reason == "end"
+        assert engine._thread.in_use() == (0, 0)
+
+
+def test_random_cancellations_return_every_slot_and_page():
+    chance, model = random.Random(1), Scripted()
+    with scripted_engine(model, Watched(lag=2), max_requests=8) as engine:
+        streams = []
+        for _ in range(300):
+            if len(streams) == 8:
+                streams.pop(chance.randrange(8)).close()
+            text = "Some words.\n\n" * chance.randint(1, 5)
+            streams.append(engine.stream(text, voice=chance.choice(model.presets)))
+            for _ in range(chance.randrange(4)):
+                next(chance.choice(streams), None)
+        streams.clear()
+        assert engine._thread.in_use() == (0, 0)
+        assert len(engine._tickets) == 8
+
+
+def test_closing_the_engine_ends_its_requests_with_an_error():
+    engine = scripted_engine()
+    stream = engine.stream(LONG)
+    engine.close()
+    engine.close()
+    for call in (lambda: list(stream), lambda: engine.generate("Hi.")):
+        with pytest.raises(sonant.GenerationError, match="closed"):
+            call()
+
+
+def test_a_stream_keeps_its_engine_alive_and_no_longer():
+    stream = scripted_engine().stream(LONG)
+    thread = stream._playback._device._thread
+    gc.collect()
+    assert len(heard(stream)) > 50 * 1920
+    del stream
+    gc.collect()
+    thread.join(10)
+    assert not thread.is_alive()
+
+
+def test_an_idle_engine_uses_no_cpu(tiny):
+    tiny.generate("Hi.")
+    time.sleep(0.1)
+    before = time.process_time()
+    time.sleep(0.3)
+    assert time.process_time() - before < 0.1
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork here")
+def test_a_fork_gets_an_error_and_exiting_mid_stream_is_clean():
+    program = """
+import os, sys, sonant
+engine = sonant.load("tiny", device="cpu")
+if not (child := os.fork()):
+    try:
+        engine.generate("Hi.")
+    except sonant.GenerationError as error:
+        print(error)
+    sys.exit()
+assert os.waitpid(child, 0)[1] == 0
+stream = engine.stream("A long one. " * 100)
+next(stream)
+"""
+    result = subprocess.run(
+        [sys.executable, "-Wignore", "-c", program], capture_output=True, text=True, timeout=60
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "fork" in result.stdout

@@ -1,0 +1,129 @@
+import math
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import sonant
+from sonant.audio.recordings import read_recording
+from tests.models.pocket.cases import CASES, RECORDED
+from tests.support.pitch import median_pitch
+
+DATA = Path(__file__).parents[1] / "data"
+TEXT = "We rode along the river all morning."
+
+
+def test_two_voices_in_one_batch_keep_their_pitch(tiny):
+    requests = [sonant.Request(TEXT, voice=voice, seed=1) for voice in ("lj", "JOHN")]
+    lj, john = (median_pitch(speech.audio) for speech in tiny.generate_batch(requests))
+    assert 163 < lj < 245 and 98 < john < 131
+
+
+def test_every_form_of_a_recording_clones_alike(tiny, tmp_path, monkeypatch):
+    monkeypatch.setenv("SONANT_HOME", str(tmp_path))
+    path = DATA / "john.wav"
+    clip = read_recording(path, max_seconds=30)
+    sonant.voices.add("lj", path)  # A stored voice wins over a preset of its name.
+    forms = [path, str(path), path.read_bytes(), (clip.audio, clip.rate), "lj"]
+    first, *others = tiny.generate_batch(sonant.Request(TEXT, voice=v, seed=1) for v in forms)
+    assert 98 < median_pitch(first.audio) < 131
+    assert all(np.array_equal(other.audio, first.audio) for other in others)
+
+
+def test_a_long_recording_clones_and_a_changed_file_is_read_again(tiny, tmp_path):
+    clip = read_recording(DATA / "john.wav", max_seconds=30)
+    assert len(tiny.generate("Hi.", voice=(np.tile(clip.audio, 20), clip.rate)).audio)
+    for name, (lowest, highest) in {"john": (98, 131), "lj": (163, 245)}.items():
+        path = shutil.copy(DATA / f"{name}.wav", tmp_path / "me.wav")
+        assert lowest < median_pitch(tiny.generate(TEXT, voice=path, seed=1).audio) < highest
+
+
+def test_the_reported_seed_repeats_a_take(tiny):
+    first, second = tiny.generate("Hello there."), tiny.generate("Hello there.")
+    assert not np.array_equal(first.audio, second.audio)
+    assert np.array_equal(tiny.generate("Hello there.", seed=first.stats.seed).audio, first.audio)
+
+
+def test_stats_describe_the_speech(tiny):
+    speech = tiny.generate("One thing.\n\nAnd another.", seed=1)
+    stats = speech.stats
+    assert speech.audio.dtype == np.float32
+    assert stats.audio_s == len(speech.audio) / speech.sample_rate
+    assert stats.rtf == stats.wall_s / stats.audio_s
+    assert 0 < stats.first_audio_s < stats.wall_s
+    assert min(stats.stages.values()) > 0 and sum(stats.stages.values()) < stats.wall_s
+    assert [(p.text, p.reason) for p in stats.pieces] == [
+        ("One thing.", "end"),
+        ("And another.", "end"),
+    ]
+    assert stats.frames == sum(piece.frames for piece in stats.pieces)
+
+
+def test_what_tiny_cannot_spell_is_left_out(tiny):
+    expected = tiny.generate("A cafe here.", seed=1, normalize=False).audio
+    assert np.array_equal(tiny.generate("A café Ж here.", seed=1, normalize=False).audio, expected)
+
+
+def test_typed_control_tokens_stay_text(tmp_path):
+    with sonant.load(CASES["lsd"].write(tmp_path), device="cpu") as engine:
+        ids = engine._model._spell("a <s> b </s> <pad> <unk>")
+        assert min(ids) > 3
+        assert (
+            engine._model._sources.tokenizer.decode(ids).replace(" ", "") == "a<s>b</s><pad><unk>"
+        )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"temperature": -1}, "temperature must be a number from 0"),
+        ({"temperature": math.nan}, "temperature"),
+        ({"seed": 1.5}, "seed must be a whole number"),
+        ({"seed": True}, "seed"),
+        ({"max_frames": 0}, "max_frames"),
+        ({"speed": 9}, "speed"),
+        ({"top_k": 5}, "tiny has no top_k"),
+        ({"instruction": "Whisper."}, "takes no instruction"),
+        ({"language": "French"}, "use pocket-tts:french"),
+        ({"language": "Klingon"}, "Klingon"),
+        ({"options": {"eos": 1}}, "unknown option 'eos'.*eos_threshold"),
+        ({"options": {"noise_clamp": "loud"}}, "noise_clamp must be a number"),
+        ({"options": {"flow_steps": 2}}, "when loading"),
+        ({"pronunciations": {"a": 1}}, "pronunciations"),
+        ({"voice": "jon"}, "did you mean john"),
+        ({"voice": ""}, "has no voice"),
+        ({"voice": "nobody"}, "choose from john, lj"),
+        ({"voice": "gone.wav"}, "gone.wav' does not exist"),
+        ({"voice": 3}, "recording"),
+        ({"voice": (np.zeros(48000), 24000)}, "silent"),
+        ({"voice": RECORDED / "voice.safetensors"}, "another shape"),
+        ({"voice": RECORDED / "pieces.json"}, "pieces.json"),
+    ],
+)
+def test_a_bad_request_is_refused_by_name(tiny, options, message):
+    for call in (tiny.generate, tiny.stream):
+        with pytest.raises(sonant.InputError, match=message):
+            call("Hello.", **options)
+    assert len(tiny._tickets) == tiny.max_requests
+
+
+@pytest.mark.parametrize("text", [None, b"Hello.", 5])
+def test_text_must_be_text(tiny, text):
+    for call in (tiny.generate, tiny.stream, tiny.astream):
+        with pytest.raises(sonant.InputError, match="text must be"):
+            call(text)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"threads": 0}, {"device": "tpu"}, {"precision": "int3"}, {"max_requests": -1}],
+)
+def test_bad_settings_are_refused_before_any_download(options):
+    with pytest.raises(sonant.InputError, match=next(iter(options))):
+        sonant.load("no such model", **options)
+
+
+def test_every_public_name_exists():
+    assert all(getattr(sonant, name) for name in sonant.__all__)
+    assert not hasattr(sonant, "nothing")
