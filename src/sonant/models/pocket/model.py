@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -154,10 +154,10 @@ class Pocket(Model[Prefix]):
         else:
             found = self._sources.presets[source]() if isinstance(source, str) else source
         if isinstance(found, Path):
-            # Keys and values are large, so they are read when needed and not kept.
-            return Prefix(
-                object(), lambda: [read_voice_file(found, self._config.flow_lm.transformer)]
-            )
+            read = partial(read_voice_file, found, self._config.flow_lm.transformer)
+            # Read now to refuse a bad file at once. It is large, so it is kept only until used.
+            unused = [read()]
+            return Prefix(object(), lambda: [unused.pop() if unused else read()])
         rows = np.concatenate([self._before_voice, found])
         return Prefix(object(), lambda: [Segment("prefill", {"rows": rows}, len(rows))])
 
@@ -195,7 +195,7 @@ class Pocket(Model[Prefix]):
         if not self._warned_of_spelling:
             self._warned_of_spelling = True
             _log.warning("%s cannot spell some of the characters, and leaves them out", self.name)
-        ids = tokenizer.encode("".join(map(self._nearest_spelling, text)))
+        ids = tokenizer.encode(" ".join("".join(map(self._nearest_spelling, text)).split()))
         return [id for id in ids if id != tokenizer.unknown]
 
     def _nearest_spelling(self, character: str) -> str:

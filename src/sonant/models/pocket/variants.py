@@ -147,7 +147,7 @@ def _other_languages() -> list[Published]:
         ("german", "de", "juergen", {"—": ","}, usual, later),
         ("italian", "it", "giovanni", {}, usual, usual),
         ("portuguese", "pt", "rafael", {}, usual, later),
-        ("spanish", "es", "lola", {"¡": "", "¿": ""}, usual, usual),
+        ("spanish", "es", "lola", {"¡": "", "¿": ""}, usual, later),
         ("dutch", "nl", "daan", {}, usual, later),
     ]
     published = []
