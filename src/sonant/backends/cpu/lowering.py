@@ -62,7 +62,7 @@ class Lowering:
         return name, lambda: packing.pack(matrix.values(), format, op.gated)
 
     def _is_halved(self, table: Matrix) -> bool:
-        return self._precision.of(table.part) != "fp32"
+        return self._precision.of(table.part) not in ("fp32", "int16")
 
     def _op(self, op: ops.Op, views: dict[ops.Value, Description]) -> Description:
         described: Description = {"op": type(op).__name__}
