@@ -17,6 +17,7 @@ from sonant.weights import hub
 _PACKAGES = {
     "pocket-tts": "sonant.models.pocket",
     "qwen3-tts": "sonant.models.qwen3",
+    "maya2": "sonant.models.maya2",
 }
 DEFAULT = "pocket-tts"
 BUILT_IN = "tiny"

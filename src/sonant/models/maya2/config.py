@@ -1,0 +1,56 @@
+"""Maya 2's sizes. The defaults are the published ones."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from sonant.layers.mimi import Mimi
+from sonant.layers.qwen3 import Qwen3
+from sonant.weights.checkpoint import Tensor
+
+CODEBOOKS = 32
+CODEBOOK_SIZE = 2048
+SPEAKER_SIZE = 192
+DEPTH_HEADS = 16
+TEXT_TABLE = "backbone.lm.model.embed_tokens.weight"
+
+_BACKBONE = Qwen3(
+    hidden_size=2048,
+    intermediate_size=6144,
+    num_hidden_layers=28,
+    num_attention_heads=16,
+    num_key_value_heads=8,
+)
+_MIMI = Mimi()
+
+
+@dataclass(frozen=True)
+class Config:
+    backbone: Qwen3 = _BACKBONE
+    mimi: Mimi = _MIMI
+    vocabulary: int = 194_548
+    anchor_width: int = 512
+    depth_width: int = 1024
+    depth_mlp_width: int = 3072
+    depth_layers: int = 4
+    depth_rank: int = 128
+
+    @classmethod
+    def of_tensors(cls, backbone: Qwen3, mimi: Mimi, tensors: Mapping[str, Tensor]) -> "Config":
+        """No file states the other sizes. A tensor that is amiss is reported when it is read."""
+
+        def size(name: str, axis: int, published: int) -> int:
+            shape = tensors[name].shape if name in tensors else ()
+            return shape[axis] if len(shape) == 2 and shape[axis] else published
+
+        width = size("depth.code_up.weight", 0, cls.depth_width)
+        layers = {name.split(".")[2] for name in tensors if name.startswith("depth.cross.")}
+        return cls(
+            backbone,
+            mimi,
+            vocabulary=size(TEXT_TABLE, 0, cls.vocabulary),
+            anchor_width=size("speaker_anchor.fc1.weight", 0, cls.anchor_width),
+            depth_width=cls.depth_width if width % DEPTH_HEADS else width,
+            depth_mlp_width=size("depth.groups.0.0.f1.weight", 0, cls.depth_mlp_width),
+            depth_layers=len(layers) or cls.depth_layers,
+            depth_rank=size("depth.code_up.weight", 1, cls.depth_rank),
+        )

@@ -1,0 +1,165 @@
+"""Maya 2's voices and prompts, as the engine sees them."""
+
+import logging
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+
+from sonant.audio.recordings import Recording, cut_at_pause
+from sonant.audio.resample import resample
+from sonant.backends.graph import Program
+from sonant.errors import ModelError, VoiceError
+from sonant.layers.ecapa import SpeakerEncoder
+from sonant.models.base import Encode, Model, Prefix, Sampling, Script, Style, Take, VoiceSource
+from sonant.models.maya2 import network
+from sonant.models.maya2.config import CODEBOOKS, Config
+from sonant.models.maya2.priors import LANGUAGES, PRIORS, split_like_makers, spoken_language
+from sonant.models.maya2.prompt import Prompter, Reference, Vocabulary
+from sonant.models.maya2.settings import Settings
+from sonant.models.maya2.speakers import ECAPA, Speakers, filter_bank
+from sonant.models.maya2.stopping import ENDINGS
+from sonant.models.maya2.take import MayaTake, piece_seed
+from sonant.models.maya2.voices import PLAIN, Preset, Voice, read_speaker_vector, require_language
+from sonant.models.settings import configure
+from sonant.weights.checkpoint import Checkpoint, Origin
+
+_LONGEST_CLIP_S = 30
+# Languages that a transcript's script cannot tell from the one that it suggests.
+_SCRIPT_MATES = {"hi": "mr", "bn": "as"}
+_log = logging.getLogger("sonant")
+
+
+@dataclass(frozen=True)
+class Sources:
+    """What differs between the published model, a folder and random weights."""
+
+    name: str
+    config: Config
+    weights: Checkpoint
+    codec_weights: Checkpoint
+    speaker_weights: Callable[[], Checkpoint]
+    vocabulary: Vocabulary
+    presets: Mapping[str, Preset]
+    voice_file: Callable[[str], Path]
+
+
+class Maya(Model[Voice]):
+    languages = LANGUAGES
+    default_voice = PLAIN
+    good_endings = ENDINGS
+    sampling = Sampling(temperature=0.9, top_k=64, top_p=1.0, repetition_penalty=0.8)
+
+    def __init__(self, sources: Sources, options: Mapping[str, object]) -> None:
+        config, w, codec = sources.config, sources.weights, sources.codec_weights
+        self._sources, self.name = sources, sources.name
+        self._presets = {PLAIN: Preset(PLAIN, mode="plain"), **sources.presets}
+        self.presets, self.origin = list(self._presets), _joined(w.origin, codec.origin)
+        self.settings = configure(Settings(), options, loading=True)
+        self.frame_samples, self.piece_limit = config.mimi.frame_samples, self.settings.piece_frames
+        self.raw_gap = round(self.settings.gap_s * self.sample_rate)
+
+        self.programs = network.speech_programs(w, config, self.settings.penalty_window) | {
+            "codec": network.codec_program(replace(codec, part="codec"), config)
+        }
+        self._prompter = Prompter(w, config, sources.vocabulary)
+        self._speakers = Speakers(w, config)
+        self._mimi = config.mimi.encoder(codec, CODEBOOKS)
+        w.require_all_used()
+        codec.require_all_used()
+
+    def length(self, text: str) -> int:
+        return math.ceil(PRIORS[spoken_language(text)].frames(len(text)))
+
+    def raw_pieces(self, text: str, style: Style) -> Sequence[str]:
+        prior = PRIORS[spoken_language(text, style.language)]
+        return split_like_makers(text, prior, self.piece_limit)
+
+    def piece_seed(self, seed: int, index: int) -> int:
+        return piece_seed(seed, index)
+
+    def encoders(self) -> tuple[Mapping[str, Program], Origin]:
+        ecapa, origin = self._ecapa
+        programs = {"mimi": self._mimi.program, "ecapa": ecapa.program}
+        return programs, _joined(self._sources.codec_weights.origin, origin)
+
+    @cached_property
+    def _ecapa(self) -> tuple[SpeakerEncoder, Origin]:
+        try:
+            encoder = ECAPA.encoder(w := self._sources.speaker_weights())
+            w.require_all_used()
+        except ModelError as error:  # Every voice but a recording still works.
+            raise VoiceError(f"cloning needs the speaker encoder: {error}") from error
+        return encoder, w.origin
+
+    def voice(self, source: VoiceSource, encode: Encode, raw: bool) -> Voice:
+        if isinstance(source, Recording):
+            return self._clone(_fitted(source, raw), encode)
+        if isinstance(source, Path):
+            return Voice(speaker=self._speakers.of(read_speaker_vector(source)))
+        return self._presets[source or PLAIN].voice(self._sources.voice_file, self._speakers)
+
+    def _clone(self, clip: Recording, encode: Encode) -> Voice:
+        """Prepares for every mode, since that is each request's choice."""
+        if clip.text:
+            require_language(clip.language, clip.name)
+        audio = resample(clip.audio, clip.rate, self.sample_rate)
+        bands = filter_bank(audio, self.sample_rate)
+        vector = self._ecapa[0].vector(bands, partial(encode, "ecapa"))
+        voice = Voice(speaker=self._speakers.of(vector / np.linalg.norm(vector)), cloned=True)
+        if not clip.text:
+            return voice
+        codes = self._mimi.codes(audio, partial(encode, "mimi"))
+        return replace(voice, references=(Reference(clip.text, clip.language, codes),))
+
+    def check(self, style: Style, voice: Voice) -> None:
+        super().check(style, voice)
+        mode = style.settings.clone_mode
+        if voice.cloned and "icl" in mode and not voice.references:
+            raise VoiceError(
+                f"clone_mode {mode} needs a recording of at most {_LONGEST_CLIP_S} s and its "
+                "transcript; pass ref_text, or use clone_mode spk"
+            )
+
+    def take(self, script: Script, voice: Voice) -> Take:
+        style = script.style
+        language = spoken_language(script.text, style.language)
+        mode = style.settings.clone_mode if voice.cloned else "auto"
+        speaker = (None if mode == "icl" else voice.speaker) or self._speakers.nobody
+        references = [_placed(r, language, style.raw) for r in voice.references if mode != "spk"]
+        heard, prefix = tuple(reference.language for reference in references), None
+        if references:
+            key = voice, speaker is voice.speaker, heard
+            prefix = Prefix(key, lambda: [self._prompter.references(references, speaker)])
+        announced = None if set(heard) == {language} else language
+        prompt = self._prompter.text(voice.label(script.text), announced, speaker)
+        return MayaTake(prefix, prompt, script, PRIORS[language])
+
+
+def _joined(first: Origin, second: Origin) -> Origin:
+    return Origin(f"{first.name}, {second.name}", f"{first.version} {second.version}")
+
+
+def _fitted(clip: Recording, raw: bool) -> Recording:
+    if raw and clip.seconds > _LONGEST_CLIP_S:
+        raise VoiceError(
+            f"{clip.name} lasts {clip.seconds:.1f} s, and a raw request takes at most "
+            f"{_LONGEST_CLIP_S}; use a shorter recording"
+        )
+    cut = cut_at_pause(clip, _LONGEST_CLIP_S)
+    if clip.text and not cut.text:
+        _log.warning(
+            "%s is over %d s, so it is cut and cloned without its transcript; 3 to 10 s work best",
+            *(clip.name, _LONGEST_CLIP_S),
+        )
+    return cut
+
+
+def _placed(reference: Reference, target: str, raw: bool) -> Reference:
+    """A clip with no language is in the target's, unless (not `raw`) its script says otherwise."""
+    guessed = spoken_language(reference.text)
+    likely = target if raw or _SCRIPT_MATES.get(guessed) == target else guessed
+    return reference._replace(language=reference.language or likely)
