@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from sonant.arrays import Floats
 from sonant.audio.destinations import can_rewind, is_stream, open_destination
-from sonant.audio.formats import FORMATS, Compressed, Plain
+from sonant.audio.formats import FORMATS, Compressed, Plain, Tags
 from sonant.audio.resample import Resampler
 from sonant.audio.samples import check_rate
 from sonant.errors import InputError
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from sonant.audio.ffmpeg import CompressedWriter
 
 
-__all__ = ["FORMATS", "Encoder", "encode", "format_for", "write_audio"]
+__all__ = ["FORMATS", "Encoder", "check_format", "encode", "format_for", "write_audio"]
 
 
 def format_for(path: str | os.PathLike[str]) -> str:
@@ -30,6 +30,11 @@ def format_for(path: str | os.PathLike[str]) -> str:
         f"cannot tell the audio format of {os.fspath(path)!r}; "
         f"end its name with one of {', '.join(names)}"
     )
+
+
+def check_format(format: str, rate: int, output_rate: int | None = None) -> None:
+    """Refuses an unknown format, or a rate that it cannot hold."""
+    _plan(format, rate, output_rate)
 
 
 class Encoder:
@@ -68,10 +73,12 @@ def write_audio(
     rate: int,
     format: str | None = None,
     output_rate: int | None = None,
+    tags: Tags | None = None,
 ) -> None:
     """Writes chunks as they come. An existing file is replaced only by a complete one.
 
     Without `format` the suffix decides; a pipe or device with no suffix gets WAV.
+    `tags` are kept as far as the format has a place for them.
     """
     target = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises on ~nobody)
     source_errors: list[OSError] = []
@@ -81,7 +88,8 @@ def write_audio(
         format = format or ("wav" if not target.suffix and is_stream(target) else format_for(path))
         plan = _plan(format, rate, output_rate)
         with open_destination(target) as file:
-            _Writer(plan, file, can_rewind(file)).write_all(_noting_errors(chunks, source_errors))
+            writer = _Writer(plan, file, can_rewind(file), tags)
+            writer.write_all(_noting_errors(chunks, source_errors))
     except OSError as error:
         if source_errors or isinstance(error, BrokenPipeError):
             raise
@@ -121,7 +129,7 @@ def _plan(name: str, rate: int, output_rate: int | None) -> _Plan:
 class _Writer:
     """Resamples and encodes into a file, and with `rewind` goes back to fill in the lengths."""
 
-    def __init__(self, plan: _Plan, file: BinaryIO, rewind: bool) -> None:
+    def __init__(self, plan: _Plan, file: BinaryIO, rewind: bool, tags: Tags | None = None) -> None:
         self._file = file
         self._resampler = Resampler(plan.rate, plan.output_rate)
         self._coder: _PlainWriter | CompressedWriter
@@ -130,7 +138,7 @@ class _Writer:
         else:
             from sonant.audio import ffmpeg
 
-            self._coder = ffmpeg.CompressedWriter(file, plan.coding, plan.output_rate, rewind)
+            self._coder = ffmpeg.CompressedWriter(file, plan.coding, plan.output_rate, rewind, tags)
 
     def write(self, chunk: Floats) -> None:
         self._coder.write(self._resampler.process(chunk))

@@ -3,12 +3,13 @@
 import weakref
 from collections.abc import Iterator
 from contextlib import suppress
+from fractions import Fraction
 from typing import IO, Any
 
 import numpy as np
 
 from sonant.arrays import Floats
-from sonant.audio.formats import Compressed
+from sonant.audio.formats import Compressed, Tags
 from sonant.audio.samples import check_rate, to_int16, to_mono
 from sonant.audio.wav import cut_short
 from sonant.errors import InputError
@@ -122,7 +123,9 @@ class _Forward:
 class CompressedWriter:
     """Encodes mono audio into a file. With `rewind`, FFmpeg goes back to fill in the lengths."""
 
-    def __init__(self, file: IO[bytes], coding: Compressed, rate: int, rewind: bool) -> None:
+    def __init__(
+        self, file: IO[bytes], coding: Compressed, rate: int, rewind: bool, tags: Tags | None
+    ) -> None:
         # Without `bitexact`, Ogg's serial number is random and equal audio gives unequal files.
         muxing, encoding = {"fflags": "+bitexact"}, {}
         if not rewind:
@@ -139,6 +142,8 @@ class CompressedWriter:
         self._stream = stream
         self._rate = rate
         self._written = 0
+        if tags:
+            _label(self._container, tags)
         self._container.start_encoding()
 
     def write(self, audio: Floats) -> None:
@@ -153,6 +158,22 @@ class CompressedWriter:
     def finish(self) -> None:
         self._container.mux(self._stream.encode(None))
         self._container.close()
+
+
+def _label(container: av.container.OutputContainer, tags: Tags) -> None:
+    container.metadata.update(tags.fields)
+    container.set_chapters(
+        [
+            {
+                "id": index,
+                "start": round(1000 * start_s),
+                "end": round(1000 * end_s),
+                "time_base": Fraction(1, 1000),
+                "metadata": {"title": title},
+            }
+            for index, (title, start_s, end_s) in enumerate(tags.chapters)
+        ]
+    )
 
 
 def _close_quietly(container: av.container.OutputContainer) -> None:

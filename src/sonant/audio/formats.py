@@ -1,6 +1,6 @@
 """The output formats: what each is called, which rates it holds and how it is made."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sonant.arrays import Array, Floats
@@ -24,6 +24,14 @@ class Compressed:
     codec: str
     live_container: Mapping[str, str] = field(default_factory=dict)
     live_codec: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Tags:
+    """What a player shows: FFmpeg's tags, and each chapter's title, start and end in seconds."""
+
+    fields: Mapping[str, str] = field(default_factory=dict)
+    chapters: Sequence[tuple[str, float, float]] = ()
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Books and files of prompts to resumable audio. `sonant narrate` is the interface."""

@@ -1,0 +1,75 @@
+"""Cuts a text into units: what is spoken, kept and redone as one.
+
+Where a unit ends depends only on the sentences near it, so an edit never moves a distant cut.
+"""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from sonant.text import Ending, Piece, Reading, read_pieces, speaking_seconds
+from sonant.text.characters import is_unspaced
+
+_SHORT_S = 1.5  # Models are least reliable on a word or two alone.
+_STRENGTHS = {"paragraph": 3, "sentence": 2, "clause": 1, "word": 0}
+
+
+class Unit(NamedTuple):
+    """Text in its spoken form, and what follows it. A pause alone has no text."""
+
+    text: str
+    ending: Ending
+    pause_s: float | None
+
+
+def split_units(text: str, reading: Reading) -> Iterator[Unit]:
+    # If everything measures over half the limit, no two sentences share a piece.
+    least = reading.limit // 2 + 1
+    singly = replace(reading, length=lambda text: max(reading.length(text), least))
+    run: list[Unit] = []
+    for piece in read_pieces(text, singly):
+        if not piece.text:
+            yield from _grouped(run, reading)
+            run = []
+        run.append(Unit(piece.text, piece.ending, piece.pause_s))
+        if _closes(piece):
+            yield from _grouped(run, reading)
+            run = []
+    yield from _grouped(run, reading)
+
+
+def _closes(piece: Piece) -> bool:
+    return piece.ending == "paragraph" or piece.pause_s is not None or not piece.text
+
+
+def _grouped(sentences: Sequence[Unit], reading: Reading) -> Iterator[Unit]:
+    """As if the text were halved at its strongest gap, again and again, until each part fits."""
+    lengths = [reading.length(sentence.text) for sentence in sentences]
+    gaps = list(map(_strength, sentences, sentences[1:]))
+    start = 0
+    for at, last in enumerate(sentences):
+        if at == len(gaps) or _is_cut(at, gaps, lengths, reading.limit):
+            texts = [sentence.text for sentence in sentences[start:at]]
+            lead = "".join(text if is_unspaced(text[-1]) else f"{text} " for text in texts)
+            yield last._replace(text=lead + last.text)
+            start = at + 1
+
+
+def _strength(before: Unit, after: Unit) -> tuple[int, bool, int]:
+    both_long = min(speaking_seconds(before.text), speaking_seconds(after.text)) > _SHORT_S
+    return _STRENGTHS[before.ending], both_long, zlib.crc32(after.text[:24].encode())
+
+
+def _is_cut(
+    at: int, gaps: Sequence[tuple[int, bool, int]], lengths: Sequence[int], limit: int
+) -> bool:
+    """Whether the stretch in which this gap is the strongest is too long to be one unit."""
+    total, first, last = lengths[at] + lengths[at + 1], at, at + 1
+    while total <= limit and first > 0 and gaps[first - 1] < gaps[at]:
+        first -= 1
+        total += lengths[first]
+    while total <= limit and last < len(gaps) and gaps[last] <= gaps[at]:
+        last += 1
+        total += lengths[last]
+    return total > limit
