@@ -17,8 +17,6 @@ from sonant.models.tokenizing import StandInTokenizer
 from sonant.weights.checkpoint import Checkpoint
 
 _FOLDER_VARIABLE = "MAYA_MODEL_DIR"
-# The size of the text table has no bearing on speed, and a random one is made for every prompt.
-_RANDOM_TOKENS = 64
 
 
 class _Maya(Family):
@@ -40,7 +38,7 @@ class _Maya(Family):
 
     def load_random(self, variant: str, options: Mapping[str, object]) -> Maya:
         never_ending = {"min_frames": LONGEST_PIECE, "loop_guard": "off"}
-        return Maya(random_sources(Config(vocabulary=_RANDOM_TOKENS)), {**never_ending, **options})
+        return Maya(random_sources(Config()), {**never_ending, **options})
 
     def load_path(self, path: Path, options: Mapping[str, object]) -> Maya | None:
         release = find_release(path.absolute())
