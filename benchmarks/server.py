@@ -1,0 +1,157 @@
+"""What the server costs beside the engine alone, on random weights at a published size.
+
+python benchmarks/server.py first-audio
+python benchmarks/server.py listeners --streams 10
+python benchmarks/server.py overload
+python benchmarks/server.py throughput --device cuda --streams 256 --clients 4
+"""
+
+import argparse
+import asyncio
+import json
+import multiprocessing
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import urllib.request
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from sonant.diagnostics.remote import Remote, measure_server
+from sonant.diagnostics.speed import TEXT
+from sonant.engine.loading import open_engine, warm_up
+from sonant.models.registry import load_random
+
+MEAN_REQUEST_S = 7.5
+
+
+def sonant(arguments, *words):
+    """The command line, with Python's thread switch interval set first."""
+    switch = f"import sys; sys.setswitchinterval({arguments.switch_ms / 1e3})"
+    model = ["-m", arguments.model, "--device", arguments.device, "--random-weights"]
+    return [sys.executable, "-c", f"{switch}; import sonant.cli as c; c.main()", *words, *model]
+
+
+@contextmanager
+def server(arguments, *flags):
+    with tempfile.NamedTemporaryFile() as log:
+        process = subprocess.Popen(sonant(arguments, "serve", "--port", "0", *flags), stderr=log)
+        try:
+            while not (found := re.search(r"serving .*?(http://\S+),", Path(log.name).read_text())):
+                if process.poll() is not None:
+                    sys.exit(Path(log.name).read_text())
+                time.sleep(0.1)
+            yield found[1]
+        finally:
+            process.terminate()
+            process.wait()
+
+
+def metric(url, name):
+    with urllib.request.urlopen(f"{url}/metrics") as reply:
+        return float(re.search(rf"^{name} (\S+)", reply.read().decode(), re.MULTILINE)[1])
+
+
+def first_audio(arguments):
+    """The two take turns, so that both meet the same noise."""
+
+    async def alternate(engine, remote):
+        direct, served = [], []
+        for _ in range(40):
+            for times, chunks in (
+                (direct, partial(engine.astream, TEXT, max_frames=4)),
+                (served, partial(remote.speak, TEXT, 4)),
+            ):
+                await asyncio.sleep(0.05)
+                asked_at = time.monotonic()
+                times.append(min([time.monotonic() - asked_at async for _ in chunks()]))
+        remote.close()
+        return 1e3 * statistics.median(direct), 1e3 * statistics.median(served)
+
+    find = partial(load_random, arguments.model, {})
+    with server(arguments) as url, open_engine(find, arguments.device) as engine:
+        warm_up(engine)
+        direct, served = asyncio.run(alternate(engine, Remote(url, None, {})))
+    return {"in_process_ms": direct, "http_ms": served, "added_ms": served - direct}
+
+
+def listeners(arguments):
+    with server(arguments) as url:
+        remote, streams = Remote(url, None, {}), arguments.streams
+        report = measure_server(remote, arguments.seconds, rate=None, streams=streams, listen=True)
+        return {"seats": metric(url, "sonant_seats"), **report}
+
+
+def overload(arguments):
+    """Capacity is what the server delivers when every seat is always taken."""
+    with server(arguments) as url:
+        seats = int(metric(url, "sonant_seats"))
+        full = measure_server(Remote(url, None, {}), 3, rate=None, streams=seats)
+        rate, memory, over = 3 * full["audio_s_per_s"] / MEAN_REQUEST_S, [], threading.Event()
+
+        def watch():
+            while not over.wait(arguments.seconds / 8):
+                memory.append(round(metric(url, "process_resident_memory_bytes") / 1e6))
+
+        threading.Thread(target=watch).start()
+        try:
+            report = measure_server(Remote(url, None, {}), arguments.seconds, rate=rate)
+        finally:
+            over.set()
+        seating = {"seats_before": seats, "seats_after": metric(url, "sonant_seats")}
+    return {"capacity": full["audio_s_per_s"], "rate": rate, **seating, **report, "mb": memory}
+
+
+def _client(url, streams, seconds):
+    began = time.monotonic()
+    report = measure_server(Remote(url, None, {}), seconds, rate=None, streams=streams)
+    return began, time.monotonic(), report
+
+
+def throughput(arguments):
+    streams, seconds, clients = arguments.streams, arguments.seconds, arguments.clients
+    load = ["bench", "--json", "--streams", str(streams), "--seconds", str(seconds)]
+    direct = json.loads(subprocess.check_output(sonant(arguments, *load)))
+    with server(arguments, "--max-requests", str(streams)) as url:
+        busy = metric(url, "process_cpu_seconds_total")
+        with multiprocessing.Pool(clients) as pool:
+            runs = pool.starmap(_client, [(url, streams // clients, seconds)] * clients)
+        busy = metric(url, "process_cpu_seconds_total") - busy
+    began, ended, reports = zip(*runs, strict=True)
+    wall_s = max(ended) - min(began)
+    served = sum(report["audio_s"] for report in reports) / wall_s
+    return {
+        "device": direct["device"],
+        "in_process_audio_s_per_s": direct["audio_s_per_s"],
+        "http_audio_s_per_s": served,
+        "share_kept": served / direct["audio_s_per_s"],
+        "server_cores": busy / wall_s,
+        "in_process_underruns": direct.get("underruns"),
+        **{key: sum(r[key] for r in reports) for key in ("underruns", "refused", "failed")},
+        "first_byte_ms": reports[0]["first_byte_ms"],
+    }
+
+
+def main():
+    cases = {
+        c.__name__.replace("_", "-"): c for c in (first_audio, listeners, overload, throughput)
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("case", choices=cases)
+    parser.add_argument("-m", "--model", default="pocket-tts")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--streams", type=int, default=10)
+    parser.add_argument("--seconds", type=float, default=20)
+    parser.add_argument("--clients", type=int, default=1, help="processes that share the streams")
+    parser.add_argument("--switch-ms", type=float, default=1e3 * sys.getswitchinterval())
+    arguments = parser.parse_args()
+    print(json.dumps(cases[arguments.case](arguments)))
+
+
+if __name__ == "__main__":
+    main()

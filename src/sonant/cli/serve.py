@@ -1,0 +1,119 @@
+"""`sonant serve`: speech over HTTP, WebSockets and Wyoming."""
+
+import os
+from functools import partial
+from typing import Any
+
+import click
+
+from sonant.cli.options import ModelChoice, _pairs, model_options, speech_options
+from sonant.engine.request import Options
+from sonant.server.settings import Settings
+
+_KEY_VARIABLE = "SONANT_API_KEY"
+_PORT = click.IntRange(0, 65535)
+_SECONDS = click.FloatRange(0, 1e7)
+
+
+def _key(_: click.Context, __: click.Parameter, key: str | None) -> str | None:
+    key = os.environ.get(_KEY_VARIABLE) if key is None else key
+    # An empty key is most likely an unset variable, and must not open the server to all.
+    if key is not None and not (key and key.isascii() and key.isprintable() and key == key.strip()):
+        raise click.BadParameter("it must be printable ASCII, not empty, with no outer spaces")
+    return key
+
+
+def _lowered(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(item.lower().removesuffix("/") for item in given)
+
+
+def _address(
+    context: click.Context, parameter: click.Parameter, given: str | None
+) -> tuple[str, int] | None:
+    if given is None:
+        return None
+    host, _, port = given.rpartition(":")
+    return host.strip("[]") or Settings.host, _PORT(port, parameter, context)
+
+
+@click.command(context_settings={"show_default": True})
+@model_options
+@click.option("--host", default=Settings.host, help="0.0.0.0 opens the server to the network.")
+@click.option("--port", type=_PORT, default=8000, help="0 takes any that is free.")
+@click.option(
+    "--api-key",
+    callback=_key,
+    help=f"Require this key to speak or to change anything.  [default: ${_KEY_VARIABLE}]",
+)
+@click.option(
+    "--allow-host",
+    "allow_hosts",
+    multiple=True,
+    metavar="NAME",
+    callback=_lowered,
+    help="Another name by which a server with no key is reached.",
+)
+@click.option(
+    "--allow-origin",
+    "allow_origins",
+    multiple=True,
+    metavar="URL",
+    callback=_lowered,
+    help="Let pages from this origin use the server.",
+)
+@click.option(
+    "--wyoming",
+    metavar="[HOST:]PORT",
+    callback=_address,
+    help="Serve Home Assistant too, usually on 0.0.0.0:10200.",
+)
+@click.option(
+    "--alias",
+    "aliases",
+    multiple=True,
+    metavar="NAME=VOICE",
+    callback=_pairs,
+    help="Another name for a voice, as in alloy=anna.",
+)
+@click.option(
+    "--max-requests",
+    type=click.IntRange(1, 4096),
+    help="Streams at once.  [default: as many as stay gapless, measured]",
+)
+@click.option(
+    "--max-queue",
+    type=click.IntRange(0, 65536),
+    default=Settings.max_queue,
+    help="Requests that may wait for their turn.",
+)
+@click.option("--max-wait", type=_SECONDS, default=Settings.max_wait, help="Seconds they may wait.")
+@click.option(
+    "--max-characters",
+    type=click.IntRange(1, 10_000_000),
+    default=Settings.max_characters,
+    help="The longest text.",
+)
+@click.option("--idle-unload", type=_SECONDS, help="Free the model after this many idle seconds.")
+@click.option(
+    "--drain", type=_SECONDS, default=Settings.drain, help="Seconds to finish streams on SIGTERM."
+)
+@click.option("--random-weights", is_flag=True, help="Serve noise at the model's speed, for tests.")
+@speech_options
+def serve(
+    choice: ModelChoice,
+    speech: Options,
+    port: int,
+    wyoming: tuple[str, int] | None,
+    random_weights: bool,
+    **chosen: Any,
+) -> None:
+    """Serve speech to OpenAI, Cartesia, Maya and Home Assistant clients.
+
+    The options from --voice on apply to requests that leave them out.
+    """
+    from sonant.server.running import run
+    from sonant.server.service import Service
+
+    settings = Settings(defaults=speech, **chosen)
+    opener = partial(choice.open, random_weights=random_weights, max_requests=settings.max_requests)
+    run(Service(opener, settings), port, wyoming)

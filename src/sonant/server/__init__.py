@@ -1,0 +1,1 @@
+"""`sonant serve`: thin adapters from several protocols to one engine."""

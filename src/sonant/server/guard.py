@@ -1,0 +1,173 @@
+"""What surrounds every route: who may ask, how much they may send, errors, ids and the log."""
+
+import asyncio
+import hmac
+import ipaddress
+import re
+import socket
+import time
+from functools import lru_cache
+
+from starlette.requests import ClientDisconnect, HTTPConnection
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from sonant.server.refusals import Refusal, log, new_id, refusal_for, request_id, too_large
+from sonant.server.service import Service
+from sonant.server.settings import MAX_UPLOAD_BYTES, STALL_S, Settings
+
+# Browsers cannot set a socket's headers, so OpenAI's clients offer the key as a subprotocol.
+_KEY_SUBPROTOCOL = "openai-insecure-api-key."
+_UPLOAD_PATHS = ("/voices", "/transcriptions")
+_UNLOGGED = ("/health", "/metrics")
+_CLIENT_GONE = 499
+_USABLE_ID = re.compile(r"[\w.:-]{1,64}", re.ASCII)
+_HOST = re.compile(r"(?:\[(?P<v6>[\da-f:.]+)\]|(?P<name>[\w.-]+))(?::\d*)?", re.ASCII)
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app, self._service = app, service
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._app(scope, receive, send)
+            return
+        began, connection = time.monotonic(), HTTPConnection(scope)
+        exchange = _Exchange(connection, receive, send, self._service.settings)
+        try:
+            _check_access(connection, self._service.settings)
+            exchange.check_size(_declared_size(connection))
+            await self._app(scope, exchange.receive, exchange.send)
+        except ClientDisconnect:
+            pass
+        except Exception as error:
+            await exchange.refuse(refusal_for(error))
+        finally:
+            self._account(scope, exchange.status or _CLIENT_GONE, time.monotonic() - began)
+
+    def _account(self, scope: Scope, status: int, seconds: float) -> None:
+        # The route's pattern, since a path or a query may hold a user's text or the key.
+        route = getattr(scope.get("route"), "path", "-")
+        self._service.metrics.requests.labels(route, status).inc()
+        if route not in _UNLOGGED:
+            method = scope.get("method", "WS")
+            log.info(
+                "%s %s %s %d in %.0f ms", request_id.get(), method, route, status, 1e3 * seconds
+            )
+
+
+class _Exchange:
+    """One request's messages, in both directions."""
+
+    def __init__(
+        self, connection: HTTPConnection, receive: Receive, send: Send, settings: Settings
+    ) -> None:
+        self._scope, self._receive, self._send = connection.scope, receive, send
+        offered = connection.headers.get("x-request-id", "")
+        self._id = offered if _USABLE_ID.fullmatch(offered) else new_id("req")
+        request_id.set(self._id)
+        uploads = self._scope["path"].endswith(_UPLOAD_PATHS)
+        # Base64 takes four bytes for three.
+        self._limit = settings.max_message_bytes + uploads * MAX_UPLOAD_BYTES * 4 // 3
+        self._received, self._expecting_body = 0, self._scope["type"] == "http"
+        self.status = 0
+
+    def check_size(self, size: int) -> None:
+        if size > self._limit:
+            raise too_large("the request", self._limit)
+
+    async def receive(self) -> Message:
+        if not self._expecting_body:
+            return await self._receive()
+        try:
+            async with asyncio.timeout(STALL_S):
+                message = await self._receive()
+        except TimeoutError:
+            raise Refusal(408, "timeout", f"the request stalled for {STALL_S:g} s") from None
+        self._expecting_body = message.get("more_body", False)
+        self._received += len(message.get("body", b""))
+        self.check_size(self._received)
+        return message
+
+    async def send(self, message: Message) -> None:
+        if not self.status and message["type"] != "websocket.close":
+            self.status = message.get("status", 101)
+            added = (b"x-request-id", self._id.encode()), (b"x-content-type-options", b"nosniff")
+            message["headers"] = [*(message.get("headers") or ()), *added]
+        await self._send(message)
+
+    async def refuse(self, refusal: Refusal) -> None:
+        if self.status:
+            # Leaving a reply unfinished drops the connection, which no client takes for an end.
+            self.status = refusal.status
+        elif self._scope["type"] == "http" or _can_deny(self._scope):
+            await refusal.response()(self._scope, self._receive, self.send)
+        else:
+            self.status = 403
+            await self._send({"type": "websocket.close", "code": 1008})
+
+
+def is_loopback(host: str) -> bool:
+    address = _address(host)
+    return address.is_loopback if address else host == "localhost" or host.endswith(".localhost")
+
+
+def _check_access(connection: HTTPConnection, settings: Settings) -> None:
+    if not settings.api_key:
+        _check_source(connection, settings)
+    elif connection.scope.get("method") not in ("GET", "HEAD"):
+        key = settings.api_key.encode()
+        if not any(hmac.compare_digest(offer.encode(), key) for offer in _keys(connection)):
+            message = "the API key is missing or wrong; send `Authorization: Bearer KEY`"
+            raise Refusal(401, "invalid_api_key", message)
+
+
+def _keys(connection: HTTPConnection) -> list[str]:
+    scheme, _, bearer = connection.headers.get("authorization", "").partition(" ")
+    keys = [bearer.strip() * (scheme.lower() == "bearer"), connection.headers.get("x-api-key", "")]
+    if connection.scope["type"] == "websocket":
+        keys += [connection.query_params.get(name, "") for name in ("api_key", "access_token")]
+        keys += [p.removeprefix(_KEY_SUBPROTOCOL) for p in connection.scope.get("subprotocols", ())]
+    return keys
+
+
+def _check_source(connection: HTTPConnection, settings: Settings) -> None:
+    """With no key, any page that the user opens could otherwise use the server, either from its
+    own origin or by pointing its own name at this machine."""
+    host = connection.headers.get("host", "localhost").lower()
+    if not _is_own_host(host, settings):
+        message = f"this server is not {host!r:.80}; start it with --allow-host or --api-key"
+        raise Refusal(403, "forbidden_host", message)
+    origin = connection.headers.get("origin", "").lower()
+    own = ("", f"http://{host}", f"https://{host}")
+    if origin not in own and not {origin, "*"} & set(settings.allow_origins):
+        message = f"pages from {origin!r:.80} may not use this server; start it with --allow-origin"
+        raise Refusal(403, "forbidden_origin", message)
+
+
+def _is_own_host(header: str, settings: Settings) -> bool:
+    if not (match := _HOST.fullmatch(header)):
+        return False
+    host = match["v6"] or match["name"].removesuffix(".")
+    if is_loopback(host) or host == settings.host or {host, "*"} & set(settings.allow_hosts):
+        return True
+    name = socket.gethostname().lower()
+    is_this_machine = _address(host) is not None or host in (name, f"{name}.local")
+    return is_this_machine and not is_loopback(settings.host)
+
+
+@lru_cache(maxsize=64)
+def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(host)
+    except ValueError:
+        return None
+
+
+def _declared_size(connection: HTTPConnection) -> int:
+    size = connection.headers.get("content-length", "")
+    return int(size[:20]) if size.isdecimal() else 0
+
+
+def _can_deny(scope: Scope) -> bool:
+    return "websocket.http.response" in (scope.get("extensions") or {})

@@ -1,0 +1,158 @@
+"""Cartesia's WebSocket. A context is one text in many messages, spoken on one seat."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Any
+
+from starlette.websockets import WebSocket
+
+from sonant.engine.request import FLUSH, Fragment
+from sonant.server.protocols.cartesia.messages import PROTOCOL, Message
+from sonant.server.protocols.cartesia.tags import Tags
+from sonant.server.refusals import Refusal, new_id
+from sonant.server.replies import as_base64
+from sonant.server.seats import Seat
+from sonant.server.service import Service
+from sonant.server.sockets import Event, Session
+from sonant.server.speaking import Speaking, check_length
+
+# LiveKit abandons a context without a word, so one that gets no text for this long is ended.
+IDLE_S = 10.0
+_BUFFER_DELAY_MS = 3000
+# A piece's words are known only after its last chunk, and the next chunk may be far off.
+_WORDS_EVERY_S = 0.1
+_END = Message.read({})
+
+
+class Contexts(Session):
+    def __init__(self, socket: WebSocket, service: Service) -> None:
+        super().__init__(socket, service)
+        self._open: dict[str, _Context] = {}
+
+    async def handle(self, message: dict[str, Any]) -> None:
+        try:
+            await self._handle(Message.read(message))
+        except Refusal:
+            if isinstance(id := message.get("context_id"), str):
+                await self.cancel(id)  # Clients take an error for the end of its context.
+            raise
+
+    def rejection(self, refusal: Refusal, context: str | None) -> Event:
+        # With `done`, LiveKit would take this for a clean end.
+        cause = {"error": str(refusal), "message": str(refusal), "error_code": refusal.code}
+        return {"type": "error", "context_id": context, "status_code": refusal.status, **cause}
+
+    def forget(self, context: str) -> None:
+        super().forget(context)
+        del self._open[context]
+
+    async def _handle(self, asked: Message) -> None:
+        id = asked.context_id or new_id("context")
+        if asked.cancel:
+            if await self.cancel(id):
+                await self.send(_reply("done", id))
+            return
+        if id not in self._open:
+            context = _Context(self, id, asked)
+            self.start(id, context.run)
+            self._open[id] = context
+        self._open[id].add(asked)
+
+
+class _Context:
+    """A flush ends the engine's stream, since only that shows when its audio is complete."""
+
+    def __init__(self, session: Session, id: str, first: Message) -> None:
+        self._session, self._service, self._reply = session, session.service, partial(_reply, id=id)
+        self._id, self._first, self._coding = id, first, first.raw_coding
+        self._inbox = asyncio.Queue[Message]()
+        self._latest = first
+        self._characters = self._flushes = self._words_sent = 0
+        self._audio_s = 0.0
+        self._tags = Tags()
+
+    def add(self, message: Message) -> None:
+        self._characters += len(message.transcript) or 1  # This bounds the inbox as well.
+        check_length(self._characters - 1, self._service.settings.max_characters)
+        self._inbox.put_nowait(message)
+
+    async def run(self) -> None:
+        options = self._first.options()
+        with await self._service.seat(PROTOCOL, options["speed"]) as seat:
+            while self._goes_on or not self._inbox.empty():
+                await self._take_next(IDLE_S)
+                # A context with nothing to say still gives a silence, as clients need some audio.
+                if self._latest.transcript.strip() or not (self._audio_s or self._goes_on):
+                    await self._speak(seat)
+                if self._latest.flush:
+                    self._flushes += 1
+                    flushed = self._reply("flush_done", flush_done=True, flush_id=self._flushes)
+                    await self._session.send(flushed)
+            await self._session.finish(self._id, self._reply("done"))
+
+    @property
+    def _goes_on(self) -> bool:
+        return bool(self._latest.more)
+
+    async def _take_next(self, patience: float) -> None:
+        self._latest = await self._next(patience) or _END
+
+    async def _next(self, patience: float) -> Message | None:
+        try:
+            async with asyncio.timeout(patience):
+                return await self._inbox.get()
+        except TimeoutError:
+            return None
+
+    async def _fragments(self) -> AsyncIterator[Fragment]:
+        """From the latest message to a flush or the end."""
+        delay_ms = self._first.max_buffer_delay_ms
+        delay_s = (_BUFFER_DELAY_MS if delay_ms is None else delay_ms) / 1000
+        while self._goes_on and not self._latest.flush:
+            yield self._tags.remove(self._latest.transcript, last=False)
+            if delay_s and (message := await self._next(delay_s)):
+                self._latest = message
+            else:
+                yield FLUSH
+                await self._take_next(IDLE_S - delay_s)
+        yield self._tags.remove(self._latest.transcript, last=True)
+
+    async def _speak(self, seat: Seat) -> None:
+        self._tags, self._words_sent = Tags(), 0
+        options, voice = self._first.options(), self._first.voice_name
+        options["word_timings"] = bool(self._first.add_timestamps)
+        async with self._service.speak(
+            PROTOCOL, self._fragments(), voice, options, seat
+        ) as speaking:
+            timer = asyncio.create_task(self._keep_sending_words(speaking))
+            try:
+                async for data in speaking.streamed(self._coding):
+                    await self._send_words(speaking)
+                    chunk = self._reply("chunk", data=as_base64(data), flush_id=self._flushes)
+                    await self._session.send(chunk)
+                await self._send_words(speaking)
+            finally:
+                timer.cancel()
+            self._audio_s += speaking.audio_s
+
+    async def _keep_sending_words(self, speaking: Speaking) -> None:
+        while self._first.add_timestamps:
+            await asyncio.sleep(_WORDS_EVERY_S)
+            await self._send_words(speaking)
+
+    async def _send_words(self, speaking: Speaking) -> None:
+        new, self._words_sent = speaking.words[self._words_sent :], len(speaking.words)
+        if words := self._tags.as_written(new):
+            timings = {
+                "words": [word.text for word in words],
+                "start": [round(self._audio_s + word.start_s, 3) for word in words],
+                "end": [round(self._audio_s + word.end_s, 3) for word in words],
+            }
+            await self._session.send(self._reply("timestamps", word_timestamps=timings))
+
+
+def _reply(kind: str, id: str, **content: object) -> Event:
+    done = kind == "done"
+    status = 200 if done else 206
+    return {"type": kind, "context_id": id, "done": done, "status_code": status, **content}

@@ -1,0 +1,170 @@
+"""Maya's voice routes and WebSocket. Its speech route is OpenAI's, with more fields."""
+
+import binascii
+import struct
+import time
+from functools import partial
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter
+from pydantic import AliasChoices, Field
+from starlette.requests import Request
+from starlette.websockets import WebSocket
+
+from sonant.server.fields import (
+    FORM,
+    JSON,
+    Fields,
+    Name,
+    Served,
+    SpeechFields,
+    check_upload,
+    documented,
+)
+from sonant.server.refusals import Refusal, invalid
+from sonant.server.replies import as_base64
+from sonant.server.service import Service
+from sonant.server.sockets import Event, Session
+from sonant.server.speaking import Coding, Speaking
+
+router = APIRouter(tags=["Maya"])
+
+_CLONED = "icl_spk"
+_CODES = ("overloaded", "unavailable", "too_many_contexts", "internal")
+_ContextId = Annotated[str, Field(min_length=1, max_length=128)]
+
+
+class _NewVoice(Fields):
+    voice_id: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")
+    ref_text: str | None = None
+    lang: Name | None = Field(None, validation_alias=AliasChoices("lang", "language"))
+    mode: Literal["icl_spk"] | None = None
+    replace: bool = False
+
+
+class NewVoiceForm(_NewVoice):
+    ref_audio: bytes
+
+
+class NewVoiceJson(_NewVoice):
+    ref_audio_b64: str
+
+    @property
+    def ref_audio(self) -> bytes:
+        try:
+            data = binascii.a2b_base64(self.ref_audio_b64)
+        except ValueError:
+            raise invalid("ref_audio_b64 is not base64", "ref_audio_b64") from None
+        check_upload(len(data))
+        return data
+
+
+class _Cancel(Fields):
+    context_id: _ContextId
+
+
+class _Speak(SpeechFields):
+    context_id: _ContextId
+    text: str = Field(min_length=1)
+    voice: Name | None = None
+    binary: bool = False
+
+
+@router.get("/v1/voices")
+async def voices(service: Served) -> dict[str, Any]:
+    presets = dict.fromkeys(["plain", *service.catalog.presets])
+    listed: list[dict[str, Any]] = [{"id": p, "mode": "plain", "ref_lang": None} for p in presets]
+    for voice in await service.catalog.stored():
+        meta = {"seconds": voice.seconds}
+        listed.append({"id": voice.name, "mode": _CLONED, "ref_lang": voice.language, "meta": meta})
+    return {"voices": listed}
+
+
+@router.post(
+    "/v1/voices",
+    status_code=201,
+    openapi_extra=documented({JSON: NewVoiceJson, FORM: NewVoiceForm}),
+)
+async def register_voice(request: Request, service: Served) -> dict[str, Any]:
+    began, is_form = time.monotonic(), FORM in request.headers.get("content-type", "")
+    with service.upload():
+        new = await (NewVoiceForm.from_form if is_form else NewVoiceJson.from_body)(request)
+        voice = await service.catalog.add(
+            new.voice_id, new.ref_audio, new.ref_text, new.lang, replace=new.replace
+        )
+    seconds = time.monotonic() - began
+    return {"id": new.voice_id, "mode": _CLONED, "ref_lang": voice.language, "register_s": seconds}
+
+
+@router.delete("/v1/voices/{name}")
+async def delete_voice(name: str, service: Served) -> dict[str, Any]:
+    await service.catalog.remove(name)
+    return {"id": name, "deleted": True}
+
+
+@router.websocket("/v1/tts/stream")
+async def stream(socket: WebSocket, service: Served) -> None:
+    await _Stream(socket, service).run()
+
+
+class _Stream(Session):
+    def __init__(self, socket: WebSocket, service: Service) -> None:
+        super().__init__(socket, service)
+        self._speaking: dict[str, Speaking] = {}
+
+    def greeting(self) -> Event:
+        return {
+            "type": "metadata",
+            "sample_rate": self.service.facts.sample_rate,
+            "encoding": "pcm_s16le",
+            "channels": 1,
+            "max_contexts": self.max_contexts,
+            "languages": list(self.service.facts.languages),
+        }
+
+    async def handle(self, message: dict[str, Any]) -> None:
+        match message.get("type"):
+            case "speak":
+                asked = _Speak.read(message)
+                if asked.context_id in self.contexts:
+                    raise invalid("that context is still speaking; use another id", "context_id")
+                self.start(asked.context_id, partial(self._speak, asked))
+            case "cancel":
+                context = _Cancel.read(message).context_id
+                speaking = self._speaking.get(context)
+                if await self.cancel(context):
+                    await self.send(_end(context, speaking) | {"reason": "cancelled"})
+            case "ping":
+                await self.send({"type": "pong"})
+            case _:
+                raise invalid("type must be speak, cancel or ping", "type")
+
+    def rejection(self, refusal: Refusal, context: str | None) -> Event:
+        code = refusal.code if refusal.code in _CODES else "invalid_request"
+        return {"type": "error", "context_id": context, "code": code, "error": str(refusal)}
+
+    def forget(self, context: str) -> None:
+        super().forget(context)
+        self._speaking.pop(context, None)
+
+    async def _speak(self, asked: _Speak) -> None:
+        context, coding = asked.context_id, Coding("pcm", self.service.facts.sample_rate)
+        label = struct.pack("<I", len(context.encode())) + context.encode()
+        async with self.service.speak("maya", asked.text, asked.voice, asked.options()) as speaking:
+            self._speaking[context] = speaking
+            async for data in speaking.streamed(coding):
+                await self.send(label + data if asked.binary else _audio(context, data))
+            await self.finish(context, _end(context, speaking))
+
+
+def _audio(context: str, data: bytes) -> Event:
+    return {"type": "audio", "context_id": context, "audio": as_base64(data)}
+
+
+def _end(context: str, speaking: Speaking | None) -> dict[str, object]:
+    end: dict[str, object] = {"type": "end", "context_id": context}
+    if speaking is None or speaking.first_audio_s is None:
+        return end | {"frames": 0, "audio_s": 0.0, "ttfa_ms": None}
+    stats, ttfa_ms = speaking.stats, round(1e3 * speaking.first_audio_s, 1)
+    figures = {"frames": stats.frames, "audio_s": speaking.audio_s, "ttfa_ms": ttfa_ms}
+    return end | {"reason": stats.reason, **figures}

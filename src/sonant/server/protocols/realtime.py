@@ -1,0 +1,239 @@
+"""The part of OpenAI's Realtime protocol that clients use to have text read aloud."""
+
+import asyncio
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal
+
+from fastapi import APIRouter
+from pydantic import Field
+from starlette.websockets import WebSocket
+
+from sonant.engine.request import Options
+from sonant.server.catalog import DEFAULT
+from sonant.server.fields import Fields, Instruction, Name, Served, Speed, Voice, voice_name
+from sonant.server.refusals import Refusal, invalid, new_id
+from sonant.server.replies import as_base64
+from sonant.server.seats import Seat
+from sonant.server.service import Service
+from sonant.server.sockets import Event, Session
+from sonant.server.speaking import Coding, check_length
+
+router = APIRouter()
+
+_PROTOCOL = "realtime"
+_CODINGS = {
+    "audio/pcm": Coding("pcm", 24000),
+    "audio/pcmu": Coding("mulaw", 8000),
+    "audio/pcma": Coding("alaw", 8000),
+}
+# Instructions tell a chat model to read word for word. Pipecat puts any style after this.
+_STYLE_MARK = "Delivery instructions: "
+
+
+class _Format(Fields):
+    type: Literal["audio/pcm", "audio/pcmu", "audio/pcma"] = "audio/pcm"
+    rate: Literal[8000, 24000] | None = None
+
+
+class _Output(Fields):
+    format: _Format | None = None
+    voice: Voice = None
+    speed: Speed | None = None
+
+
+class _Audio(Fields):
+    output: _Output | None = None
+
+
+class _Content(Fields):
+    text: str | None = None
+
+
+class _Item(Fields):
+    role: Name | None = None
+    content: list[_Content] = Field(default_factory=list)
+
+    @property
+    def text(self) -> str:
+        parts = [] if self.role in ("system", "developer") else self.content
+        return "\n".join(part.text for part in parts if part.text)
+
+
+class _Configuration(Fields):
+    """A session's, or one response's."""
+
+    audio: _Audio | None = None
+    instructions: Instruction | None = None
+    input: list[_Item] | None = None
+    metadata: dict[str, Any] | None = None
+
+
+class _Message(Fields):
+    type: Name
+    session: _Configuration | None = None
+    response: _Configuration | None = None
+    response_id: Name | None = None
+    item: _Item | None = None
+
+
+@dataclass(frozen=True)
+class _Manner:
+    format: str = "audio/pcm"
+    voice: str | None = None
+    speed: float | None = None
+    style: str | None = None
+
+    def changed(self, change: _Configuration) -> "_Manner":
+        output = (change.audio and change.audio.output) or _Output()
+        changed = _Manner(
+            output.format.type if output.format else self.format,
+            voice_name(output.voice) or self.voice,
+            output.speed or self.speed,
+            self.style,
+        )
+        if output.format and output.format.rate not in (None, _CODINGS[changed.format].rate):
+            raise invalid(
+                f"the rate of {changed.format} is {_CODINGS[changed.format].rate}", "rate"
+            )
+        if change.instructions is None:
+            return changed
+        return replace(changed, style=change.instructions.partition(_STYLE_MARK)[2] or None)
+
+    def describe(self) -> Event:
+        format = {"type": self.format, "rate": _CODINGS[self.format].rate}
+        output = {"format": format, "voice": self.voice or DEFAULT, "speed": self.speed or 1.0}
+        return {"output_modalities": ["audio"], "audio": {"output": output}}
+
+
+@router.websocket("/v1/realtime")
+async def realtime(socket: WebSocket, service: Served) -> None:
+    await _Realtime(socket, service).run()
+
+
+class _Realtime(Session):
+    """Clients open a response for each sentence and play them in order. So they are made in order,
+    and on one seat, which is kept until all are done: a reply is never refused halfway."""
+
+    max_contexts = 128
+    subprotocol = "realtime"
+
+    def __init__(self, socket: WebSocket, service: Service) -> None:
+        super().__init__(socket, service)
+        self._id, self._manner = new_id("sess"), _Manner()
+        self._unspoken = ""  # what conversation items have added since the last response
+        self._responses: dict[str, Event] = {}
+        self._turn = asyncio.Lock()
+        self._seat: Seat | None = None
+
+    async def run(self) -> None:
+        try:
+            await super().run()
+        finally:
+            self.contexts.clear()
+            self._leave_seat()
+
+    def greeting(self) -> Event:
+        return self._session("session.created")
+
+    async def handle(self, message: dict[str, Any]) -> None:
+        asked = _Message.read(message)
+        if asked.type == "session.update":
+            self._manner = self._manner.changed(asked.session or _Configuration())
+            await self.send(self._session("session.updated"))
+        elif asked.type == "response.create":
+            await self._create(asked.response or _Configuration())
+        elif asked.type == "response.cancel":
+            await self._cancel(asked.response_id)
+        elif asked.type == "conversation.item.create" and asked.item:
+            await self._add_item(asked.item)
+        else:
+            cause = f"this server only reads text aloud, and cannot use {asked.type!r}"
+            raise Refusal(400, "unsupported_event", cause, "type")
+
+    def rejection(self, refusal: Refusal, context: str | None) -> Event:
+        return _event("error", error=refusal.describe())
+
+    def failure(self, refusal: Refusal, context: str) -> Event:
+        return self._done(context, "failed", {"error": refusal.describe()})
+
+    def forget(self, context: str) -> None:
+        super().forget(context)
+        del self._responses[context]
+
+    async def _add_item(self, item: _Item) -> None:
+        text = f"{self._unspoken}\n{item.text}".strip()
+        check_length(len(text), self.service.settings.max_characters)
+        self._unspoken = text
+        content = [{"type": "input_text", "text": item.text}]
+        added = _item(new_id("item"), item.role or "user", content)
+        await self.send(_event("conversation.item.added", item=added))
+
+    async def _create(self, asked: _Configuration) -> None:
+        if asked.input is None:
+            text, self._unspoken = self._unspoken, ""
+        else:
+            text = "\n".join(filter(None, (item.text for item in asked.input)))
+        id, manner = new_id("resp"), self._manner.changed(asked)
+        self.start(id, partial(self._respond, id, text, manner))
+        identity = {"id": id, "object": "realtime.response", "metadata": asked.metadata}
+        self._responses[id] = response = {**identity, **manner.describe(), "output": []}
+        await self.send(_event("response.created", response=response | {"status": "in_progress"}))
+
+    async def _cancel(self, id: str | None) -> None:
+        if not (open_ids := [open_id for open_id in self.contexts if id in (None, open_id)]):
+            raise Refusal(400, "response_cancel_not_active", "no such response is under way")
+        for open_id in reversed(open_ids):  # Last first, so that none of them gets its turn.
+            if open_id in self.contexts:
+                done = self._done(open_id, "cancelled", {"reason": "client_cancelled"})
+                await self.cancel(open_id)
+                await self.send(done)
+        self._leave_seat()
+
+    async def _respond(self, id: str, text: str, manner: _Manner) -> None:
+        async with self._turn:
+            try:
+                check_length(len(text), self.service.settings.max_characters)
+                self._seat = self._seat or await self.service.seat(_PROTOCOL, manner.speed)
+                await self._speak(id, text, manner)
+            finally:
+                self._leave_seat(ignoring=id)
+
+    async def _speak(self, id: str, text: str, manner: _Manner) -> None:
+        item_id = new_id("item")
+        place = {"response_id": id, "item_id": item_id, "output_index": 0, "content_index": 0}
+        options = Options(speed=manner.speed, instruction=manner.style)
+        speech = self.service.speak(_PROTOCOL, text, manner.voice, options, self._seat)
+        async with speech as speaking:
+            async for data in speaking.streamed(_CODINGS[manner.format]):
+                await self.send(
+                    _event("response.output_audio.delta", **place, delta=as_base64(data))
+                )
+        await self.send(_event("response.output_audio.done", **place))
+        await self.send(_event("response.output_audio_transcript.done", **place, transcript=text))
+        said = _item(item_id, "assistant", [{"type": "output_audio", "transcript": text}])
+        self._responses[id] = {**self._responses[id], "output": [said]}
+        await self.finish(id, self._done(id, "completed"))
+
+    def _leave_seat(self, ignoring: str | None = None) -> None:
+        if self._seat and not self.contexts.keys() - {ignoring}:
+            self._seat.release()
+            self._seat = None
+
+    def _session(self, kind: str) -> Event:
+        identity = {"id": self._id, "object": "realtime.session", "type": "realtime"}
+        model = self.service.facts.name
+        return _event(kind, session={**identity, "model": model, **self._manner.describe()})
+
+    def _done(self, id: str, status: str, details: Event | None = None) -> Event:
+        ending = {"status": status, "status_details": details and {"type": status, **details}}
+        return _event("response.done", response={**self._responses[id], **ending})
+
+
+def _event(kind: str, **content: object) -> Event:
+    return {"type": kind, "event_id": new_id("event"), **content}
+
+
+def _item(id: str, role: str, content: list[dict[str, str]]) -> Event:
+    identity = {"id": id, "object": "realtime.item", "type": "message", "status": "completed"}
+    return {**identity, "role": role, "content": content}

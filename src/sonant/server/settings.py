@@ -1,0 +1,39 @@
+"""What an operator chooses, and the limits that nobody does."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from sonant.engine.request import Options
+
+MAX_UPLOAD_BYTES = 25 << 20
+MAX_UPLOADS = 4  # at once
+MAX_CONTEXTS = 16  # on one socket
+MAX_BUFFERED_S = 600  # of audio, in a reply that is sent whole
+# A peer that neither sends nor reads what it should for this long is cut off.
+STALL_S = 60.0
+
+# A character can take twelve bytes of JSON, as an escaped surrogate pair.
+_BYTES_PER_CHARACTER = 12
+_BYTES_BESIDE_TEXT = 64 << 10
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`defaults` holds what a request leaves out. With no `max_requests`, it is measured."""
+
+    host: str = "127.0.0.1"
+    api_key: str | None = field(default=None, repr=False)
+    allow_hosts: Sequence[str] = ()
+    allow_origins: Sequence[str] = ()
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    defaults: Options = field(default_factory=Options)
+    max_characters: int = 20_000
+    max_requests: int | None = None
+    max_queue: int = 32
+    max_wait: float = 1.0
+    idle_unload: float | None = None
+    drain: float = 30.0
+
+    @property
+    def max_message_bytes(self) -> int:
+        return _BYTES_BESIDE_TEXT + _BYTES_PER_CHARACTER * self.max_characters

@@ -1,0 +1,102 @@
+import base64
+from itertools import groupby
+
+import pytest
+
+from sonant.server.protocols.realtime import _Configuration, _Manner
+from tests.server.servers import LONG, SHORT, serving
+
+
+@pytest.fixture
+def socket(server):
+    with server.socket("/v1/realtime?model=gpt-realtime") as socket:
+        assert socket.next()["type"] == "session.created"
+        yield socket
+
+
+def item(text):
+    return {"type": "message", "role": "user", "content": [{"type": "input_text", "text": text}]}
+
+
+def create(socket, text, **response):
+    socket.send(type="response.create", response={"input": [item(text)], **response})
+
+
+def audio(events):
+    return b"".join(base64.b64decode(event["delta"]) for event in events if "delta" in event)
+
+
+def test_responses_are_spoken_in_order_on_one_seat():
+    with serving(max_requests=1, max_wait=0) as server, server.socket("/v1/realtime") as socket:
+        for number in "123":
+            create(socket, SHORT, metadata={"context_id": number})
+        events = [event for _ in range(3) for event in socket.until("response.done")]
+    created = [event["response"] for event in events if event["type"] == "response.created"]
+    done = [event["response"] for event in events if event["type"] == "response.done"]
+    spoken = [id for id, _ in groupby(event["response_id"] for event in events if "delta" in event)]
+    assert [response["metadata"]["context_id"] for response in created] == list("123")
+    assert spoken == [response["id"] for response in created] == [r["id"] for r in done]
+    assert {response["status"] for response in done} == {"completed"}
+
+
+def test_the_session_sets_the_format_and_instructions_are_not_spoken(socket):
+    output = {"format": {"type": "audio/pcmu"}, "voice": "marin"}
+    socket.send(type="session.update", session={"instructions": LONG, "audio": {"output": output}})
+    assert socket.next()["session"]["audio"]["output"]["format"]["rate"] == 8000
+    create(socket, "...", instructions=LONG)
+    assert len(audio(socket.until("response.done"))) == 2000
+
+
+def test_only_delivery_instructions_are_a_style():
+    def style(instructions):
+        return _Manner().changed(_Configuration(instructions=instructions)).style
+
+    assert style("Read it.\n\nDelivery instructions: Whisper.") == "Whisper."
+    assert style("Read it.") is None
+
+
+def test_conversation_items_are_read_by_the_next_response(socket):
+    socket.send(type="conversation.item.create", item=item(SHORT))
+    socket.send(type="response.create")
+    events = socket.until("response.done")
+    assert any(audio(events))
+    assert events[-1]["response"]["output"][0]["content"][0]["transcript"] == SHORT
+
+
+def test_cancelling_ends_a_response_once(server, socket):
+    create(socket, LONG)
+    first = socket.next()["response"]["id"]
+    create(socket, LONG)
+    second = socket.until("response.created")[-1]["response"]["id"]
+    for id in (second, first):
+        socket.send(type="response.cancel", response_id=id)
+        done = socket.until("response.done")[-1]["response"]
+        assert (done["id"], done["status"]) == (id, "cancelled")
+    socket.send(type="response.cancel", response_id=first)
+    assert socket.next()["error"]["code"] == "response_cancel_not_active"
+    assert not server.service.seats.active
+
+
+def test_a_failed_response_says_so(socket, breaking):
+    create(socket, SHORT, audio={"output": {"voice": "nobody"}})
+    create(socket, SHORT)
+    failures = [socket.until("response.done")[-1]["response"] for _ in range(2)]
+    assert {failure["status"] for failure in failures} == {"failed"}
+    codes = [failure["status_details"]["error"]["code"] for failure in failures]
+    assert codes == ["invalid_request", "internal"]
+
+
+@pytest.mark.parametrize(
+    "message", ["", "[1]", b"\xff", '{"type": 1}', '{"type": "input_audio_buffer.append"}']
+)
+def test_a_bad_message_leaves_the_socket_usable(socket, message):
+    socket.connection.send(message)
+    assert socket.next()["error"]["type"] == "invalid_request_error"
+    socket.send(type="session.update")
+    assert socket.next()["type"] == "session.updated"
+
+
+def test_leaving_frees_the_seat(socket):
+    create(socket, LONG)
+    create(socket, LONG)
+    assert audio(socket.until("response.output_audio.delta"))
