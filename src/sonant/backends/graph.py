@@ -92,12 +92,21 @@ class Graph:
         return self._record(op)
 
     def depthwise(
-        self, x: Value, weight: Floats, bias: Floats | None = None, padding: ops.Padding = "zeros"
+        self,
+        x: Value,
+        weight: Floats,
+        bias: Floats | None = None,
+        padding: ops.Padding = "zeros",
+        history: State | None = None,
     ) -> Value:
+        """Programs that continue one stream pass the same `history`."""
         phases, count, channels = weight.shape
         _require(channels == x.channels, "a depthwise weight needs the input's channels")
-        out = replace(x, rows=x.rows * phases)
-        return self._record(ops.Depthwise(out, x, weight, bias, _taps(x, count, 1, 1, padding)))
+        out, taps = replace(x, rows=x.rows * phases), _taps(x, count, 1, 1, padding)
+        if history is not None:
+            _require(vars(history) == vars(State(taps.context, channels)), "the history must fit")
+            taps = replace(taps, history=history)
+        return self._record(ops.Depthwise(out, x, weight, bias, taps))
 
     def norm(
         self,
@@ -155,11 +164,13 @@ class Graph:
         memory: int = 0,
         additive: bool = False,
         end: State | None = None,
+        recent: State | None = None,
     ) -> Value:
+        """Pass `recent` to load, store or share what the penalty remembers."""
         _require_alike(Value(logits.channels, 1, False), logits)
         _require_alike(Value(len(ops.SAMPLE_SETTINGS), 1, False), settings)
         _require(end is None or (end.rows, end.channels) == (1, 2), "`end` holds two floats")
-        recent = State(1, logits.channels) if memory else None
+        recent = (recent or State(1, logits.channels)) if memory else None
         out = Value(1, 1, False, "int32")
         return self._record(ops.Sample(out, logits, settings, recent, memory, additive, end))
 

@@ -5,8 +5,9 @@ Real trajectories are chaotic, so a free run would show only that two takes diff
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -129,15 +130,16 @@ class _Recorder:
         segments = [*(take.prefix.segments() if take.prefix else ()), *take.prompt]
         calls = [call for segment in segments for call in self._prefill(segment)]
         for index in range(take.limit):
-            feed = {name: rows[index][None] for name, rows in take.feed.items()}
+            feed = partial(take.feed_row, index=index)
             if index:
                 calls.append(self._call("step", 1, feed))
-            calls.append(head := self._call("head", 1, feed))
+            calls.append(head := self._call(take.head, 1, feed))
             frame, signals = head.outputs["frame"], head.outputs.get("signals")
-            take.observe(index, frame[0], None if signals is None else signals[0])
+            text = take.observe(index, frame[0], None if signals is None else signals[0])
             if index >= take.limit:
                 break
-            calls.append(self._call("codec", 1, {"frame": frame}))
+            if text is None:
+                calls.append(self._call("codec", 1, {"frame": frame}.__getitem__))
         return calls
 
     def _prefill(self, segment: Segment) -> Iterator[_Call]:
@@ -146,26 +148,26 @@ class _Recorder:
         for first in range(0, segment.steps, size):
             steps = min(size, segment.steps - first)
             inputs = {k: part_of(segment, k, v, first, steps) for k, v in program.inputs.items()}
-            yield self._call(segment.program, steps, inputs)
+            yield self._call(segment.program, steps, inputs.__getitem__)
 
-    def _call(self, name: str, steps: int, given: Mapping[str, Array]) -> _Call:
+    def _call(self, name: str, steps: int, given: Callable[[str], Array]) -> _Call:
         program = self._programs[name]
         inputs = {key: self._input(key, value, given) for key, value in program.inputs.items()}
         counter = "codec" if program.stage == "codec" else "backbone"
         start = self._positions[counter]
-        self._positions[counter] += steps * (name != "head")
+        self._positions[counter] += steps * (program.stage != "frame" or name == "step")
         outputs = self.run(name, start, steps, inputs)
         self._states |= {key: rows for key, rows in outputs.items() if key.startswith("state")}
         return _Call(name, start, steps, inputs, outputs)
 
-    def _input(self, key: str, value: ops.Value, given: Mapping[str, Array]) -> Array:
+    def _input(self, key: str, value: ops.Value, given: Callable[[str], Array]) -> Array:
         if key.startswith("state"):
             empty = np.zeros((value.rows, value.channels), value.dtype)
             return self._states.get(key.rpartition(" ")[0], empty)
         if key.startswith("settings"):
             # In the order of SAMPLE_SETTINGS.
             return np.array([[0.8, 50, 1, 1, self._draws.random(), -1]], np.float32)
-        return given[key].reshape(-1, value.channels)
+        return given(key).reshape(-1, value.channels)
 
 
 def _judge(part: str, precision: Precision, actual: Any, expected: Any) -> PartError:

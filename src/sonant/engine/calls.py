@@ -83,13 +83,16 @@ class Calls:
                 context.done = 0
 
     def frame(self, work: Sequence[Running]) -> None:
-        """A job's first frame needs no step: its prefill left the hidden state."""
+        """All share one backbone step, and each head gets the jobs that want it. A job's first
+        frame needs no step: its prefill left the hidden state."""
         if stepping := [running for running in work if running[0].launched]:
             self._frame_call("step", stepping, _BACKBONE, None)
             for _, _, context in stepping:
                 context.position += 1
-        indices = [job.launched for job, _, _ in work]
-        self._frame_call("head", work, _HEAD, partial(self._receive_frames, work, indices))
+        for head in dict.fromkeys(take.head for _, take, _ in work):
+            own = [running for running in work if running[1].head == head]
+            indices = [job.launched for job, _, _ in own]
+            self._frame_call(head, own, _HEAD, partial(self._receive_frames, own, indices))
         for job, _, _ in work:
             job.launched += 1
 
@@ -129,7 +132,7 @@ class Calls:
         receive: Callable[[dict[str, Array]], None] | None,
     ) -> None:
         inputs = {
-            key: np.array([take.feed[key][job.launched] for job, take, _ in work]).reshape(
+            key: np.array([take.feed_row(key, job.launched) for job, take, _ in work]).reshape(
                 -1, value.channels
             )
             for key, value in self._programs[name].inputs.items()
@@ -186,7 +189,7 @@ class Calls:
                 if usable:
                     job.accept(take, index, frames[row], None if signals is None else signals[row])
                 else:
-                    take.stop(index, guards.NON_FINITE)
+                    take.stop(len(job.frames), guards.NON_FINITE)
                 if index + 1 >= take.limit:
                     self._conclude(job)
             except Exception as error:
@@ -197,13 +200,14 @@ class Calls:
     ) -> None:
         audio = outputs["audio"].reshape(sum(count for _, count in work), -1)
         finite, now, end = np.isfinite(audio.sum(1)).tolist(), time.monotonic(), 0
-        for (job, take, _), count in work:
+        tails = outputs.get("tail", [None] * len(work))
+        for ((job, take, _), count), tail in zip(work, tails, strict=True):
             start, end = end, end + count
             if job.over:
                 continue
             usable = [*finite[start:end], False].index(False)
             if usable:
-                job.emit(job.edges.process(audio[start : start + usable].ravel()), now)
+                job.hear(audio[start : start + usable].ravel(), tail, now)
             if job.edges.gave_up or usable < count:
                 take.stop(
                     job.edges.frames, guards.SILENCE if job.edges.gave_up else guards.NON_FINITE

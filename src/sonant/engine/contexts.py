@@ -1,11 +1,11 @@
-"""Gives jobs their slots, and keeps the most recent voices' prefixes for them to share."""
+"""Gives jobs their slots, and keeps recent prefixes (voices, conversations) for them to share."""
 
 from collections import OrderedDict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 
 from sonant.backends.base import Runtime
 from sonant.backends.graph import Program
-from sonant.backends.slots import PAGE, pages_for
+from sonant.backends.slots import PAGE
 from sonant.engine.jobs import Context
 from sonant.errors import InputError
 from sonant.models.base import Prefix, Segment, Take
@@ -18,7 +18,7 @@ class Contexts:
     def __init__(self, runtime: Runtime, programs: Mapping[str, Program], positions: int) -> None:
         self._runtime, self._programs = runtime, programs
         # A prefix and its child each hold a copy of the page where they meet.
-        self._room = min(positions, (runtime.slots.pages - 1) * PAGE)
+        self.room = min(positions, (runtime.slots.pages - 1) * PAGE)
         self._prefixes = OrderedDict[Hashable, Context]()
 
     def prefix(self, prefix: Prefix, wanted: Collection[Hashable]) -> Context | None:
@@ -41,13 +41,21 @@ class Contexts:
         """Reserves memory for the take's every frame, so that it can never run out midway."""
         prompt = self._positions(take.prompt) + (parent.position if parent else 0)
         self._require_room(prompt)
-        if prompt + take.limit > self._room:
-            take.stop(self._room - prompt, "cap")
+        if prompt + take.limit > self.room:
+            take.stop(self.room - prompt, "cap")
         slot = self._open(prompt + take.limit, parent, wanted)
         return None if slot is None else Context(slot, take.prompt, parent)
 
-    def close(self, context: Context) -> None:
-        self._runtime.close(context.slot)
+    def close(self, context: Context, keep: Hashable | None = None) -> None:
+        """With `keep`, it becomes the prefix with that key instead, and its codec starts afresh."""
+        if keep is None:
+            self._runtime.close(context.slot)
+            return
+        if replaced := self._prefixes.pop(keep, None):
+            self.close(replaced)
+        if len(self._prefixes) >= PREFIXES:
+            self._evict(())
+        context.codec_position, self._prefixes[keep] = 0, context
 
     def forget(self, context: Context) -> None:
         """Drops a prefix whose prefill failed."""
@@ -56,18 +64,18 @@ class Contexts:
 
     def in_use(self) -> tuple[int, int]:
         """Slots and pages, not counting the cached prefixes."""
-        slots, kept = self._runtime.slots, list(self._prefixes.values())
-        pages = sum(pages_for(c.position + self._positions(c.segments) - c.done) for c in kept)
-        return slots.slots_in_use - len(kept), slots.pages_in_use - pages
+        slots, kept = self._runtime.slots, [context.slot for context in self._prefixes.values()]
+        pages = set(slots.table[kept].ravel().tolist()) - {-1}
+        return slots.slots_in_use - len(kept), slots.pages_in_use - len(pages)
 
     def _positions(self, segments: Sequence[Segment]) -> int:
         return sum(s.steps for s in segments if self._programs[s.program].stage == "prefill")
 
     def _require_room(self, prompt: int) -> None:
-        if prompt + _FEWEST_FRAMES > self._room:
+        if prompt + _FEWEST_FRAMES > self.room:
             raise InputError(
                 f"the voice and text take {prompt:,} positions, and there is room for "
-                f"{max(self._room - _FEWEST_FRAMES, 0):,}; shorten them, or raise kv_memory_mb"
+                f"{max(self.room - _FEWEST_FRAMES, 0):,}; shorten them, or raise kv_memory_mb"
             )
 
     def _open(

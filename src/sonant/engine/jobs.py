@@ -1,7 +1,8 @@
 """The scheduler's units of work. Once submitted, only its thread changes them."""
 
+import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 
 from sonant.arrays import Array, Floats
@@ -87,7 +88,11 @@ class Part:
 
 @dataclass(eq=False)
 class Job:
-    """One take, or with none, only a pause."""
+    """One take, or with none, only a pause.
+
+    `write` gets any text as it is made. With `keep`, a job that ends well leaves its context as
+    the prefix with that key.
+    """
 
     lane: Lane
     take: Take | None
@@ -95,13 +100,17 @@ class Job:
     part: Part
     pause_after: bool
     watch_loops: bool = False
+    write: Callable[[str], None] | None = None
+    keep: Hashable | None = None
 
     context: Context | None = None
-    launched: int = 0
+    launched: int = 0  # steps
+    received: int = 0  # likewise
     frames: list[Array] = field(default_factory=list)
     decoding: int = 0  # frames sent to the codec
     chunks: int = 0  # that held sound
     audio: list[Floats] = field(default_factory=list)
+    tail: Floats | None = None
     samples: int = 0
     first_audio_at: float | None = None
     seconds: list[float] = field(default_factory=lambda: [0.0] * len(STAGES))
@@ -110,14 +119,34 @@ class Job:
     error: Exception | None = None
 
     def accept(self, take: Take, index: int, frame: Array, signals: Array | None) -> None:
-        take.observe(index, frame, signals)
-        if index >= take.limit:
-            return
+        self.received = index + 1
+        if (text := take.observe(index, frame, signals)) is not None:
+            self.lane.wake(time.monotonic())  # Nobody runs dry while waiting for text.
+            if text and self.write:
+                self.write(text)
+        elif index < take.limit:
+            self._add_frame(take, frame)
+        if self.received >= take.limit:
+            take.stop(len(self.frames), take.reason)  # What is left to do is counted in frames.
+
+    def _add_frame(self, take: Take, frame: Array) -> None:
         self.frames.append(frame)
-        count = index + 1
+        count = len(self.frames)
         due = self.watch_loops and count % guards.LOOP_CHECK_EVERY == 0 and count < take.limit
         if due and (found := guards.LOOPS.find(self.frames)):
             take.stop(count, "stall" if found == "stall" else "loop")
+
+    def hear(self, audio: Floats, tail: Floats | None, now: float) -> None:
+        """Raw audio is realigned if it lags. Smooth edges trim and fade both ends anyway."""
+        opening, audio = not self.edges.frames, self.edges.process(audio)
+        if tail is not None and isinstance(self.edges, RawEdges):
+            audio, self.tail = audio[len(tail) * opening :], tail
+        self.emit(audio, now)
+
+    def finish(self, *, pause: bool) -> None:
+        if self.tail is not None:
+            self.emit(self.tail, time.monotonic())
+        self.emit(self.edges.finish(pause=pause), time.monotonic())
 
     def emit(self, audio: Floats, now: float) -> None:
         if not len(audio):

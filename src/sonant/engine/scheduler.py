@@ -126,10 +126,11 @@ class Scheduler:
         return job.context
 
     def _wants_frame(self, job: Job, take: Take) -> bool:
-        backlog = job.launched - job.decoding
+        in_flight = job.launched - job.received
+        backlog = len(job.frames) + in_flight - job.decoding
         if job.launched >= take.limit or backlog >= _CHUNKS_AHEAD * self._capacity.chunk_steps:
             return False
-        return job.launched == len(job.frames) or take.may_run_ahead()
+        return not in_flight or take.may_run_ahead()
 
     def _chunk_due(self, job: Job, take: Take, slack: float) -> int:
         """Chunks start at one frame and double, since the codec is cheaper on long ones."""
@@ -139,7 +140,8 @@ class Scheduler:
         lane, largest = job.lane, self._capacity.chunk_steps
         wanted = largest if lane.bulk or slack > 1 else min(1 << job.chunks, largest)
         at_risk = slack < _SAFETY_S + self._frame_interval and not (lane.late or lane.bulk)
-        if ready < wanted and len(job.frames) < take.limit and not at_risk:
+        more_coming = len(job.frames) < take.limit and take.head == Take.head
+        if ready < wanted and more_coming and not at_risk:
             return 0
         return 1 << min(ready, wanted).bit_length() - 1
 
@@ -209,9 +211,8 @@ class Scheduler:
         job.reason = job.take.reason if job.take else guards.EMPTY
         if lane.frames_left is not None:
             lane.frames_left -= job.edges.frames
-        pause = job.pause_after and lane.frames_left != 0
-        job.emit(job.edges.finish(pause=pause), time.monotonic())
-        self._release(lane.jobs.popleft())
+        job.finish(pause=job.pause_after and lane.frames_left != 0)
+        self._release(lane.jobs.popleft(), job.keep)
         lane.deliver(job)
 
     def _fail(self, job: Job, error: Exception) -> None:
@@ -225,12 +226,12 @@ class Scheduler:
         job.lane.cancelled = True
         job.lane.deliver(job)
 
-    def _release(self, job: Job) -> None:
+    def _release(self, job: Job, keep: Hashable | None = None) -> None:
         job.over = True
         job.frames.clear()
         self._waiting.pop(job, None)
         if running := self._running.pop(job, None):
-            self.contexts.close(running[2])
+            self.contexts.close(running[2], keep)
             self._bulk_running -= job.lane.bulk
 
 

@@ -6,7 +6,12 @@ Every model runs the same loop over programs that hand rows to each other throug
                           '-> "codec"
 
 "head" gives `frame` and, if the stop rule needs more than that, `signals`. "codec" takes `frame`
-and gives `audio`. The inputs of "head" and "step" come from a take's `feed`.
+and gives `audio`. If that runs behind its frames, "codec" also gives each request's `tail`: the
+samples still owed, as many as the zeros that `audio` began with. The inputs of "head" and "step"
+come from a take's `feed`.
+
+A model that also writes text has further heads, and a take says which one ends each step.
+`dialogue.py` holds the rest of what such a model offers.
 """
 
 import hashlib
@@ -14,7 +19,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -23,6 +28,9 @@ from sonant.audio.recordings import Recording
 from sonant.backends.graph import Program
 from sonant.errors import InputError
 from sonant.weights.checkpoint import Origin
+
+if TYPE_CHECKING:
+    from sonant.models.dialogue import Dialogue
 
 # The one reason for stopping that needs no second look.
 END = "end"
@@ -87,10 +95,12 @@ class Prefix(NamedTuple):
 class Take(ABC):
     """One attempt at one piece.
 
-    Row i of each array in `feed` goes to the calls that make frame i, so there are `limit` rows.
-    The take ends with `reason` once it has `limit` frames.
+    Row i of each array in `feed` goes to the calls of step i, so there are `limit` rows. The take
+    ends with `reason` after `limit` steps. A step makes one frame, unless `observe` says otherwise.
     """
 
+    # The program that ends the next step.
+    head = "head"
     # Whether the family handles loops itself, in place of the engine's guard.
     guards_loops = False
 
@@ -105,15 +115,22 @@ class Take(ABC):
         self.limit, self.reason = limit, "cap"
 
     @abstractmethod
-    def observe(self, index: int, frame: Array, signals: Array | None) -> None:
-        """The stop rule. Stopping at `index` drops this frame."""
+    def observe(self, index: int, frame: Array, signals: Array | None) -> str | None:
+        """The stop rule. Stopping at `index` drops this frame.
 
-    def stop(self, frames: int, reason: str) -> None:
-        if frames <= self.limit:
-            self.limit, self.reason = frames, reason
+        A step that is not for the codec returns the text that it wrote, which may be empty.
+        """
+
+    def feed_row(self, name: str, index: int) -> Array:
+        row: Array = self.feed[name][index]
+        return row
+
+    def stop(self, steps: int, reason: str) -> None:
+        if steps <= self.limit:
+            self.limit, self.reason = steps, reason
 
     def may_run_ahead(self) -> bool:
-        """False while the frame in flight could still change the next row of `feed`."""
+        """False while the frame in flight could still change the next head or row of `feed`."""
         return True
 
 
@@ -136,6 +153,7 @@ class Model(ABC, Generic[VoiceT]):
     raw_gap = 0
     # Reasons for stopping that mean the model said its text.
     good_endings: Sequence[str] = (END,)
+    dialogue: "Dialogue | None" = None
 
     @abstractmethod
     def length(self, text: str) -> int: ...
@@ -168,6 +186,10 @@ class Model(ABC, Generic[VoiceT]):
         moments = np.arange(3 * self.sample_rate) / self.sample_rate
         buzz = (130 * moments % 1 - 0.5) * np.sin(9 * moments) / 3
         return {"voice": (buzz, self.sample_rate), "ref_text": "A few words."}
+
+    def voice_advice(self, name: str) -> str | None:
+        """Where to find a voice that this model lacks, if the family knows."""
+        return None
 
     def language_advice(self, language: str) -> str:
         return "`sonant models` lists each model's languages"
