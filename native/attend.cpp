@@ -37,6 +37,9 @@ void execute(const Attend& op, Call& call) {
     // Requests vary fastest, so that a voice's shared pages are read while they are in cache.
     int i = task % call.size(), head = task / call.size(), row = call.first_row(op.x, i);
     const float* x = call.row(op.x, row);
+    Rows bias;
+    if (op.bias)
+      bias = {call.row(*op.bias, row) + head * group * (2 * op.window - 1), op.bias->stride};
     char* cache = op.window ? call.state(i, op.offset) : call.storage.pages + op.offset;
     call.kernels.attend(
         {.format = op.format,
@@ -59,6 +62,7 @@ void execute(const Attend& op, Call& call) {
          .interleaved = op.interleaved,
          .query_norm = op.query_norm,
          .key_norm = op.key_norm,
+         .bias = bias,
          .scratch = scratch.data + thread * scratch.stride});
   });
 }

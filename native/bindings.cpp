@@ -91,7 +91,8 @@ Op read_op(const Field& f) {
     return Attend{out, x, f["heads"], f["kv_heads"], f["head_size"], f["window"], f["ring"],
                   f["format"], f["offset"], f["head_bytes"],
                   nb::cast<std::optional<int>>(f["position"].value), f["frequencies"],
-                  f["interleaved"], f["causal"], f["query_norm"].norm(), f["key_norm"].norm()};
+                  f["interleaved"], f["causal"], f["query_norm"].norm(), f["key_norm"].norm(),
+                  f["bias"].optional_view()};
   }
   throw std::invalid_argument("unknown op " + op);
 }

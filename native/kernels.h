@@ -102,6 +102,7 @@ struct HeadTask {
   const float* frequencies;
   bool interleaved;
   Norm query_norm, key_norm;
+  Rows bias;  // For each query head, a term for each of 2 * window - 1 relative positions.
   float* scratch;
 };
 

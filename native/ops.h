@@ -69,6 +69,7 @@ struct Attend {
   const float* frequencies;
   bool interleaved, causal;
   Norm query_norm, key_norm;
+  std::optional<View> bias;
 };
 
 struct Activate {

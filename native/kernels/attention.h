@@ -111,6 +111,7 @@ class Head {
       score(queries, first_page + at / kPage, t_.scratch + at, span, at + kPage < span);
     }
     for (int q = 0; q < Q; q++) {
+      if (t_.bias.data) add_bias(t_.scratch + q * span, rows[q], (first_query + q) % t_.group);
       totals[q] = soften(t_.scratch + q * span, first_page, span, rows[q]);
     }
     constexpr int widest = lesser(greater(kRegisters / 2 / (Q * kPanelVectors), 1), 4);
@@ -147,6 +148,12 @@ class Head {
       SONANT_UNROLL
       for (int q = 0; q < Q; q++) store(scores + q * span + v * kLanes, sums[q][v] * scale);
     }
+  }
+
+  // Only two-way attention has a bias, so score j is that of row j.
+  void add_bias(float* scores, int row, int head) const {
+    const float* bias = t_.bias.data + row * t_.bias.stride + head * (2 * t_.window - 1);
+    for (int j = 0; j < t_.rows; j++) scores[j] += bias[t_.window - 1 + j - row];
   }
 
   // Turns scores into weights and returns their total. Unseen positions get exactly zero, so the

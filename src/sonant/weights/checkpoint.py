@@ -51,7 +51,7 @@ class Matrix:
     bias: Floats | None = None
 
     def values(self) -> Floats:
-        values = self.read().reshape(self.outputs, self.taps, self.inputs)
+        values = np.ascontiguousarray(self.read()).reshape(self.outputs, self.taps, self.inputs)
         if not np.isfinite(values).all():
             raise ModelError(f"{self.name} holds NaN or infinite values; download the model again")
         return values
@@ -112,7 +112,7 @@ class Checkpoint:
     def tensor(self, name: str, *shape: int) -> Tensor:
         name = self.prefix + name
         if self.tensors is None:
-            tensor: Tensor = ComputedTensor(shape, lambda: random_tensor(name, shape))
+            tensor: Tensor = _RandomTensor(name, shape)
         elif name in self.tensors:
             tensor = self.tensors[name]
         else:
@@ -149,11 +149,35 @@ class Checkpoint:
 
 def random_tensor(name: str, shape: tuple[int, ...]) -> Floats:
     """Values that keep activations near 1. No gain is 1 and no bias 0, so a skipped one shows."""
-    # RandomState's stream is frozen, which keeps recorded outputs valid across NumPy releases.
-    generator = np.random.RandomState(np.random.PCG64(zlib.crc32(name.encode())))
-    values = (generator.random_sample(shape).astype(np.float32) - 0.5) * np.float32(math.sqrt(12))
-    if name.endswith(("bias", "mean")):
-        return values * np.float32(0.05)
-    if len(shape) == 1:
-        return (1 + values * np.float32(0.1)) * np.float32(0.2 if name.endswith("scale") else 1)
-    return values * np.float32(math.prod(shape[1:]) ** -0.5)
+    return _RandomTensor(name, shape).read()
+
+
+@dataclass(frozen=True)
+class _RandomTensor:
+    name: str
+    shape: tuple[int, ...]
+
+    def read(self) -> Floats:
+        # RandomState's stream is frozen, which keeps recorded outputs valid across NumPy releases.
+        return self._scaled(np.random.RandomState(self._bits()).random_sample(self.shape))
+
+    def read_rows(self, indices: Array) -> Floats:
+        """Skips through the stream, since a text table would take seconds to draw whole."""
+        bits, width, position = self._bits(), math.prod(self.shape[1:]), 0
+        generator, draws = np.random.RandomState(bits), np.empty((np.size(indices), width))
+        for row, index in zip(draws, np.ravel(indices).tolist(), strict=True):
+            bits.advance((index - position) * width)
+            row[:], position = generator.random_sample(width), index + 1
+        return self._scaled(draws.reshape(*np.shape(indices), *self.shape[1:]))
+
+    def _bits(self) -> np.random.PCG64:
+        return np.random.PCG64(zlib.crc32(self.name.encode()))
+
+    def _scaled(self, draws: Array) -> Floats:
+        values: Floats = (draws.astype(np.float32) - 0.5) * np.float32(math.sqrt(12))
+        if self.name.endswith(("bias", "mean")):
+            return values * np.float32(0.05)
+        if len(self.shape) == 1:
+            gain = np.float32(0.2 if self.name.endswith("scale") else 1)
+            return (1 + values * np.float32(0.1)) * gain
+        return values * np.float32(math.prod(self.shape[1:]) ** -0.5)
