@@ -37,6 +37,10 @@ def test_the_encoding_is_found(text, encoding):
     assert decode_text(text.encode(encoding), "it") == text
 
 
+def test_a_stray_nul_is_not_taken_for_utf_16():
+    assert decode_text(WESTERN.encode() + b"\0", "it") == WESTERN
+
+
 def test_a_named_encoding_wins():
     assert decode_text("é".encode("mac-roman"), "it", "mac-roman") == "é"
 
@@ -75,6 +79,7 @@ def test_bad_paths_are_refused_by_name(tmp_path):
         "SQL\tsequel\nSão Paulo\tsow pow, loo\t",
         'word,pronunciation\nSQL,sequel\n"São Paulo","sow pow, loo"\n,\n',
         "My list;;\nWritten;Spoken;Note\nSQL;sequel;a: b\nSão Paulo;sow pow, loo;",
+        "id\tsay\tword\n1\tsequel\tSQL\n2\tsow pow, loo\tSão\xa0Paulo",
         "| Word | Say |\n|---|---|\n| SQL | sequel |\n| São Paulo | sow pow, loo |",
         '{"SQL": "sequel", "São Paulo": "sow pow, loo"}',
     ],

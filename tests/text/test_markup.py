@@ -90,6 +90,7 @@ def test_with_normalising_off_the_text_is_only_split():
         ({"New": "Noo", "New York": "the city"}, "In New  York.", "In the city."),
         ({"Nguyen": "NWIN"}, "Ask Nguyen's son.", "Ask NWIN's son."),
         ({"C#": "see hash", "R2": "are 2"}, "Use C# and R2.", "Use see hash and are two."),
+        ({"Wu": "woo\x00\n\ud800"}, "Ask Wu now.", "Ask woo now."),
         ({"重庆": "虫庆"}, "Go 去重庆了.", "Go 去虫庆了."),
     ],
 )

@@ -2,6 +2,7 @@
 
 import codecs
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from unicodedata import category
 
@@ -67,7 +68,8 @@ def decode_text(data: bytes, name: str, encoding: str | None = None) -> str:
         ) from None
     if _unprintable(text[:_SAMPLE]) > max(1, len(text[:_SAMPLE]) // 50):
         raise _not_text(name)
-    return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.lstrip("\ufeff").rstrip("\x1a").replace("\0", "")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _check_size(size: int, name: str) -> None:
@@ -78,7 +80,9 @@ def _check_size(size: int, name: str) -> None:
 def _detect(data: bytes, name: str) -> str:
     sample = data[:_SAMPLE]
     if b"\0" in sample:
-        return min("utf-16-le", "utf-16-be", key=lambda codec: _oddness(sample, codec))
+        likeliest = min("utf-8", "utf-16-le", "utf-16-be", key=partial(_oddness, sample))
+        if likeliest != "utf-8":
+            return likeliest
     try:
         data.decode("utf-8")
     except UnicodeDecodeError as error:
@@ -89,7 +93,7 @@ def _detect(data: bytes, name: str) -> str:
 
 def _oddness(sample: bytes, codec: str) -> int:
     text = sample.decode(codec, "replace")
-    return 2 * _unprintable(text) - sum(map(str.isascii, text))
+    return 2 * _unprintable(text, allowed="") - sum(map(str.isascii, text))
 
 
 def _code_page(sample: bytes, name: str) -> str:
@@ -105,10 +109,10 @@ def _code_page(sample: bytes, name: str) -> str:
     return found
 
 
-def _unprintable(text: str) -> int:
+def _unprintable(text: str, allowed: str = "\t\n\v\f\r\x1b") -> int:
     counts = Counter(text)
     odd = (char for char in counts if category(char) in ("Cc", "Co") or char == "\ufffd")
-    return sum(counts[char] for char in odd if char not in "\t\n\v\f\r\x1b")
+    return sum(counts[char] for char in odd if char not in allowed)
 
 
 def _not_text(name: str) -> InputError:

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from sonant.errors import InputError
-from sonant.text.characters import is_mark, is_unspaced
+from sonant.text.characters import is_mark, is_unspaced, without_controls
 from sonant.text.files import read_text_file
-from sonant.text.traced import compiled, word_set
+from sonant.text.traced import Traced, compiled, word_set
 
 _KEY = 3  # Entries are filed under this many of their first letters.
 _SEPARATORS = ("\t", "=>", "->", "→", "=", ": ", "|", ";", ",", ":", " - ")
@@ -21,9 +21,9 @@ class Lexicon:
     def __init__(self, pronunciations: Mapping[str, str]) -> None:
         self._entries: dict[str, list[tuple[str, str]]] = {}
         for written, said in sorted(pronunciations.items(), key=lambda entry: -len(entry[0])):
-            plain = " ".join(unicodedata.normalize("NFC", written).replace("’", "'").split())
+            plain = _one_line(unicodedata.normalize("NFC", written).replace("’", "'"))
             if plain:
-                self._entries.setdefault(plain[:_KEY].lower(), []).append((plain, said))
+                self._entries.setdefault(plain[:_KEY].lower(), []).append((plain, _one_line(said)))
 
     def find(self, text: str) -> Iterator[tuple[int, int, str]]:
         """The span of each entry in the text, and what is said for it."""
@@ -41,6 +41,10 @@ class Lexicon:
                     break
 
 
+def _one_line(text: str) -> str:
+    return " ".join(without_controls(Traced.source(text)).text.split())
+
+
 def _is_edge(text: str, at: int) -> bool:
     pair = text[max(0, at - 1) : at + 1]
     inside = all((char.isalnum() or is_mark(char)) and not is_unspaced(char) for char in pair)
@@ -55,20 +59,23 @@ def read_pronunciations(path: Path) -> dict[str, str]:
     lines = [
         (number, line.strip(" "))
         for number, line in enumerate(text.split("\n"), 1)
-        if line.strip(',;|-: \t"') and not compiled(r" *(?:#+(?:\s|$)|//|sep=.$)").match(line)
+        if line.strip(',;|-: \t"') and not compiled(r" *(?:#+(?:\s|$)|//|```|sep=.$)").match(line)
     ]
-    header = next((at for at, (_, line) in enumerate(lines[:5]) if _is_header(line)), -1)
+    header = next((at for at, (_, line) in enumerate(lines[:5]) if _columns(line)), -1)
+    written, spoken = (header >= 0 and _columns(lines[header][1])) or (0, 1)
     # A table has one separator throughout. A list typed by hand may mix them.
     separator = _separator(lines[header][1]) if header >= 0 else None
     entries: dict[str, str] = {}
     for number, line in lines[header + 1 :]:
         cells = _cells(line, separator or _separator(line))
-        if len(cells) < 2 or not all(cells[:2]) or (len(cells) > 2 and header < 0):
+        is_filled = len(cells) > max(written, spoken) and cells[written] and cells[spoken]
+        if not is_filled or (len(cells) > 2 and header < 0):
             raise InputError(
                 f"{path}, line {number}: cannot read {line[:60]!r}. Write it as 'written = spoken'."
             )
-        if entries.setdefault(cells[0], cells[1]) != cells[1]:
-            raise InputError(f"{path}, line {number}: {cells[0]!r} is listed twice. Keep one.")
+        entry, said = _one_line(cells[written]), _one_line(cells[spoken])
+        if entries.setdefault(entry, said) != said:
+            raise InputError(f"{path}, line {number}: {entry!r} is listed twice. Keep one.")
     return entries
 
 
@@ -83,7 +90,7 @@ def _cells(line: str, separator: str | None) -> list[str]:
     if separator is None:
         return [line]
     if separator in ("\t", "|", ";", ",") and len(line) < csv.field_size_limit():
-        row = line.strip("|").replace("\0", "")
+        row = line.strip("|")
         cells = next(csv.reader([row], delimiter=separator, skipinitialspace=True))
     else:
         cells = line.removeprefix("- ").split(separator, 1)
@@ -93,9 +100,12 @@ def _cells(line: str, separator: str | None) -> list[str]:
     return cells
 
 
-def _is_header(line: str) -> bool:
+def _columns(line: str) -> tuple[int, int] | None:
+    """Where the written and the spoken forms are, if this line is a header."""
     heads = [cell.lower().partition(" ")[0] for cell in _cells(line, _separator(line))]
-    return len(heads) > 1 and heads[0] in _WRITTEN_HEADS and heads[1] in _SPOKEN_HEADS
+    written = [at for at, head in enumerate(heads) if head in _WRITTEN_HEADS]
+    spoken = [at for at, head in enumerate(heads) if head in _SPOKEN_HEADS]
+    return (written[0], spoken[0]) if written and spoken else None
 
 
 def _from_json(text: str, path: Path) -> dict[str, str]:
