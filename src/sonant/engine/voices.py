@@ -86,6 +86,7 @@ class VoiceCache:
         close = difflib.get_close_matches(name.casefold(), known, 1)
         choices = f"choose from {', '.join(known[:40])}, or pass" if known else "pass"
         advice = f"did you mean {close[0]}?" if close else f"{choices} a recording"
+        advice = self._model.voice_advice(name) or advice
         return VoiceError(f"{self._model.name} has no voice {name!r:.80}; {advice}")
 
 
