@@ -20,7 +20,7 @@ import pytest
 
 from sonant.weights.checkpoint import Origin
 from sonant.weights.quantize import from_bf16, to_bf16
-from tests.backends import test_ops
+from tests.backends import test_cuda, test_ops
 from tests.support.measures import relative_error
 
 pytestmark = [
@@ -162,7 +162,8 @@ def main(mode, *names):
     card = StandInCard(None if mode == "interpret" else int(mode))
     pretend_driver(card.capability) if card.capability else mend_interpreter()
     backend = CudaBackend(card)
-    variants = {variant.id: variant.values for variant in test_ops.variants()}
+    every = *test_ops.variants(), *test_cuda.fused_variants()
+    variants = {variant.id: variant.values for variant in every}
     for name in names or variants:
         case, precision, limit = variants[name]
         if card.capability:

@@ -1,12 +1,20 @@
 """Lowers attention."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 import triton.language as tl
 
 from sonant.arrays import Floats
 from sonant.backends import ops
-from sonant.backends.cuda.kernels.attention import Cache, Heads, attend_row, attend_rows
+from sonant.backends.cuda.kernels.attention import (
+    Cache,
+    Heads,
+    attend_row,
+    attend_rows,
+    merge_parts,
+)
 from sonant.backends.cuda.kernels.common import View
 from sonant.backends.cuda.launches import ceil_div, power_of_two
 from sonant.backends.cuda.plan import Plan
@@ -24,31 +32,46 @@ def lower_attend(plan: Plan, op: ops.Attend, window_type: torch.dtype) -> None:
         tl.constexpr(op.cache.head_size),
         tl.constexpr(attention.interleaved),
         plan.weights.vector(attention.frequencies, _signed, attention.interleaved),
-        plan.weights.norm(attention.query_norm),
-        plan.weights.norm(attention.key_norm),
     )
-    arguments = plan.view(op.x), plan.rows(op.x), heads, cache, op.position or 0
+    norms = map(plan.weights.norm, (attention.query_norm, attention.key_norm))
+    arguments = plan.view(op.x), plan.rows(op.x), heads, *norms, cache, op.position or 0
     if op.x.rows == 1 and not op.x.stepped and attention.heads:
-        _lower_row(plan, op, arguments)
+        _lower_row(plan, op, heads, arguments)
     else:
         _lower_rows(plan, op, arguments, cache.data.element_size())
 
 
-def _lower_row(plan: Plan, op: ops.Attend, arguments: tuple[object, ...]) -> None:
+class RowTile(NamedTuple):
+    parts: int
+    keys: int
+    warps: int
+
+
+def _row_tile(plan: Plan, op: ops.Attend) -> RowTile:
+    """Few heads spread their keys over the card. Many take a warp each, which needs no barriers."""
+    spare = 2 * plan.card.multiprocessors // (plan.bucket.requests * op.attention.heads)
+    keys = 16 if op.cache.head_size > 64 else 32
+    if op.position is not None:
+        return RowTile(1, min(keys, max(power_of_two(op.position), 16)), 4 if spare else 1)
+    if not spare:
+        return RowTile(1, keys, 1)
+    return RowTile(min(power_of_two(spare + 1) // 2, 16), 2 * keys, 4)
+
+
+def _lower_row(plan: Plan, op: ops.Attend, heads: Heads, arguments: tuple[object, ...]) -> None:
     blocks, block = plan.bucket.requests * op.attention.heads, power_of_two(op.cache.head_size)
-    # With few blocks, each takes many keys at once. With many, single warps need no barriers.
-    crowded = blocks > 4 * plan.card.multiprocessors
-    keys = (2048 if crowded else 16384) // max(block, 64)
-    keys = max(min(keys, power_of_two(op.position if op.position is not None else keys)), 16)
+    tile = _row_tile(plan, op)
+    out = parts = plain_output(plan, op.out)
+    if tile.parts > 1:
+        width = block + 16
+        parts = View(plan.take(blocks * tile.parts * width, torch.float32, plan.now), width)
+    sizes = {"PARTS": tile.parts, "BLOCK": block}
+    grid = blocks, tile.parts
     plan.launch(
-        attend_row,
-        (blocks,),
-        *arguments,
-        plain_output(plan, op.out),
-        BLOCK_KEYS=keys,
-        BLOCK=block,
-        num_warps=1 if crowded else 4 if keys * block <= 8192 else 8,
+        attend_row, grid, *arguments, parts, **sizes, BLOCK_KEYS=tile.keys, num_warps=tile.warps
     )
+    if tile.parts > 1:
+        plan.launch(merge_parts, (blocks,), parts, heads, out, **sizes, num_warps=1)
 
 
 def _lower_rows(plan: Plan, op: ops.Attend, arguments: tuple[object, ...], element: int) -> None:
@@ -65,6 +88,7 @@ def _lower_rows(plan: Plan, op: ops.Attend, arguments: tuple[object, ...], eleme
             (heads, requests, spread),
             *arguments,
             plain_output(plan, op.out) if attend else View(),
+            plan.optional(op.bias),
             STORE=store,
             CAUSAL=op.attention.causal,
             BLOCK_ROWS=block_rows,
@@ -90,7 +114,7 @@ def _cache(plan: Plan, op: ops.Attend, window_type: torch.dtype) -> Cache:
         ring += -ring % 16
         stride = 2 * op.cache.heads * ring * op.cache.head_size
         data = plan.take(plan.bucket.requests * stride, window_type, plan.flow.index[users[-1]])
-        window = op.cache.window if op.attention.causal else None
+        window = op.cache.window
         plan.scratch[op.cache] = Cache(data, None, None, stride, ring, window, tl.constexpr(True))
     return plan.scratch[op.cache]
 

@@ -81,6 +81,7 @@ class Call:
         self, program: Program, flow: Flow, bucket: Bucket, resources: Resources, stream: Stream
     ) -> None:
         self.bucket, self._card, self._stream = bucket, resources.card, stream
+        self._resources = resources  # The graph holds only their addresses.
         self._owners = _REQUESTS + 4 * bucket.requests
         self._inputs = Parcel.of(program.inputs, bucket, self._owners + bucket.steps)
         self._outputs = Parcel.of(program.outputs, bucket)
@@ -96,6 +97,7 @@ class Call:
     def record(self) -> None:
         """Also pays for what a first call would: uploading the graph, and pinning memory."""
         self._replay = self._stream.record(self.launches)
+        self.launches = []  # So many small objects would lengthen every pause for garbage.
         with self._stream.current():
             self._replay()  # With no requests, it changes nothing that lasts.
         spares = [self._card.host_buffer(p.size) for p in (self._inputs, self._outputs) * 3]

@@ -7,13 +7,20 @@ import triton.language as tl
 from sonant.backends import ops
 from sonant.backends.cuda.attending import lower_attend
 from sonant.backends.cuda.kernels import rowwise
-from sonant.backends.cuda.kernels.common import Epilogue, Feed, View
+from sonant.backends.cuda.kernels.common import View
 from sonant.backends.cuda.kernels.rowwise import Place
 from sonant.backends.cuda.kernels.sample import sample_rows
 from sonant.backends.cuda.launches import ceil_div, power_of_two
 from sonant.backends.cuda.memory import window_type
 from sonant.backends.cuda.plan import Plan
-from sonant.backends.cuda.products import finish, lower_depthwise, lower_linear, plain_output
+from sonant.backends.cuda.products import (
+    Epilogue,
+    Next,
+    finish,
+    lower_depthwise,
+    lower_linear,
+    plain_output,
+)
 from sonant.backends.graph import Program, Stage
 
 
@@ -43,7 +50,7 @@ def _lower_op(plan: Plan, op: ops.Op, stage: Stage) -> None:
             plan.views[op.out] = View(x.data[op.first :], x.stride)
         case ops.Activate():
             epilogue = Epilogue(function=plan.weights.function(op.activation))
-            finish(plan, op.x, plan.view(op.x), epilogue, plain_output(plan, op.out), Feed())
+            finish(plan, op.x, plan.view(op.x), epilogue, plain_output(plan, op.out), Next())
         case ops.Load():
             _copy(plan, op.out, _in_slots(plan, op.state), _place(plan.view(op.out), op.out))
         case ops.Store():
@@ -127,7 +134,7 @@ def _embed(plan: Plan, op: ops.Embed) -> None:
     plan.launch(
         rowwise.embed_rows,
         (count, ceil_div(channels, block)),
-        *(plan.view(op.ids), plan.weights.tables[op.table], op.table.outputs, op.stride),
+        *(plan.view(op.ids), plan.weights.table(op), op.table.outputs, op.stride),
         *(plan.rows(op.out), channels, plain_output(plan, op.out)),
         IDS=op.ids.channels,
         BLOCK_IDS=ids,
@@ -137,12 +144,12 @@ def _embed(plan: Plan, op: ops.Embed) -> None:
 
 def _sample(plan: Plan, op: ops.Sample) -> None:
     block = power_of_two(op.logits.channels)
-    recent = plan.resources.states.view(op.recent)
+    recent, end = map(plan.resources.states.view, (op.recent, op.end))
     plan.launch(
         sample_rows,
         (plan.bucket.requests,),
         *(plan.view(op.logits), *plan.view(op.settings), plan.rows(op.out)),
-        *(recent, float(op.memory), *plan.view(op.out)),
+        *(recent, end, float(op.memory), *plan.view(op.out)),
         CLASSES=op.logits.channels,
         ADDITIVE=op.additive,
         BLOCK=block,

@@ -10,7 +10,7 @@ import torch
 
 from sonant.backends import ops
 from sonant.backends.cuda import tiles
-from sonant.backends.cuda.kernels.common import Epilogue, Feed, Function, Norm, View
+from sonant.backends.cuda.kernels.common import Feed, Function, Norm, View
 from sonant.backends.cuda.kernels.product import Operand, tile_product, vector_product
 from sonant.backends.cuda.kernels.rowwise import depthwise_rows, finish_rows, pad_rows
 from sonant.backends.cuda.launches import ceil_div, power_of_two
@@ -18,6 +18,23 @@ from sonant.backends.cuda.plan import Plan
 from sonant.backends.cuda.weights import operand_type, padded_width
 
 Reader = ops.Linear | ops.Depthwise
+
+
+class Epilogue(NamedTuple):
+    """add + gate * function(y + bias)"""
+
+    bias: torch.Tensor = None
+    function: Function = Function()
+    gate: View = View()
+    add: View = View()
+
+
+class Next(NamedTuple):
+    """A product's input is function(norm(y)), and goes to `feed`."""
+
+    feed: Feed = Feed()
+    norm: Norm = Norm()
+    function: Function = Function()
 
 
 class Handover(NamedTuple):
@@ -50,7 +67,7 @@ def plain_output(plan: Plan, value: ops.Value) -> View:
     reader, needed = _handover(plan, value)
     if reader is None or needed or reader.x is not value or not _is_plain(reader):
         return plan.view(value)
-    return View(_feed(plan, reader, value).data, value.channels)
+    return View(_feed(plan, reader, value).feed.data, value.channels)
 
 
 def _is_plain(op: ops.Linear) -> bool:
@@ -64,7 +81,7 @@ def _is_vector(plan: Plan, op: ops.Linear) -> bool:
 
 def _lower_vector(plan: Plan, op: ops.Linear, epilogue: Epilogue) -> None:
     weight = plan.weights.of(op)
-    tile = tiles.vector_tile(weight.outputs, weight.depth)
+    tile = tiles.vector_tile(weight.depth)
     plan.launch(
         vector_product,
         (ceil_div(weight.outputs, tile.outputs),),
@@ -72,7 +89,7 @@ def _lower_vector(plan: Plan, op: ops.Linear, epilogue: Epilogue) -> None:
         plan.weights.norm(op.norm),
         plan.weights.function(op.before),
         weight,
-        epilogue,
+        *epilogue,
         plan.view(op.out),
         ROWS=plan.bucket.count(op.x),
         INPUTS=op.x.channels,
@@ -89,14 +106,14 @@ def _lower_tiles(plan: Plan, op: ops.Linear, epilogue: Epilogue) -> None:
     sizes = count, weight.outputs, weight.depth, x.width or weight.depth, x.data.element_size()
     tile = tiles.choose_tile(plan.card, tiles.Product(*sizes, normalised, op.gated))
     out = plan.view(op.out) if needed else View()
-    feed = Feed() if reader is None else _feed(plan, reader, op.out)
+    fed = Next() if reader is None else _feed(plan, reader, op.out)
 
-    def multiply(epilogue: Epilogue, out: View, feed: Feed) -> None:
+    def multiply(epilogue: Epilogue, out: View, fed: Next) -> None:
         blocks = ceil_div(count, tile.rows) * ceil_div(weight.outputs, tile.outputs)
         plan.launch(
             tile_product,
             (blocks, tile.parts),
-            *(x, plan.rows(op.out), weight, epilogue, out, feed, _plane(count)),
+            *(x, plan.rows(op.out), weight, *epilogue, out, fed.feed, fed.function, _plane(count)),
             BLOCK_M=tile.rows,
             BLOCK_N=tile.outputs,
             BLOCK_K=tile.depth,
@@ -107,13 +124,13 @@ def _lower_tiles(plan: Plan, op: ops.Linear, epilogue: Epilogue) -> None:
 
     if tile.parts > 1:
         sums = plan.take(tile.parts * _plane(count) * weight.outputs, torch.float32, plan.now)
-        multiply(Epilogue(), View(sums, weight.outputs), Feed())
-        finish(plan, op.out, View(sums, weight.outputs), epilogue, out, feed, tile.parts)
+        multiply(Epilogue(), View(sums, weight.outputs), Next())
+        finish(plan, op.out, View(sums, weight.outputs), epilogue, out, fed, tile.parts)
     elif normalised:
-        multiply(epilogue, plan.view(op.out), Feed())
-        finish(plan, op.out, plan.view(op.out), Epilogue(), View(), feed)
+        multiply(epilogue, plan.view(op.out), Next())
+        finish(plan, op.out, plan.view(op.out), Epilogue(), View(), fed)
     else:
-        multiply(epilogue, out, feed)
+        multiply(epilogue, out, fed)
 
 
 def _plane(rows: int) -> int:
@@ -127,15 +144,15 @@ def finish(
     x: View,
     epilogue: Epilogue,
     out: View,
-    feed: Feed,
+    fed: Next,
     parts: int = 1,
 ) -> None:
     count = plan.bucket.count(value)
     plan.launch_tiles(
         finish_rows,
-        (count, max(value.channels, feed.stride)),
-        *(x, plan.rows(value), value.channels, epilogue, out, feed, _plane(count)),
-        whole_rows=feed.norm.kind is not None,
+        (count, max(value.channels, fed.feed.stride)),
+        *(x, plan.rows(value), value.channels, *epilogue, out, *fed, _plane(count)),
+        whole_rows=fed.norm.kind is not None,
         PARTS=parts,
     )
 
@@ -161,7 +178,7 @@ def _can_feed(reader: ops.Linear, value: ops.Value) -> bool:
     return unpadded and (reader.norm is None or reader.x is value)
 
 
-def _feed(plan: Plan, reader: Reader, source: ops.Value) -> Feed:
+def _feed(plan: Plan, reader: Reader, source: ops.Value) -> Next:
     """Makes room for a reader's input, to be written as rows of `source`."""
     width, repeats = padded_width(reader.x.channels), source.channels // reader.x.channels
     context = 0 if reader.taps is None else reader.taps.context
@@ -175,7 +192,9 @@ def _feed(plan: Plan, reader: Reader, source: ops.Value) -> Feed:
             plan.weights.function(reader.before, repeats),
         )
     data = plan.operands[reader] = plan.take(rows * width, dtype, plan.flow.index[reader])
-    return Feed(data[left * width :], width * repeats, context * width or None, norm, function)
+    return Next(
+        Feed(data[left * width :], width * repeats, context * width or None), norm, function
+    )
 
 
 def _operand(plan: Plan, op: Reader) -> torch.Tensor:

@@ -1,12 +1,21 @@
-"""How a product is cut up for the card."""
+"""How a product is cut up for the card. The constants were fitted to timings on an H200."""
 
+import math
 from typing import NamedTuple
 
 from sonant.backends.cuda.card import Card
 from sonant.backends.cuda.launches import ceil_div, power_of_two
 
-MOST_VECTOR_ROWS = 2
+MOST_VECTOR_ROWS = 4
 LONGEST_VECTOR = 8192
+_VECTOR_TILE = 8192  # weights
+# Rows, outputs and depth.
+_SHAPES = {
+    2: ((16, 32, 256), (16, 64, 128), (64, 32, 128), (64, 64, 128), (128, 64, 64), (128, 128, 64)),
+    4: ((16, 32, 64), (64, 32, 32), (64, 64, 32)),
+}
+# More than this in L2 would push out what the kernel before is still reading.
+_MOST_PREFETCHED = 8 << 20  # weights
 
 
 class VectorTile(NamedTuple):
@@ -19,10 +28,10 @@ class Tile(NamedTuple):
     rows: int
     outputs: int
     depth: int
-    parts: int
-    warps: int
-    stages: int
-    prefetch: bool
+    parts: int = 1
+    warps: int = 4
+    stages: int = 1
+    prefetch: bool = False
 
 
 class Product(NamedTuple):
@@ -36,44 +45,54 @@ class Product(NamedTuple):
     gated: bool
 
 
-def vector_tile(outputs: int, depth: int) -> VectorTile:
+def vector_tile(depth: int) -> VectorTile:
     block = power_of_two(depth)
-    return VectorTile(min(max(8192 // block, 2), 16), block, 4 if block <= 4096 else 8)
+    return VectorTile(min(max(_VECTOR_TILE // block, 2), 16), block, 4 if block <= 4096 else 8)
 
 
 def choose_tile(card: Card, product: Product) -> Tile:
-    """The tile that a rough model of a multiprocessor's memory traffic expects to be fastest."""
-    options = []
-    for rows, outputs in _SHAPES:
-        if rows <= max(power_of_two(product.rows), 16) and rows * 8 >= min(product.rows, 512):
-            for parts in (1,) if product.gated else (1, 2, 4, 8):
-                if (tile := _fit(card, product, rows, outputs, parts)) is not None:
-                    options.append(tile)
+    if product.outputs == 1:
+        return Tile(64, 1, 32)
+    options = [
+        tile
+        for shape in _SHAPES[product.operand_bytes]
+        for parts in ((1,) if product.gated else (1, 2, 4, 8))
+        if _suits(card, product, tile := _fit(card, product, Tile(*shape, parts)))
+    ]
     return min(options, key=lambda tile: _microseconds(card, product, tile))
 
 
-_SHAPES = (
-    (16, 16), (16, 32), (16, 64), (32, 16), (32, 32), (32, 64), (64, 16), (64, 32), (64, 64),
-    (64, 128), (128, 16), (128, 32), (128, 64), (128, 128),
-)  # fmt: skip
+def _waves(card: Card, product: Product, tile: Tile) -> float:
+    blocks = ceil_div(product.rows, tile.rows) * ceil_div(product.outputs, tile.outputs)
+    return blocks * tile.parts / card.multiprocessors
 
 
-def _fit(card: Card, product: Product, rows: int, outputs: int, parts: int) -> Tile | None:
-    line = (rows + outputs) * product.operand_bytes
-    depth = 256 if line <= 128 else 128 if line <= 256 else 64 if line <= 512 else 32
-    while product.run % depth:
+def _fit(card: Card, product: Product, tile: Tile) -> Tile:
+    """A block that has a multiprocessor to itself buffers deeply. Others leave room for two."""
+    alone = _waves(card, product, tile) <= 1
+    room = min(card.shared_bytes, (160 if alone else 100) << 10)
+    line, depth = (tile.rows + tile.outputs) * product.operand_bytes, tile.depth
+    while product.run % depth or 3 * line * depth > room:
         depth //= 2
-    if product.depth % (depth * parts):
-        return None
-    stages = min(4, card.shared_bytes // (line * depth) - (product.operand_bytes == 4))
-    warps = 8 if rows * outputs >= 128 * 128 else 4
-    return Tile(rows, outputs, depth, parts, warps, stages, card.early_launch)
+    stages = 3 if product.operand_bytes == 4 else min(room // (line * depth), 5 if alone else 4)
+    prefetch = card.early_launch and product.outputs * product.depth <= _MOST_PREFETCHED
+    warps = 8 if tile.rows == 128 else 4
+    return tile._replace(depth=depth, warps=warps, stages=stages, prefetch=prefetch)
+
+
+def _suits(card: Card, product: Product, tile: Tile) -> bool:
+    # Shallow products are mostly epilogue, which small blocks overlap better.
+    shallow = product.depth < 1024 and tile.rows > 64 and product.outputs <= 768
+    wasteful = tile.outputs > 32 and -product.outputs % tile.outputs * 3 >= product.outputs
+    wrong_height = (tile.rows == 16) != (product.rows <= 16)
+    return not (shallow or wasteful or wrong_height or product.depth % (tile.depth * tile.parts))
 
 
 def _microseconds(card: Card, product: Product, tile: Tile) -> float:
-    blocks = ceil_div(product.rows, tile.rows) * ceil_div(product.outputs, tile.outputs)
-    waves = ceil_div(blocks * tile.parts, card.multiprocessors)
-    loaded = (tile.rows + tile.outputs) * product.depth // tile.parts * product.operand_bytes
-    stored = tile.rows * tile.outputs * 4 * (1 if tile.parts == 1 else 2)
-    extra_launch = tile.parts > 1 and not product.finished_later
-    return waves * (loaded + stored) / 45e3 + 2.0 * extra_launch
+    waves, depth = _waves(card, product, tile), product.depth // tile.parts
+    busiest = (max(waves, 1) + math.ceil(waves)) / 2
+    loading = busiest * (tile.rows + tile.outputs) * depth * product.operand_bytes / 70e3
+    waiting = 0.2 * depth / tile.depth
+    storing = busiest * tile.rows * tile.outputs / 4e3
+    summing = tile.parts * product.rows * product.outputs / 1e6 + 1.2 * (not product.finished_later)
+    return max(loading, waiting) + storing + summing * (tile.parts > 1)

@@ -35,16 +35,19 @@ class Weights:
         self._precision, self._device = precision, device
         self._small: dict[Hashable, torch.Tensor] = {}
         every = [op for program in programs for op in program.ops]
-        products = {(op.weight, op.gated): None for op in every if isinstance(op, ops.Linear)}
-        tables = {op.table: None for op in every if isinstance(op, ops.Embed)}
+        products = {_key(op.weight, op.gated): op for op in every if isinstance(op, ops.Linear)}
+        tables = {_key(op.table): op.table for op in every if isinstance(op, ops.Embed)}
         with ThreadPoolExecutor(_READERS) as readers:
-            read = readers.map(lambda table: self._upload(table.values()), tables)
-            packed = readers.map(lambda key: self._pack(*key), products)
-            self.tables = dict(zip(tables, read, strict=True))
+            read = readers.map(self._pack_table, tables.values())
+            packed = readers.map(lambda op: self._pack(op.weight, op.gated), products.values())
+            self._tables = dict(zip(tables, read, strict=True))
             self._products = dict(zip(products, packed, strict=True))
 
     def of(self, op: ops.Linear) -> Weight:
-        return self._products[op.weight, op.gated]
+        return self._products[_key(op.weight, op.gated)]
+
+    def table(self, op: ops.Embed) -> torch.Tensor:
+        return self._tables[_key(op.table)]
 
     def bias(self, op: ops.Linear) -> torch.Tensor:
         return self.vector(op.weight.bias, _alternate if op.gated else None)
@@ -78,6 +81,10 @@ class Weights:
     def _upload(self, array: Array) -> torch.Tensor:
         return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(self._device)
 
+    def _pack_table(self, table: Matrix) -> torch.Tensor:
+        exact = table.part == "codec" or _BITS[self._precision.of(table.part)] == 32
+        return self._upload(table.values()).to(torch.float32 if exact else torch.bfloat16)
+
     def _pack(self, matrix: Matrix, gated: bool) -> Weight:
         format, values = self._precision.of(matrix.part), matrix.values()
         bits, scales = _BITS[format], None
@@ -96,6 +103,11 @@ class Weights:
             scales = self._upload(steps.view(np.int16)).view(torch.bfloat16)
         outputs, depth = values.shape
         return Weight(data, scales, outputs, depth, tl.constexpr(bits), tl.constexpr(gated))
+
+
+def _key(matrix: Matrix, gated: bool = False) -> Hashable:
+    """Matrices that differ only in their bias share one copy."""
+    return matrix.name, matrix.outputs, matrix.taps, matrix.inputs, matrix.part, gated
 
 
 def _alternate(values: Floats) -> Floats:

@@ -1,5 +1,5 @@
 """Triton kernels.
 
-With `EARLY`, a kernel starts while the ones before it still run, and `wait` blocks until they end.
-Above its `wait`, a kernel may read only what no kernel of the call writes, and may write nothing.
+With `EARLY`, `release` lets the next kernel start, and `wait` blocks until all earlier ones end.
+Until it has waited, a kernel may read only what no kernel of the call writes, and write nothing.
 """

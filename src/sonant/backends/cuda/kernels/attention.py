@@ -12,6 +12,7 @@ from sonant.backends.cuda.kernels.common import (
     View,
     moments,
     multiply,
+    narrow_range,
     norm_weights,
     read,
     release,
@@ -19,6 +20,7 @@ from sonant.backends.cuda.kernels.common import (
     slot_of,
     span_of,
     start_of,
+    take_turn,
     vector_or,
     wait,
     write,
@@ -39,8 +41,8 @@ class Cache(NamedTuple):
     scales: tl.tensor
     table: tl.tensor
     stride: int
-    ring: int | None
-    window: int | None
+    ring: tl.tensor
+    window: tl.tensor
     scratch: tl.constexpr
 
 
@@ -52,8 +54,6 @@ class Heads(NamedTuple):
     size: tl.constexpr
     interleaved: tl.constexpr
     frequencies: tl.tensor
-    query_norm: Norm
-    key_norm: Norm
 
 
 @triton.jit
@@ -184,14 +184,20 @@ def attend_row(
     x: View,
     rows: Rows,
     heads: Heads,
+    query_norm: Norm,
+    key_norm: Norm,
     cache: Cache,
     position: int,
     out: View,
+    PARTS: tl.constexpr,
     BLOCK_KEYS: tl.constexpr,
     BLOCK: tl.constexpr,
     EARLY: tl.constexpr,
 ) -> None:
-    """One query head of a request that has one row."""
+    """One query head of a request that has one row.
+
+    With several `PARTS`, each takes its share of the keys and leaves its sums for `merge_parts`.
+    """
     release(EARLY)
     request, head = tl.program_id(0) // heads.queries, tl.program_id(0) % heads.queries
     group: tl.constexpr = heads.queries // heads.keys
@@ -199,14 +205,14 @@ def attend_row(
     holder, now = _origin(cache, rows, request, position)
     if span_of(rows, request)[1] == 0:
         return
-    channel = tl.arange(0, BLOCK)[None, :]
+    part, channel = tl.program_id(1), narrow_range(BLOCK)
     real = channel < heads.size
     turn = _turn(heads, now, channel)
-    query_gains = _gains(heads, heads.query_norm, channel)
-    key_gains = _gains(heads, heads.key_norm, channel)
-    writer = tl.full((1, 1), head % group, tl.int32) == 0
+    query_gains = _gains(heads, query_norm, channel)
+    key_gains = _gains(heads, key_norm, channel)
+    writer = tl.full((1, 1), head % group + part, tl.int32) == 0
     entry = _entries(cache, heads, holder, shared, tl.full((1, 1), now, tl.int32), writer)
-    oldest = _oldest(cache, now)
+    oldest = _oldest(cache, now) + part * BLOCK_KEYS
     past = oldest + tl.arange(0, BLOCK_KEYS)[:, None]
     # Only scratch entries can have been written during this call.
     wait(EARLY and cache.scratch)
@@ -216,19 +222,46 @@ def attend_row(
     queries = _read_head(x, heads, request, head, channel, real)
     keys = _read_head(x, heads, request, heads.queries + shared, channel, real)
     value = read(x, request, (heads.queries + heads.keys + shared) * heads.size + channel, real)
-    query = _rotate(queries, heads, heads.query_norm, query_gains, turn, channel)
+    query = _rotate(queries, heads, query_norm, query_gains, turn, channel)
     query = tl.where(real, query * heads.size**-0.5, 0)
-    key = _rotate(keys, heads, heads.key_norm, key_gains, turn, channel)
+    key = _rotate(keys, heads, key_norm, key_gains, turn, channel)
     _remember(cache, heads, entry, channel, writer, key)
     _remember(cache, heads, entry + heads.size, channel, writer, value)
 
-    score = tl.sum(query * key, 1, keep_dims=True)
+    score = tl.where(part == 0, tl.sum(query * key, 1, keep_dims=True), _LOWEST)
     state = _absorb((score, tl.full((1, 1), 1, tl.float32), value), query, block, past < now)
-    for first in range(oldest + BLOCK_KEYS, now, BLOCK_KEYS):
+    for first in range(oldest + PARTS * BLOCK_KEYS, now, PARTS * BLOCK_KEYS):
         later = first + tl.arange(0, BLOCK_KEYS)[:, None]
         more = _recall_block(cache, heads, holder, shared, later, now, channel)
         state = _absorb(state, query, more, later < now)
-    write(out, request, head * heads.size + channel, real, state[2] / state[1])
+    best, mass, total = state
+    if PARTS == 1:
+        write(out, request, head * heads.size + channel, real, total / mass)
+    else:
+        row = tl.program_id(0) * PARTS + part
+        write(out, row, channel, real, total / mass)
+        write(out, row, BLOCK + tl.zeros((1, 1), tl.int32), None, best + tl.log(mass))
+
+
+@triton.jit
+def merge_parts(
+    parts: View,
+    heads: Heads,
+    out: View,
+    PARTS: tl.constexpr,
+    BLOCK: tl.constexpr,
+    EARLY: tl.constexpr,
+) -> None:
+    """A part's row is its result, and then the logarithm of its share of the softmax."""
+    release(EARLY)
+    request, head = tl.program_id(0) // heads.queries, tl.program_id(0) % heads.queries
+    row, channel = tl.program_id(0) * PARTS + tl.arange(0, PARTS)[:, None], narrow_range(BLOCK)
+    wait(EARLY)
+    results = read(parts, row, channel, channel < heads.size)
+    shares = tl.load(parts.data + row * parts.stride + BLOCK)
+    shares = tl.exp(shares - tl.max(shares))
+    y = tl.sum(results * shares, 0, keep_dims=True) / tl.sum(shares)
+    write(out, request, head * heads.size + channel, channel < heads.size, y)
 
 
 @triton.jit
@@ -241,6 +274,7 @@ def _attend_tile(
     head: tl.tensor,
     oldest: tl.tensor,
     end: tl.tensor,
+    bias: tl.tensor,
     CAUSAL: tl.constexpr,
     BLOCK_KEYS: tl.constexpr,
 ) -> tl.tensor:
@@ -257,6 +291,8 @@ def _attend_tile(
         seen = past[None, :] < end
         if CAUSAL:
             seen &= (past[None, :] <= now) & (past[None, :] >= _oldest(cache, now))
+        if bias is not None:
+            scores += tl.load(bias + past[None, :], seen & (now < end), 0)
         scores = tl.where(seen, scores, float("-inf"))
         highest = tl.maximum(best, tl.max(scores, 1, keep_dims=True))
         weights, decay = tl.exp(scores - highest), tl.exp(best - highest)
@@ -270,9 +306,12 @@ def attend_rows(
     x: View,
     rows: Rows,
     heads: Heads,
+    query_norm: Norm,
+    key_norm: Norm,
     cache: Cache,
     position: int,
     out: View,
+    bias: View,
     STORE: tl.constexpr,
     CAUSAL: tl.constexpr,
     BLOCK_ROWS: tl.constexpr,
@@ -284,15 +323,14 @@ def attend_rows(
 
     The grid is heads (query heads if it attends) by requests by a stride over tiles.
     """
-    release(EARLY)
     head, request = tl.program_id(0), tl.program_id(1)
     shared = head if out.data is None else head // (heads.queries // heads.keys)
     first_row, count = span_of(rows, request)
     holder, start = _origin(cache, rows, request, position)
     channel = tl.arange(0, BLOCK)[None, :]
-    query_gains = _gains(heads, heads.query_norm, channel)
-    key_gains = _gains(heads, heads.key_norm, channel)
-    wait(EARLY)
+    query_gains = _gains(heads, query_norm, channel)
+    key_gains = _gains(heads, key_norm, channel)
+    take_turn(EARLY)
     for done in range(tl.program_id(2) * BLOCK_ROWS, count, tl.num_programs(2) * BLOCK_ROWS):
         index = done + tl.arange(0, BLOCK_ROWS)[:, None]
         row, now, live = first_row + index, start + index, index < count
@@ -305,15 +343,19 @@ def attend_rows(
             entry = _entries(cache, heads, holder, shared, now, live)
             keys = _read_head(x, heads, row, heads.queries + shared, channel, mask)
             value = read(x, row, (heads.queries + heads.keys + shared) * heads.size + channel, mask)
-            key = _rotate(keys, heads, heads.key_norm, key_gains, turn, channel)
+            key = _rotate(keys, heads, key_norm, key_gains, turn, channel)
             _remember(cache, heads, entry, channel, live, key)
             _remember(cache, heads, entry + heads.size, channel, live, value)
             tl.debug_barrier()
         if out.data is not None:
-            query = _rotate(queries, heads, heads.query_norm, query_gains, turn, channel)
+            query = _rotate(queries, heads, query_norm, query_gains, turn, channel)
             oldest = _oldest(cache, start + done) if CAUSAL else 0
             end = start + (tl.minimum(done + BLOCK_ROWS, count) if CAUSAL else count)
+            biases = None
+            if bias.data is not None:
+                middle = head * (2 * cache.window - 1) + cache.window - 1
+                biases = bias.data + row * bias.stride + middle - now
             y = _attend_tile(
-                query, now, cache, heads, holder, shared, oldest, end, CAUSAL, BLOCK_KEYS
+                query, now, cache, heads, holder, shared, oldest, end, biases, CAUSAL, BLOCK_KEYS
             )
             write(out, row, head * heads.size + channel, mask, y)

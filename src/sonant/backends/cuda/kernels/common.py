@@ -1,7 +1,7 @@
 """The records that kernels take, and the steps they share.
 
 Whatever is absent is compiled away. Triton cannot compare a record with None, so an absent record
-is one whose fields are None.
+is one whose fields are None. Records never nest: Triton loses the inner one's constants in loops.
 """
 
 from typing import NamedTuple
@@ -41,23 +41,12 @@ class Function(NamedTuple):
     gain: tl.tensor = None
 
 
-class Epilogue(NamedTuple):
-    """add + gate * function(y + bias)"""
-
-    bias: tl.tensor = None
-    function: Function = Function()
-    gate: View = View()
-    add: View = View()
-
-
 class Feed(NamedTuple):
-    """Where function(norm(y)) goes for the next product, with `gap` elements between requests."""
+    """Where the next product's input goes, with `gap` elements between requests."""
 
     data: tl.tensor = None
     stride: int = 0
     gap: int | None = None
-    norm: Norm = Norm()
-    function: Function = Function()
 
 
 @triton.jit
@@ -70,6 +59,19 @@ def release(EARLY: tl.constexpr) -> None:
 def wait(EARLY: tl.constexpr) -> None:
     if EARLY:
         gdc_wait()
+
+
+@triton.jit
+def take_turn(EARLY: tl.constexpr) -> None:
+    """Blocks launched further ahead than this crowd onto the few multiprocessors with room."""
+    wait(EARLY)
+    release(EARLY)
+
+
+@triton.jit
+def narrow_range(BLOCK: tl.constexpr) -> tl.tensor:
+    """Four columns a thread for every type, so that bf16 and fp32 tiles meet in registers."""
+    return tl.max_contiguous(tl.arange(0, BLOCK), min(BLOCK, 4))[None, :]
 
 
 @triton.jit

@@ -6,7 +6,6 @@ import triton
 import triton.language as tl
 
 from sonant.backends.cuda.kernels.common import (
-    Epilogue,
     Feed,
     Function,
     Norm,
@@ -16,12 +15,14 @@ from sonant.backends.cuda.kernels.common import (
     live_rows,
     moments,
     multiply,
+    narrow_range,
     norm_weights,
     normalize,
     owner,
     read,
     read_or,
     release,
+    take_turn,
     vector_or,
     wait,
     write,
@@ -59,7 +60,9 @@ def _load_weights(
 ) -> tl.tensor:
     """`BLOCK` inputs as stored, and their scales. Those past `LIMIT`, if there is one, are 0."""
     packed: tl.constexpr = 1 if weight.scales is None else 32 // weight.bits
-    word = tl.arange(0, BLOCK // packed)[None, :]
+    word = (
+        tl.arange(0, BLOCK // packed)[None, :] if LIMIT is None else narrow_range(BLOCK // packed)
+    )
     mask = None if LIMIT is None else word < LIMIT // packed
     other: tl.constexpr = None if LIMIT is None else 0
     start = tl.minimum(output, weight.outputs - 1)[:, None] * weight.depth + first
@@ -110,7 +113,10 @@ def vector_product(
     norm: Norm,
     before: Function,
     weight: Weight,
-    epilogue: Epilogue,
+    bias: tl.tensor,
+    function: Function,
+    gate: View,
+    add: View,
     out: View,
     ROWS: tl.constexpr,
     INPUTS: tl.constexpr,
@@ -124,22 +130,26 @@ def vector_product(
     stored, scales = _load_weights(weight, output, 0, BLOCK_K, (INPUTS + 31) // 32 * 32)
     k = tl.arange(0, BLOCK_K)[None, :]
     gains = norm_weights(norm, k, INPUTS)
-    bias = vector_or(epilogue.bias, output[None, :], weight.outputs, -0.0)
+    biases = vector_or(bias, output[None, :], weight.outputs, -0.0)
     column, width = _output_columns(weight, tl.program_id(0), BLOCK_N)
     wait(EARLY)
     tile = _widen(weight, stored, scales).to(tl.float32)
+    # Every load comes before the first sum, whose barriers would hold later ones back.
+    loaded: tl.tuple = ()
     for row in tl.static_range(ROWS):
-        v = read(x, row, k, k < INPUTS)
-        gate = read_or(epilogue.gate, row, column, column < width, 1)
-        add = read_or(epilogue.add, row, column, column < width, -0.0)
+        factor = read_or(gate, row, column, column < width, 1)
+        term = read_or(add, row, column, column < width, -0.0)
+        loaded += ((read(x, row, k, k < INPUTS), factor, term),)
+    for row in tl.static_range(ROWS):
+        v, factor, term = loaded[row]
         if norm.kind == "rms" and norm.bias is None and before.name is None:
             # Scaling afterwards lets the two sums run side by side.
             y = tl.sum(tile * (v * gains[0]), 1)[None, :] * moments(v, norm, k, INPUTS)[1]
         else:
             v = activate(normalize(v, norm, gains, k, INPUTS), before, k, INPUTS)
             y = tl.sum(tile * v, 1)[None, :]
-        y = _activate_outputs(y + bias, weight, epilogue.function)
-        write(out, row, column, column < width, y * gate + add)
+        y = _activate_outputs(y + biases, weight, function)
+        write(out, row, column, column < width, y * factor + term)
 
 
 @triton.jit
@@ -168,9 +178,13 @@ def tile_product(
     x: Operand,
     rows: Rows,
     weight: Weight,
-    epilogue: Epilogue,
+    bias: tl.tensor,
+    function: Function,
+    gate: View,
+    add: View,
     out: View,
     feed: Feed,
+    next_function: Function,
     plane: int,
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
@@ -180,9 +194,9 @@ def tile_product(
 ) -> None:
     """A product or a convolution.
 
+    It gives add + gate * function(y + bias), and feeds the next product if that has no norm.
     The grid's second axis splits the depth, and then the partial sums land `plane` rows apart.
     """
-    release(EARLY)
     across = tl.cdiv(weight.outputs, BLOCK_N)
     first_row, tile = tl.program_id(0) // across * BLOCK_M, tl.program_id(0) % across
     blocks = weight.depth // BLOCK_K // tl.num_programs(1)
@@ -200,21 +214,28 @@ def tile_product(
     if x.gap is not None:
         offset += owner(rows, source, live) * x.gap
     inputs = x.data + offset + tl.arange(0, BLOCK_K)[None, :]
-    wait(EARLY)
+    take_turn(EARLY)
 
-    y = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    # A single output would leave tensor cores idle, and plain loads find neighbouring taps in L1.
+    y = tl.zeros((BLOCK_M, BLOCK_K if BLOCK_N == 1 else BLOCK_N), tl.float32)
     for block in range(first_block, first_block + blocks):
         k = block * BLOCK_K
         a = tl.load(inputs + (k if x.skip is None else k + k // x.width * x.skip))
         stored, scales = _load_weights(weight, output, k, BLOCK_K, None)
-        y = multiply(a, tl.trans(_widen(weight, stored, scales).to(a.dtype)), y)
+        b = _widen(weight, stored, scales)
+        if BLOCK_N == 1:
+            y += a.to(tl.float32) * b.to(tl.float32)
+        else:
+            y = multiply(a, tl.trans(b.to(a.dtype)), y)
+    if BLOCK_N == 1:
+        y = tl.sum(y, 1, keep_dims=True)
 
     column, width = _output_columns(weight, tile, BLOCK_N)
     mask = (row < live) & (column < width)
-    y += vector_or(epilogue.bias, output[None, :], weight.outputs, -0.0)
-    y = _activate_outputs(y, weight, epilogue.function)
-    y *= read_or(epilogue.gate, row, column, mask, 1)
-    y += read_or(epilogue.add, row, column, mask, -0.0)
+    y += vector_or(bias, output[None, :], weight.outputs, -0.0)
+    y = _activate_outputs(y, weight, function)
+    y *= read_or(gate, row, column, mask, 1)
+    y += read_or(add, row, column, mask, -0.0)
     write(out, row + tl.program_id(1) * plane, column, mask, y)
     if feed.data is not None:
-        write_feed(feed, rows, row, column, live, activate(y, feed.function, column, width))
+        write_feed(feed, rows, row, column, live, activate(y, next_function, column, width))

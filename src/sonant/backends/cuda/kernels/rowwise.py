@@ -6,8 +6,8 @@ import triton
 import triton.language as tl
 
 from sonant.backends.cuda.kernels.common import (
-    Epilogue,
     Feed,
+    Function,
     Norm,
     Rows,
     View,
@@ -18,13 +18,12 @@ from sonant.backends.cuda.kernels.common import (
     owner,
     read,
     read_or,
-    release,
     slot_of,
     span_of,
     start_of,
+    take_turn,
     tile_indices,
     vector_or,
-    wait,
     write,
     write_feed,
 )
@@ -44,9 +43,14 @@ def finish_rows(
     x: View,
     rows: Rows,
     channels: int,
-    epilogue: Epilogue,
+    bias: tl.tensor,
+    function: Function,
+    gate: View,
+    add: View,
     out: View,
     feed: Feed,
+    next_norm: Norm,
+    next_function: Function,
     plane: int,
     PARTS: tl.constexpr,
     BLOCK_ROWS: tl.constexpr,
@@ -54,23 +58,22 @@ def finish_rows(
     EARLY: tl.constexpr,
 ) -> None:
     """All that lies between two products: sums the parts of one, and feeds the next."""
-    release(EARLY)
     row, column = tile_indices(BLOCK_ROWS, BLOCK)
     live = live_rows(rows)
     mask = (row < live) & (column < channels)
-    bias = vector_or(epilogue.bias, column, channels, -0.0)
-    gains = norm_weights(feed.norm, column, channels)
-    wait(EARLY)
+    biases = vector_or(bias, column, channels, -0.0)
+    gains = norm_weights(next_norm, column, channels)
+    take_turn(EARLY)
     y = read(x, row, column, mask)
     for part in tl.static_range(1, PARTS):
         y += read(x, row + part * plane, column, mask)
-    y = activate(y + bias, epilogue.function, column, channels)
-    y *= read_or(epilogue.gate, row, column, mask, 1)
-    y = tl.where(mask, y + read_or(epilogue.add, row, column, mask, -0.0), 0)
+    y = activate(y + biases, function, column, channels)
+    y *= read_or(gate, row, column, mask, 1)
+    y = tl.where(mask, y + read_or(add, row, column, mask, -0.0), 0)
     write(out, row, column, mask, y)
     if feed.data is not None:
-        y = normalize(y, feed.norm, gains, column, channels)
-        y = tl.where(mask, activate(y, feed.function, column, channels), 0)
+        y = normalize(y, next_norm, gains, column, channels)
+        y = tl.where(mask, activate(y, next_function, column, channels), 0)
         write_feed(feed, rows, row, column, live, y)
 
 
@@ -88,11 +91,10 @@ def modulate_rows(
     BLOCK: tl.constexpr,
     EARLY: tl.constexpr,
 ) -> None:
-    release(EARLY)
     row, column = tile_indices(BLOCK_ROWS, BLOCK)
     mask = (row < live_rows(rows)) & (column < channels)
     gains = norm_weights(norm, column, channels)
-    wait(EARLY)
+    take_turn(EARLY)
     y = read(x, row, column, mask)
     factor = 1 + read_or(scale, row, column, mask, 0)
     term = read_or(shift, row, column, mask, -0.0) + read_or(add, row, column, mask, -0.0)
@@ -113,12 +115,11 @@ def combine_rows(
     BLOCK: tl.constexpr,
     EARLY: tl.constexpr,
 ) -> None:
-    release(EARLY)
     row, column = tile_indices(BLOCK_ROWS, BLOCK)
     live = live_rows(rows)
     mask = (row < live) & (column < channels)
     other = owner(rows, row, live) if BY_REQUEST else row
-    wait(EARLY)
+    take_turn(EARLY)
     a, b = read(x, row, column, mask), read(y, other, column // GROUP, mask)
     write(out, row, column, mask, a * b if MULTIPLY else a + b)
 
@@ -141,12 +142,11 @@ def copy_rows(
     BLOCK: tl.constexpr,
     EARLY: tl.constexpr,
 ) -> None:
-    release(EARLY)
     row, column = tile_indices(BLOCK_ROWS, BLOCK)
     live = live_rows(rows)
     mask = (row < live) & (column < channels)
     sources, targets = _locate(source, rows, row, live), _locate(target, rows, row, live)
-    wait(EARLY)
+    take_turn(EARLY)
     tl.store(targets + column, tl.load(sources + column, mask), mask)
 
 
@@ -164,15 +164,14 @@ def embed_rows(
     BLOCK: tl.constexpr,
     EARLY: tl.constexpr,
 ) -> None:
-    release(EARLY)
     row, column = tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     live = row < live_rows(rows)
     book = tl.arange(0, BLOCK_IDS)[:, None]
-    wait(EARLY)
+    take_turn(EARLY)
     chosen = tl.load(ids.data + row * ids.stride + book, live & (book < IDS), -1)
     entry = chosen.to(tl.int64) + book * stride
     found = (chosen >= 0) & (entry < entries) & (column[None, :] < channels)
-    y = tl.sum(tl.load(table + entry * channels + column[None, :], found, 0), 0)
+    y = tl.sum(tl.load(table + entry * channels + column[None, :], found, 0).to(tl.float32), 0)
     write(out, row, column, live & (column < channels), y)
 
 
@@ -187,11 +186,10 @@ def pool_rows(
     BLOCK: tl.constexpr,
     EARLY: tl.constexpr,
 ) -> None:
-    release(EARLY)
     request, column = tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     first, count = span_of(rows, request)
     kept = (column < channels) & (count > 0)
-    wait(EARLY)
+    take_turn(EARLY)
     if KIND == "last":
         y = read(x, first + count - 1, column, kept)
     else:
@@ -219,7 +217,6 @@ def pad_rows(
     EARLY: tl.constexpr,
 ) -> None:
     """Fills the `context` rows that a feed left around each request, and saves its last rows."""
-    release(EARLY)
     request = tl.program_id(0)
     first, count = span_of(rows, request)
     if count == 0:
@@ -233,14 +230,14 @@ def pad_rows(
         target = tl.where(row < left, row, row + count)
         mirror = tl.where(row < left, 2 * left - row, 2 * (left + count - 1) - target)
         mirror = tl.minimum(tl.maximum(mirror, left), left + count - 1)
-        wait(EARLY)
+        take_turn(EARLY)
         edge = read(padded, first + mirror, column, mask & (PADDING == "centred_reflect"))
         write(padded, first + target, column, mask, edge)
     else:
         slot, fresh = slot_of(rows, request), start_of(rows, request) == 0
         saved = history.data + slot * history.stride + row * channels + column
         kept = mask & (column < channels)
-        wait(EARLY)
+        take_turn(EARLY)
         edge = tl.load(saved, kept & ~fresh, 0).to(padded.data.dtype.element_ty)
         if PADDING == "repeat":
             edge = tl.where(fresh, read(padded, first + context + 0 * row, column, mask), edge)
@@ -263,13 +260,12 @@ def depthwise_rows(
     BLOCK: tl.constexpr,
     EARLY: tl.constexpr,
 ) -> None:
-    release(EARLY)
     row, column = tile_indices(BLOCK_ROWS, BLOCK)
     live = live_rows(rows)
     mask = (row < live) & (column < channels)
     source = row // PHASES + owner(rows, row, live) * (TAPS - 1)
     y = tl.zeros((BLOCK_ROWS, BLOCK), tl.float32) + vector_or(bias, column, channels, 0)
-    wait(EARLY)
+    take_turn(EARLY)
     for tap in tl.range(TAPS, loop_unroll_factor=min(TAPS, 8)):
         factor = tl.load(weight + (row % PHASES * TAPS + tap) * channels + column, mask, 0)
         y += factor * read(padded, source + tap, column, mask)

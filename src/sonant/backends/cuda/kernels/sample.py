@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from sonant.backends.cuda.kernels.common import Rows, View, live_rows, release, slot_of, wait
+from sonant.backends.cuda.kernels.common import Rows, View, live_rows, slot_of, take_turn
 
 _ABOVE_ONE = tl.constexpr(0x3F800001)
 
@@ -40,6 +40,50 @@ def _draw(weights: tl.tensor, index: tl.tensor, draw: tl.tensor) -> tl.tensor:
     return tl.min(tl.where(passed, index, index.shape[0]))
 
 
+@triton.jit
+def _first_best(x: tl.tensor, index: tl.tensor) -> tl.tensor:
+    return tl.min(tl.where(x == tl.max(x), index, index.shape[0]))
+
+
+@triton.jit
+def _weigh(
+    x: tl.tensor,
+    index: tl.tensor,
+    temperature: tl.tensor,
+    top_k: tl.tensor,
+    top_p: tl.tensor,
+    CLASSES: tl.constexpr,
+) -> tl.tensor:
+    if temperature == 0:
+        weights = (index == _first_best(x, index)).to(tl.float32)
+    else:
+        weights = tl.exp((x - tl.max(x)) / temperature)
+        if (top_k >= 1) & (top_k < CLASSES):
+            weights = _keep_top_k(weights, top_k.to(tl.int32))
+        if top_p < 1:
+            weights = _keep_top_p(weights, top_p)
+    return weights
+
+
+@triton.jit
+def _draw_before_end(
+    x: tl.tensor,
+    weights: tl.tensor,
+    index: tl.tensor,
+    draw: tl.tensor,
+    report: tl.tensor,
+    CLASSES: tl.constexpr,
+) -> tl.tensor:
+    """Never draws the last class, but reports its probability and whether it is on top."""
+    last = index == CLASSES - 1
+    tl.store(report, tl.sum(tl.where(last, weights, 0)) / tl.sum(weights))
+    tl.store(report + 1, (_first_best(x, index) == CLASSES - 1).to(tl.float32))
+    chosen = _draw(tl.where(last, 0, weights), index, draw)
+    if chosen >= CLASSES:
+        chosen = _first_best(tl.where(last, float("-inf"), x), index)
+    return chosen
+
+
 @triton.jit(do_not_specialize=["settings", "settings_stride", "out", "out_stride"])
 def sample_rows(
     logits: View,
@@ -47,6 +91,7 @@ def sample_rows(
     settings_stride: int,
     rows: Rows,
     recent: View,
+    end: View,
     memory: float,
     out: tl.tensor,
     out_stride: int,
@@ -55,12 +100,11 @@ def sample_rows(
     BLOCK: tl.constexpr,
     EARLY: tl.constexpr,
 ) -> None:
-    release(EARLY)
     request, index = tl.program_id(0), tl.arange(0, BLOCK)
     if request >= live_rows(rows):
         return
     slot, real = slot_of(rows, request), index < CLASSES
-    wait(EARLY)
+    take_turn(EARLY)
     x = tl.load(logits.data + request * logits.stride + index, real, float("-inf"))
     own = settings + request * settings_stride
     temperature, top_k, top_p = tl.load(own), tl.load(own + 1), tl.load(own + 2)
@@ -71,18 +115,16 @@ def sample_rows(
         penalised = x - penalty if ADDITIVE else tl.where(x > 0, x / penalty, x * penalty)
         x = tl.where(left > 0, penalised, x)
 
-    best = tl.max(x)
     if (forced >= 0) & (forced < CLASSES):
         chosen = forced.to(tl.int32)
-    elif temperature == 0:
-        chosen = tl.min(tl.where(x == best, index, BLOCK))
     else:
-        weights = tl.exp((x - best) / temperature)
-        if (top_k >= 1) & (top_k < CLASSES):
-            weights = _keep_top_k(weights, top_k.to(tl.int32))
-        if top_p < 1:
-            weights = _keep_top_p(weights, top_p)
-        chosen = _draw(weights, index, draw)
+        weights = _weigh(x, index, temperature, top_k, top_p, CLASSES)
+        if end.data is None:
+            chosen = _draw(weights, index, draw)
+        else:
+            chosen = _draw_before_end(
+                x, weights, index, draw, end.data + slot * end.stride, CLASSES
+            )
     chosen = tl.where(chosen < CLASSES, chosen, 0)  # Logits of NaN choose nothing.
     tl.store(out + request * out_stride, chosen)
     if recent.data is not None:

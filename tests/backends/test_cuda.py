@@ -1,0 +1,195 @@
+"""What the shared op table cannot show: ops fused across a program, streams, and memory limits."""
+
+import logging
+import subprocess
+import sys
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from sonant import backends
+from sonant.backends.base import Batch, Capacity
+from sonant.backends.graph import Graph
+from sonant.backends.ops import Attention, KvCache, State
+from sonant.backends.reference import ReferenceBackend
+from sonant.errors import InputError, ModelError
+from sonant.layers.transformer import Block, rotary_frequencies, transformer
+from sonant.weights.checkpoint import Origin
+from sonant.weights.precision import Precision
+from tests.backends.test_ops import expected, run_case
+from tests.support.devices import backend_for, needs_cuda
+from tests.support.measures import relative_error
+from tests.support.op_cases import Case, matrix, norm, normal, snake
+
+ORIGIN = Origin("test", "1")
+BF16 = Precision("bf16", "bf16", "bf16", "bf16")
+
+
+def blocks(width, hidden, count=2, window=None, kind="rms", heads=(2, 1, 32)):
+    queries, keys, size = heads
+    head_norm, swiglu = norm("rms", size), kind == "rms"
+    return [
+        Block(
+            norm(kind, width),
+            matrix((queries + 2 * keys) * size, width),
+            Attention(queries, rotary_frequencies(size, 1e4), False, head_norm, head_norm),
+            KvCache(keys, size, window),
+            matrix(width, queries * size),
+            norm(kind, width),
+            matrix(hidden * (1 + swiglu), width),
+            "swiglu" if swiglu else "gelu",
+            matrix(width, hidden),
+        )
+        for _ in range(count)
+    ]
+
+
+def upsampling(g):
+    """Each product feeds the next: through a reshape, a Snake, and room for history."""
+    x = g.reshape(g.linear(g.input("x", 32), matrix(96, 32, taps=2), before=snake(32)), 32)
+    hidden = g.linear(x, matrix(64, 32, taps=3), before=snake(32), dilation=2)
+    x = g.linear(hidden, matrix(32, 64), before=snake(64), add=x)
+    return g.linear(x, matrix(1, 32, taps=7), before="elu")
+
+
+def deep_and_narrow(g):
+    """Products that are split along their depth, and summed by the norm that follows."""
+    x = g.linear(g.input("x", 2048), matrix(32, 2048), activation="silu")
+    return g.linear(x, matrix(40, 32), norm=norm("layer", 32))
+
+
+def joined(g):
+    """Parts that are made in place, copied, used again, and reshaped."""
+    x = g.input("x", 32)
+    a, b, c = (g.activate(x, function) for function in ("relu", "tanh", "sin"))
+    wide = g.beside(g.beside(a, x), g.linear(b, matrix(32, 32)))
+    tall = g.below(g.below(a, g.add(b, c)), g.reshape(wide, 32))
+    return g.below(g.linear(tall, matrix(32, 32)), g.reshape(g.constant(normal(64)), 32))
+
+
+FUSED = [
+    Case("stack", lambda g: transformer(g, g.input("x", 64), blocks(64, 96))),
+    Case("stack-frame", lambda g: transformer(g, g.input("x", 64), blocks(64, 96)), "frame"),
+    Case(
+        "stack-window",
+        lambda g: transformer(g, g.input("x", 64, rows=2), blocks(64, 96, 2, 9, "layer")),
+        "codec",
+    ),
+    Case("upsampling", upsampling, "codec"),
+    Case("deep-and-narrow", deep_and_narrow),
+    Case("joined", joined, "frame"),
+]
+
+
+def fused_variants():
+    for case in FUSED:
+        yield pytest.param(case, Precision(), 5e-6, id=case.name)
+        yield pytest.param(case, BF16, 0.015, id=f"{case.name}-bf16")
+
+
+@needs_cuda
+@pytest.mark.parametrize(("case", "precision", "limit"), list(fused_variants()))
+def test_fused_ops_match_the_reference(case, precision, limit):
+    actual = run_case(backend_for("cuda"), case, precision, schedule_seed=2)
+    assert relative_error(np.concatenate(actual), expected(case)) < limit
+
+
+@needs_cuda
+@pytest.mark.parametrize(
+    ("precision", "limit"),
+    [(Precision(), 2e-5), (BF16, 0.02), (Precision("int8", kv="int8"), 0.04)],
+    ids=["fp32", "bf16", "int8"],
+)
+def test_every_bucket_agrees_at_a_real_width(precision, limit):
+    stack = blocks(1024, 2048, count=1, heads=(16, 8, 128))
+    prefill, frame = Graph("prefill"), Graph("frame")
+    programs = {
+        name: g.finish(y=transformer(g, g.input("x", 1024), stack))
+        for name, g in {"prefill": prefill, "frame": frame}.items()
+    }
+    capacity = Capacity(200, 1 << 30, positions=1024, batch=200, prefill_steps=1024)
+
+    def outputs(backend, precision):
+        runtime = backend.load(programs, ORIGIN, precision, capacity)
+        slots = [runtime.open(1024 if i == 0 else 32) for i in range(200)]
+        done = [0] * len(slots)
+        calls = [("prefill", [700]), ("prefill", [40, 1, 5]), ("prefill", [3] * 30)]
+        calls += [("frame", [1] * n) for n in (1, 2, 3, 7, 13, 30, 50, 100, 200)]
+        for name, steps in calls:
+            batch = Batch(slots[: len(steps)], done[: len(steps)], steps)
+            yield runtime.run(name, batch, {"x": normal(sum(steps), 1024)}).result()["y"]
+            done[: len(steps)] = np.add(batch.starts, steps).tolist()
+
+    pairs = outputs(backend_for("cuda"), precision), outputs(ReferenceBackend(), Precision())
+    assert max(map(relative_error, *pairs)) < limit
+
+
+def running_sums():
+    programs = {}
+    for stage in ("frame", "codec"):
+        g, state = Graph(stage), State(1, 4096)
+        total = g.add(g.load(state), g.input("x", 4096, stepped=False))
+        g.store(total, state)
+        programs[stage] = g.finish(y=total)
+    return programs
+
+
+@needs_cuda
+def test_a_slot_reopened_under_calls_in_flight_starts_clean():
+    runtime = backend_for("cuda").load(running_sums(), ORIGIN, Precision(), Capacity(1, 1 << 20))
+    kept = []
+    for turn in range(100):
+        slot = runtime.open(1)
+        for stage in ("frame", "codec"):
+            given = {"x": np.full((1, 4096), turn, np.float32)}
+            runtime.run(stage, Batch([slot], [0], [1]), given)  # Dropped unread.
+            kept.append(runtime.run(stage, Batch([slot], [1], [1]), given))
+        runtime.close(slot)
+    results = [np.unique(pending.result()["y"]).tolist() for pending in kept]
+    assert results == [[2 * turn] for turn in range(100) for _ in range(2)]
+
+
+@needs_cuda
+def test_a_model_too_large_for_the_card_is_refused_and_leaves_it_usable():
+    backend, capacity = backend_for("cuda"), Capacity(1, 1 << 20)
+    with pytest.raises(ModelError, match=r"does not fit in the .* GiB"):
+        backend.load(running_sums(), ORIGIN, Precision(), replace(capacity, slots=1 << 26))
+    runtime = backend.load(running_sums(), ORIGIN, Precision(), capacity)
+    x = normal(1, 4096)
+    y = runtime.run("frame", Batch([runtime.open(1)], [0], [1]), {"x": x}).result()["y"]
+    assert np.array_equal(y, x)
+
+
+def test_without_a_card_auto_is_the_cpu_and_imports_no_torch():
+    script = (
+        "import sys; from sonant import backends; backends._has_nvidia_card = lambda: False;"
+        "print(backends.open_backend('auto', 1).name, 'torch' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "cpu False\n"
+
+
+@pytest.mark.parametrize(
+    ("card", "packages", "advice"), [(False, True, "nvidia-smi"), (True, False, r"sonant\[cuda\]")]
+)
+def test_asking_for_cuda_says_what_is_missing(monkeypatch, card, packages, advice):
+    monkeypatch.setattr(backends, "_has_nvidia_card", lambda: card)
+    monkeypatch.setattr(backends, "_has_cuda_packages", lambda: packages)
+    with pytest.raises(InputError, match=advice):
+        backends.open_backend("cuda", None)
+
+
+@pytest.mark.accept
+def test_an_old_card_is_named_and_auto_falls_back(monkeypatch, caplog):
+    torch = pytest.importorskip("torch")
+    pytest.importorskip("triton")
+    turing = SimpleNamespace(name="Tesla T4", major=7, minor=5)
+    monkeypatch.setattr(backends, "_has_nvidia_card", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: turing)
+    with pytest.raises(InputError, match=r"Tesla T4 has compute capability 7\.5"):
+        backends.open_backend("cuda", None)
+    with caplog.at_level(logging.WARNING, "sonant"):
+        assert backends.open_backend("auto", 1).name == "cpu"
+    assert "Tesla T4" in caplog.text
