@@ -30,7 +30,7 @@ class Settings:
     max_characters: int = 20_000
     max_requests: int | None = None
     max_queue: int = 32
-    max_wait: float = 1.0
+    max_wait: float = 0.25
     idle_unload: float | None = None
     drain: float = 30.0
 
