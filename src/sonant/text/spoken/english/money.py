@@ -48,7 +48,7 @@ def _money(match: Match) -> str:
 
 
 RULES = (
-    figure(rf"(?<![A-Za-z]){_CURRENCY} ?{_AMOUNTS}{_SCALE}(?:/-)?", _money),
+    figure(rf"(?<![A-Za-z])(?<![A-Z]/){_CURRENCY} ?{_AMOUNTS}{_SCALE}(?:/-)?", _money),
     figure(rf"(?<![\w.,]){_AMOUNTS}{_SCALE} ?{_CURRENCY}(?!\w)", _money),
     figure(r"(?<![\w.,])([1-9]\d)p\b", lambda match: f"{cardinal(int(match[1]))} pence"),
 )
