@@ -72,8 +72,8 @@ def _is_unit(match: Match) -> bool:
         return bool(match["dot"] or match["area"] or not match["gap"] or ends_phrase)
     if unit == "s" and not match["gap"]:  # "The 1990s" and "her 20s" are decades.
         is_decade = len(amount) == 4 or compiled(_BEFORE_DECADES).search(before(match))
-        is_decade = is_decade or (amount == "100" and word_after(match) == "of")
-        return not (is_decade and compiled(r"\d{1,3}0").fullmatch(amount))
+        is_hundreds = amount == "100" and word_after(match) == "of"
+        return not ((is_decade or is_hundreds) and compiled(r"\d{1,3}0").fullmatch(amount))
     return not (unit in ("W", "V", "J", "L") and word_after(match).istitle() and match["gap"])
 
 
