@@ -76,7 +76,7 @@ class Case:
         voice, options = {"voice": self.name}, {"min_frames": FRAMES}
         if self.mode not in ("plain", "named"):
             voice = {"voice": clip(), "ref_text": TRANSCRIPT, "ref_language": "en"}
-            options["clone_mode"] = self.mode
+            options["clone"] = self.mode
         return {**greedy, **voice, "language": self.language, "options": options}
 
 

@@ -43,7 +43,7 @@ def test_clones_say_their_text(engine, mode):
     words = "आज मौसम बहुत अच्छा है, इसलिए हम सब बाहर घूमने जा रहे हैं।"
     clip = engine.generate(words, voice="Ahana", seed=1)
     voice = {"voice": (clip.audio, clip.sample_rate), "ref_text": words}
-    assert_intelligible(engine.generate(TEXT, **voice, seed=1, options={"clone_mode": mode}))
+    assert_intelligible(engine.generate(TEXT, **voice, seed=1, options={"clone": mode}))
 
 
 def test_the_default_precision_stays_close_to_fp32(engine):

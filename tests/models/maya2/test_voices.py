@@ -34,8 +34,8 @@ def test_the_mode_follows_from_what_is_given(maya):
     assert maya.voices == ("plain", "Ahana", "Nakul")
     assert agreement(maya, "icl_spk", options={"min_frames": 6}) > 60
     assert agreement(maya, "spk", **NO_CLIP) > 60
-    assert agreement(maya, "named", voice="nakul", options={"clone_mode": "icl"}) > 60
-    with pytest.raises(VoiceError, match="pass ref_text, or use clone_mode spk"):
+    assert agreement(maya, "named", voice="nakul", options={"clone": "icl"}) > 60
+    with pytest.raises(VoiceError, match="pass ref_text, or use clone=spk"):
         agreement(maya, "icl", ref_text=None)
 
 

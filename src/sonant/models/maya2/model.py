@@ -117,17 +117,17 @@ class Maya(Model[Voice]):
 
     def check(self, style: Style, voice: Voice) -> None:
         super().check(style, voice)
-        mode = style.settings.clone_mode
+        mode = style.settings.clone
         if voice.cloned and "icl" in mode and not voice.references:
             raise VoiceError(
-                f"clone_mode {mode} needs a recording of at most {_LONGEST_CLIP_S} s and its "
-                "transcript; pass ref_text, or use clone_mode spk"
+                f"clone={mode} needs a recording of at most {_LONGEST_CLIP_S} s and its "
+                "transcript; pass ref_text, or use clone=spk"
             )
 
     def take(self, script: Script, voice: Voice) -> Take:
         style = script.style
         language = spoken_language(script.text, style.language)
-        mode = style.settings.clone_mode if voice.cloned else "auto"
+        mode = style.settings.clone if voice.cloned else "auto"
         speaker = (None if mode == "icl" else voice.speaker) or self._speakers.nobody
         references = [_placed(r, language, style.raw) for r in voice.references if mode != "spk"]
         heard, prefix = tuple(reference.language for reference in references), None

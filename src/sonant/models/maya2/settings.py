@@ -15,7 +15,7 @@ def _within(default: float | None, lowest: float, highest: float, *, fixed: bool
 @dataclass(frozen=True)
 class Settings:
     # How a recording is cloned: by its frames and transcript (icl), its speaker vector, or both.
-    clone_mode: Literal["auto", "icl_spk", "icl", "spk"] = "auto"
+    clone: Literal["auto", "icl_spk", "icl", "spk"] = "auto"
 
     penalty_window: int = _within(12, 1, LONGEST_PIECE, fixed=True)
     depth_temperature: float = _within(0.7, 0, 10)
