@@ -6,7 +6,7 @@ callers with their own loop. Each gives `frame`: "hidden" the final-normed hidde
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from sonant.arrays import Floats
@@ -39,6 +39,13 @@ class Exchange(NamedTuple):
     answer: Answer
 
 
+class Live(NamedTuple):
+    """Transcribes audio at `rate` as it arrives. Calls of its `Encode` continue one stream."""
+
+    rate: int
+    follow: Callable[[Iterable[Floats], Encode], Iterator[Exchange]]
+
+
 class Dialogue(ABC):
     """Every method runs on a caller's thread."""
 
@@ -49,8 +56,7 @@ class Dialogue(ABC):
     sampling: Sampling
     # The most that `hear` and `transcription` take.
     longest_clip_s: float
-    # The rate that `live` takes, or None if the model has no live mode.
-    live_rate: int | None = None
+    live: Live | None = None
 
     @abstractmethod
     def encode(self, text: str) -> list[int]:
@@ -78,7 +84,3 @@ class Dialogue(ABC):
 
     @abstractmethod
     def transcription(self, heard: Floats, language: str | None) -> Exchange: ...
-
-    @abstractmethod
-    def live(self, audio: Iterable[Floats], encode: Encode) -> Iterator[Exchange]:
-        """Transcribes audio as it arrives. Calls of `encode` continue one stream."""

@@ -17,6 +17,8 @@ from sonant.weights import hub
 _PACKAGES = {
     "pocket-tts": "sonant.models.pocket",
     "qwen3-tts": "sonant.models.qwen3",
+    "lfm2-audio": "sonant.models.lfm.lfm2",
+    "lfm3-audio": "sonant.models.lfm.lfm3",
     "maya2": "sonant.models.maya2",
 }
 DEFAULT = "pocket-tts"

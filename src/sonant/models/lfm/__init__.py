@@ -1,0 +1,1 @@
+"""Liquid AI's LFM2, LFM2.5 and LFM3 Audio, which read, write, speak and listen in one stream."""

@@ -1,0 +1,211 @@
+"""The LFM stack: gated short convolutions and attention. Every network here is one."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from sonant.arrays import Floats
+from sonant.backends.graph import Graph
+from sonant.backends.ops import Attention, KvCache, Norm, State, Value
+from sonant.layers.qwen3 import POSITIVE, rms_norm
+from sonant.layers.transformer import rotary_frequencies
+from sonant.weights.checkpoint import Checkpoint, Matrix, stack
+
+Kind = Literal["conv", "full_attention", "sliding_attention"]
+
+
+@dataclass(frozen=True)
+class ShortConvolution:
+    inward: Matrix
+    taps: Floats
+    history: State  # Prefill and steps are separate programs, which must share it.
+    out: Matrix
+
+    def mix(self, g: Graph, x: Value, _: int | None) -> Value:
+        width = self.out.inputs
+        before, after, values = (g.columns(x, index * width, width) for index in range(3))
+        mixed = g.depthwise(g.multiply(before, values), self.taps, history=self.history)
+        return g.multiply(mixed, after)
+
+
+@dataclass(frozen=True)
+class SelfAttention:
+    inward: Matrix  # queries, keys, values and, in LFM3, a gate for each head
+    attention: Attention
+    cache: KvCache
+    out: Matrix
+
+    def mix(self, g: Graph, x: Value, position: int | None) -> Value:
+        heads = self.attention.heads
+        width = (heads + 2 * self.cache.heads) * self.cache.head_size
+        if x.channels == width:
+            return g.attend(x, self.cache, self.attention, position)
+        attended = g.attend(g.columns(x, 0, width), self.cache, self.attention, position)
+        return g.multiply(attended, g.activate(g.columns(x, width, heads), "sigmoid"))
+
+
+@dataclass(frozen=True)
+class Layer:
+    operator_norm: Norm
+    operator: ShortConvolution | SelfAttention
+    ffn_norm: Norm
+    up: Matrix
+    down: Matrix
+    post_operator_norm: Norm | None = None
+    post_ffn_norm: Norm | None = None
+
+
+def run_layers(
+    g: Graph,
+    x: Value,
+    layers: Sequence[Layer],
+    *,
+    position: int | None = None,
+    last_row: bool = False,
+) -> Value:
+    """With `last_row`, gives only that, which spares the other rows most of the last layer."""
+
+    def join(branch: Value, out: Matrix, norm: Norm | None) -> Value:
+        return g.norm(g.linear(branch, out), norm, add=x) if norm else g.linear(branch, out, add=x)
+
+    for layer in layers:
+        operator = layer.operator
+        mixed = operator.mix(g, g.linear(x, operator.inward, norm=layer.operator_norm), position)
+        if last_row and layer is layers[-1]:
+            x, mixed = g.pool(x, "last"), g.pool(mixed, "last")
+        x = join(mixed, operator.out, layer.post_operator_norm)
+        hidden = g.linear(x, layer.up, norm=layer.ffn_norm, activation="swiglu")
+        x = join(hidden, layer.down, layer.post_ffn_norm)
+    return x
+
+
+def read_layer(
+    w: Checkpoint,
+    operator: ShortConvolution | SelfAttention,
+    wide: int,
+    eps: float,
+    *,
+    sandwich: bool = False,
+) -> Layer:
+    width, ffn = operator.out.outputs, w.at("feed_forward")
+    after = ("post_operator_norm", "post_ffn_norm") if sandwich else ()
+    return Layer(
+        rms_norm(w, "operator_norm", width, eps),
+        operator,
+        rms_norm(w, "ffn_norm", width, eps),
+        stack([ffn.linear("w1", wide, width), ffn.linear("w3", wide, width)]),
+        ffn.linear("w2", width, wide),
+        *(rms_norm(w, name, width, eps) for name in after),
+    )
+
+
+@dataclass(frozen=True)
+class Rope:
+    rope_theta: float = field(default=1e6, metadata={"range": (1, 1e12)})
+    partial_rotary_factor: float = field(default=1, metadata={"range": (0, 1)})
+
+    def frequencies(self, head_size: int) -> Floats:
+        """Partial rotation stills the slowest pairs, and leaves the others as in a whole head."""
+        frequencies = rotary_frequencies(head_size, self.rope_theta)
+        frequencies[int(head_size * self.partial_rotary_factor) // 2 :] = 0
+        return frequencies
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stack:
+    """The config keys that both generations have."""
+
+    hidden_size: int = field(metadata=POSITIVE)
+    intermediate_size: int = field(metadata=POSITIVE)
+    num_attention_heads: int = field(metadata=POSITIVE)
+    num_key_value_heads: int = field(metadata=POSITIVE)
+    layer_types: tuple[Kind, ...]
+    vocab_size: int = field(default=1, metadata=POSITIVE)
+    conv_L_cache: int = field(default=3, metadata={"range": (2, 64)})
+    norm_eps: float = field(default=1e-5, metadata={"range": (0, 1)})
+    sliding_window: int | None = field(default=None, metadata=POSITIVE)
+
+    def final_norm(self, w: Checkpoint) -> Norm:
+        return rms_norm(w, "embedding_norm", self.hidden_size, self.norm_eps)
+
+    def _convolution(self, layer: Checkpoint) -> ShortConvolution:
+        w, width, count = layer.at("conv"), self.hidden_size, self.conv_L_cache
+        return ShortConvolution(
+            w.linear("in_proj", 3 * width, width),
+            np.ascontiguousarray(w.array("conv.weight", width, 1, count).transpose(1, 2, 0)),
+            State(count - 1, width),
+            w.linear("out_proj", width, width),
+        )
+
+    def _projections(self, w: Checkpoint, head_size: int) -> list[Matrix]:
+        heads = (self.num_attention_heads, self.num_key_value_heads, self.num_key_value_heads)
+        return [
+            w.linear(f"{name}_proj", count * head_size, self.hidden_size)
+            for name, count in zip("qkv", heads, strict=True)
+        ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lfm2Stack(Stack):
+    rope_theta: float = field(default=1e6, metadata={"range": (1, 1e12)})
+    rope_parameters: Rope | None = None
+    block_ff_dim: int | None = field(default=None, metadata=POSITIVE)
+    block_auto_adjust_ff_dim: bool = True
+    block_ffn_dim_multiplier: float = field(default=1, metadata={"range": (0, 64)})
+    block_multiple_of: int = field(default=256, metadata=POSITIVE)
+
+    def layers(self, w: Checkpoint, window: int | None = None) -> list[Layer]:
+        wide = self.block_ff_dim or self.intermediate_size
+        if self.block_auto_adjust_ff_dim:
+            wide = int(self.block_ffn_dim_multiplier * (2 * wide // 3))
+            wide += -wide % self.block_multiple_of
+        layers = []
+        for index, kind in enumerate(self.layer_types):
+            own = w.at(f"layers.{index}")
+            operator = self._convolution(own) if kind == "conv" else self._attention(own, window)
+            layers.append(read_layer(own, operator, wide, self.norm_eps))
+        return layers
+
+    def _attention(self, layer: Checkpoint, window: int | None) -> SelfAttention:
+        w, width, heads = layer.at("self_attn"), self.hidden_size, self.num_attention_heads
+        size, rope = width // heads, self.rope_parameters or Rope(self.rope_theta)
+        query, key = (rms_norm(w, f"{name}_layernorm", size, self.norm_eps) for name in "qk")
+        return SelfAttention(
+            stack(self._projections(w, size)),
+            Attention(heads, rope.frequencies(size), query_norm=query, key_norm=key),
+            KvCache(self.num_key_value_heads, size, window),
+            w.linear("out_proj", width, width),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lfm3Stack(Stack):
+    head_dim: int = field(metadata={"range": (2, 256)})
+    use_sandwich_norm: bool = False
+    rope_parameters: Mapping[str, Rope] = field(default_factory=dict)
+
+    def layers(self, w: Checkpoint, two_way_rows: int | None = None) -> list[Layer]:
+        """With `two_way_rows`, attention runs both ways over that many rows and keeps nothing."""
+        layers = []
+        for index, kind in enumerate(self.layer_types):
+            own = w.at(f"layers.{index}")
+            operator = (
+                self._convolution(own) if kind == "conv" else self._gated(own, kind, two_way_rows)
+            )
+            wide, sandwich = self.intermediate_size, self.use_sandwich_norm
+            layers.append(read_layer(own, operator, wide, self.norm_eps, sandwich=sandwich))
+        return layers
+
+    def _gated(self, layer: Checkpoint, kind: Kind, two_way_rows: int | None) -> SelfAttention:
+        w, width, heads = layer.at("self_attn"), self.hidden_size, self.num_attention_heads
+        size, window = self.head_dim, self.sliding_window if kind == "sliding_attention" else None
+        query, key = (rms_norm(w, f"{name}_norm", size, self.norm_eps) for name in "qk")
+        frequencies = self.rope_parameters.get(kind, Rope()).frequencies(size)
+        return SelfAttention(
+            stack([*self._projections(w, size), w.linear("gate_proj", heads, width)]),
+            Attention(heads, frequencies, False, query, key, causal=not two_way_rows),
+            KvCache(self.num_key_value_heads, size, two_way_rows or window),
+            w.linear("o_proj", width, heads * size),
+        )

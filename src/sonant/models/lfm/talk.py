@@ -1,0 +1,141 @@
+"""The chat layout that both generations share, and how an answer's draws are laid out."""
+
+from abc import abstractmethod
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from sonant.arrays import Array, Floats
+from sonant.audio.recordings import Recording
+from sonant.models import draws
+from sonant.models.base import Encode, Prefix, Sampling, Script, Style
+from sonant.models.codes import BAN, sampler_rows
+from sonant.models.dialogue import Dialogue, Exchange, Mode, rows_segment
+from sonant.models.lfm.answer import LfmAnswer
+from sonant.models.lfm.hearing import LONGEST_CLIP_S, Lfm2Encoder, Lfm3Encoder
+from sonant.models.lfm.machines import Blocks, Controls, Machine
+from sonant.models.lfm.vocabulary import Piece, Vocabulary
+
+# A mode of conversation, or one of the makers' two fixed tasks.
+Task = Mode | Literal["speech", "transcription"]
+
+_CHAT_SYSTEM = "Respond with interleaved text and audio."
+_LONGEST_SPEECH = 1024  # frames
+# Far more than anyone says, in a row of 80 ms and in a clip of no length.
+_TOKENS_A_ROW, _SPARE_TOKENS = 1.25, 32
+
+
+@dataclass(frozen=True)
+class Settings:
+    text_temperature: float = field(default=0.0, metadata={"range": (0, 10)})
+    text_top_k: int = field(default=0, metadata={"range": (0, 2**24)})
+
+
+GREEDY = Style(Sampling(0), Settings())
+
+
+class Talk(Dialogue):
+    longest_clip_s = LONGEST_CLIP_S
+    controls: Controls
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        encoder: Lfm2Encoder | Lfm3Encoder,
+        blocks: Blocks,
+        *,
+        endless: bool,
+    ) -> None:
+        """`endless` bans every end frame, for measuring."""
+        self._vocabulary, self._encoder, self._blocks = vocabulary, encoder, blocks
+        self._endless, self.control_tokens = endless, vocabulary.controls
+        self.vocabulary, self.width = vocabulary.tokens.shape
+
+    @abstractmethod
+    def speech_system(self, text: str, style: Style, voice: str | None) -> str: ...
+
+    @abstractmethod
+    def _transcription_system(self, language: str | None) -> str: ...
+
+    @abstractmethod
+    def _lead_in(self, task: Task) -> Sequence[Piece]:
+        """What the answer is made to start with."""
+
+    @abstractmethod
+    def _machine(self, mode: Mode) -> tuple[Machine, Collection[int]]:
+        """With the tokens that may not be drawn."""
+
+    def _depth_feed(self, seed: int, frames: int) -> dict[str, Array]:
+        return {}
+
+    def encode(self, text: str) -> list[int]:
+        return self._vocabulary.encode(text)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._vocabulary.decode(ids)
+
+    def embed(self, ids: Sequence[int]) -> Floats:
+        return self._vocabulary.embed(ids)
+
+    def hear(self, clip: Recording, encode: Encode) -> Floats:
+        return self._encoder.hear(clip, encode)
+
+    def opening(self, system: str | None, mode: Mode) -> Floats:
+        if system is None and mode == "interleaved":
+            system = _CHAT_SYSTEM
+        turn = self._turn("system", [system]) if system else ()
+        return self._vocabulary.rows(self.controls.startoftext, *turn)
+
+    def question(self, content: Sequence[Floats | str], mode: Task) -> Floats:
+        header = (self.controls.im_start, "assistant\n")
+        return self._vocabulary.rows(*self._turn("user", content), *header, *self._lead_in(mode))
+
+    def answer(self, mode: Mode, style: Style, seed: int, steps: int) -> LfmAnswer:
+        return self._answer(*self._machine(mode), steps, style, seed)
+
+    def transcription(self, heard: Floats, language: str | None) -> Exchange:
+        steps = _SPARE_TOKENS + int(_TOKENS_A_ROW * len(heard))
+        return Exchange(
+            self.opening(self._transcription_system(language), "text"),
+            self.question([heard], "transcription"),
+            self.answer("text", GREEDY, 0, steps),
+        )
+
+    def speech(self, script: Script, voice: str | None) -> LfmAnswer:
+        """A healthy model opens audio at once and closes its turn after the end frame, so the
+        prompt does the first and the take skips the second."""
+        system = self.speech_system(script.text, script.style, voice)
+        frames = min(script.cap or _LONGEST_SPEECH, _LONGEST_SPEECH)
+        answer = self._answer(Machine(), (), frames, script.style, script.seed, script.minimum)
+        answer.prefix = Prefix(system, lambda: [rows_segment(self.opening(system, "text"))])
+        answer.prompt = [rows_segment(self.question([script.text], "speech"))]
+        return answer
+
+    def _turn(self, role: str, content: Sequence[Piece]) -> list[Piece]:
+        return [self.controls.im_start, f"{role}\n", *content, self.controls.im_end, "\n"]
+
+    def _answer(
+        self,
+        machine: Machine,
+        banned: Collection[int],
+        steps: int,
+        style: Style = GREEDY,
+        seed: int = 0,
+        minimum: int = 0,
+        closing: Sequence[Piece] | None = None,
+    ) -> LfmAnswer:
+        books, settings = self._vocabulary.codebooks, style.settings
+        text = Sampling(settings.text_temperature, settings.text_top_k)
+        # The seed's own stream is left for the depth decoder's orders.
+        uniform = draws.uniform(seed + 2**64, steps, books + 1)
+        bans = [i if id in banned else -1 for i, id in enumerate(self.control_tokens.values())]
+        too_early = np.arange(steps) < (steps if self._endless else minimum)
+        feed = self._depth_feed(seed, steps) | {
+            "sampler": sampler_rows([style.sampling] * books, uniform[:, :books]),
+            "text_sampler": sampler_rows([text], uniform[:, books:]),
+            "banned": np.broadcast_to(np.array(bans, np.int32), (steps, len(bans))),
+            "end_bias": np.where(too_early, BAN, 0).astype(np.float32)[:, None],
+        }
+        return LfmAnswer(self._vocabulary, machine, feed, closing or (self.controls.im_end, "\n"))

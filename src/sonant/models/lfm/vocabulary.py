@@ -1,0 +1,68 @@
+"""From text, tokens and frames to the backbone's input rows, and from tokens back to text."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+
+from sonant.arrays import Array, Floats
+from sonant.models.tokenizing import JsonTokenizer, StandInTokenizer
+from sonant.weights.checkpoint import Tensor
+
+# A control token, text, or rows that are ready.
+Piece = int | str | Floats
+# A tokenizer matches an added token even in plain text, unless the token is marked special.
+_INSIDE_A_MARKER = re.compile(r"(?<=<)(?=\||/?think>)")
+
+
+class RandomTokenizer(StandInTokenizer):
+    def token_id(self, token: str) -> None:
+        return None
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return "".join(f" {id}" for id in ids)
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    tokenizer: JsonTokenizer | RandomTokenizer
+    controls: Mapping[str, int]
+    tokens: Tensor
+    codes: Tensor  # for each codebook in turn, its codes and then its end code
+    codebooks: int
+    # How many of the first codebooks can end the audio.
+    deciding: int
+    # Whether neighbouring pieces of text are tokenised as one.
+    joins_text: bool
+
+    @property
+    def end_code(self) -> int:
+        return self.codes.shape[0] // self.codebooks - 1
+
+    def encode(self, text: str) -> list[int]:
+        text = text.encode(errors="replace").decode()  # Tokenizers refuse lone surrogates.
+        return [id for part in _INSIDE_A_MARKER.split(text) for id in self.tokenizer.encode(part)]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self.tokenizer.decode([id for id in ids if id not in self.controls.values()])
+
+    def embed(self, ids: Sequence[int]) -> Floats:
+        return self.tokens.read_rows(np.array(ids, np.intp))
+
+    def embed_frame(self, frame: Array) -> Floats:
+        """One row."""
+        entries = frame + (self.end_code + 1) * np.arange(self.codebooks)
+        return np.asarray(self.codes.read_rows(entries).sum(0, keepdims=True))
+
+    def rows(self, *pieces: Piece) -> Floats:
+        rows = [np.empty((0, self.tokens.shape[1]), np.float32)]
+        for is_text, group in groupby(pieces, lambda piece: isinstance(piece, str)):
+            joined = is_text and self.joins_text
+            for piece in ["".join(map(str, group))] if joined else group:
+                if isinstance(piece, np.ndarray):
+                    rows.append(piece)
+                elif ids := self.encode(piece) if isinstance(piece, str) else [piece]:
+                    rows.append(self.embed(ids))
+        return np.concatenate(rows)
