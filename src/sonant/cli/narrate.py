@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from sonant.audio.encoding import FORMATS
+from sonant.audio.encoding import FORMATS, check_format
 from sonant.cli.options import ModelChoice, model_options, speech_options
 from sonant.engine.request import Options
 from sonant.errors import InputError
@@ -87,6 +87,8 @@ def _narrate(
     with choice.open() as engine, Progress() as progress:
         planner = Planner(engine, choice.model, speech, output)
         tracks = planner.book(source) if isinstance(source, Book) else planner.prompts(source)
+        for format in {track.format for track in tracks}:
+            check_format(format, engine.sample_rate, sample_rate)
         output.takes_path.parent.mkdir(parents=True, exist_ok=True)
         with open_takes(output.takes_path) as takes:
             return Narrator(engine, takes, sample_rate, progress).narrate(tracks)

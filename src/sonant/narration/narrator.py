@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 
 from sonant.arrays import Floats
-from sonant.audio.encoding import check_format, write_audio
+from sonant.audio.encoding import write_audio
 from sonant.audio.loudness import level
 from sonant.engine.core import Engine
 from sonant.engine.results import Speech
@@ -46,8 +46,6 @@ class Narrator:
 
     def narrate(self, tracks: Sequence[Track]) -> Report:
         """A take that fails holds back only its own track, and is reported at the end."""
-        for format in {track.format for track in tracks}:
-            check_format(format, self._rate, self._output_rate)
         remove_partials(track.path for track in tracks)
         work = self._missing(tracks)
         requests = (track.recipe.request(line.text) for track, lines in work for line in lines)

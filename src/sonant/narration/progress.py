@@ -1,7 +1,7 @@
 """Shows on standard error how far a stage has come: a bar on a terminal, and else a few lines."""
 
 import sys
-import time
+from time import monotonic
 from typing import Self
 
 import click
@@ -18,7 +18,7 @@ def clock(seconds: float) -> str:
 class Progress:
     def __init__(self) -> None:
         self._stage, self._total, self._done, self._inherited = "", 1.0, 0.0, 0.0
-        self._began = self._logged = time.monotonic()
+        self._began = self._logged = monotonic()
         self._bar = None
         if sys.stderr.isatty():
             from rich import console, progress
@@ -46,12 +46,12 @@ class Progress:
         """`done` was an earlier run's work, which says nothing about this run's pace."""
         self._stage, self._total = stage, total or 1.0
         self._done = self._inherited = done
-        self._began = time.monotonic()
+        self._began = monotonic()
         self.advance(0)
 
     def advance(self, amount: float) -> None:
         self._done += amount
-        now = time.monotonic()
+        now = monotonic()
         if self._bar:
             status = self._status(now)
             self._bar.update(

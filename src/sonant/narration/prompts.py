@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -83,7 +84,7 @@ def _values(cells: Mapping[str, object], folder: Path) -> dict[str, Any]:
     for field, cell in cells.items():
         if isinstance(cell, bool) or not isinstance(cell, str | int | float | None):
             raise InputError(f"{field} must be text or a number, not {cell!r:.40}")
-        if cell is not None and (text := "\n".join(map(printable, str(cell).split("\n"))).strip()):
+        if cell is not None and (text := printable(str(cell)).strip()):
             values[field] = _number(field, text) if field in ("speed", "seed") else text
     voice = values.get("voice", "")
     if re.search(r"[./\\]", voice) and (file := folder / voice.replace("\\", "/")).is_file():
@@ -93,10 +94,11 @@ def _values(cells: Mapping[str, object], folder: Path) -> dict[str, Any]:
 
 
 def _number(field: str, text: str) -> float:
-    """A speed is never in the thousands, so its comma is a decimal one."""
+    """A seed is whole and a speed is small, so neither's separators are ambiguous."""
+    text = unicodedata.normalize("NFKC", text)
     try:
         if field == "seed":
-            return int(re.sub(r"[.,]0{1,2}$", "", text))
+            return int(re.sub(r"[., '’](?=\d{3}\b)|[.,]0{1,2}$", "", text))
         return float(text.replace(",", ".").rstrip("x×"))
     except ValueError:
         example = "7" if field == "seed" else "1.2"

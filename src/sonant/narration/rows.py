@@ -46,10 +46,10 @@ def csv_rows(text: str, name: str, recognize: Recognize) -> Rows:
                 f"{place}: cannot read this row ({error}); put the whole text in quotes, "
                 "and double each quote inside it"
             ) from None
-        if any(cells[len(header.cells) :]):
+        if any(cells[width : width + 1] + cells[len(header.cells) :]):
             raise InputError(
                 f"{place} has more cells than the header's {width}; "
-                f"put quotes around a text with {header.separator!r} in it"
+                f"name every column, and put quotes around a text with {header.separator!r} in it"
             )
         if any(cells) and cells != header.cells:
             yield place, dict(zip_longest(header.cells, cells[: len(header.cells)]))

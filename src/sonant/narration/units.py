@@ -3,15 +3,20 @@
 Where a unit ends depends only on the sentences near it, so an edit never moves a distant cut.
 """
 
+import re
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from sonant.text import Ending, Piece, Reading, read_pieces, speaking_seconds
-from sonant.text.characters import is_unspaced
+from sonant.text.characters import CLAUSE_MARKS, is_unspaced
+from sonant.text.phrases import CONJUNCTIONS, LEADING_WORDS
 
 _SHORT_S = 1.5  # Models are least reliable on a word or two alone.
+_MOST_PARTS = 4  # A sentence of more pieces than this is taken to be endless.
+_REACH = 4  # words
+_WORD = re.compile(r"\[[^\[\]]{1,40}\]\S*|\S+")  # A model's tag may hold a space.
 _STRENGTHS = {"paragraph": 3, "sentence": 2, "clause": 1, "word": 0}
 
 
@@ -45,6 +50,7 @@ def _closes(piece: Piece) -> bool:
 
 def _grouped(sentences: Sequence[Unit], reading: Reading) -> Iterator[Unit]:
     """As if the text were halved at its strongest gap, again and again, until each part fits."""
+    sentences = list(_steadied(sentences))
     lengths = [reading.length(sentence.text) for sentence in sentences]
     gaps = list(map(_strength, sentences, sentences[1:]))
     start = 0
@@ -54,6 +60,35 @@ def _grouped(sentences: Sequence[Unit], reading: Reading) -> Iterator[Unit]:
             lead = "".join(text if is_unspaced(text[-1]) else f"{text} " for text in texts)
             yield last._replace(text=lead + last.text)
             start = at + 1
+
+
+def _steadied(parts: Sequence[Unit]) -> Iterator[Unit]:
+    """An endless sentence comes cut by counting from its start, so it is cut again by its words."""
+    start = 0
+    for end, part in enumerate(parts, 1):
+        if end == len(parts) or part.ending in ("sentence", "paragraph"):
+            sentence, start = parts[start:end], end
+            spaced = not any(is_unspaced(unit.text[-1:]) for unit in sentence)
+            yield from _phrases(sentence) if len(sentence) > _MOST_PARTS and spaced else sentence
+
+
+def _phrases(sentence: Sequence[Unit]) -> Iterator[Unit]:
+    """Cuts at each gap that is better than all those within a few words of it."""
+    words = _WORD.findall(" ".join(part.text for part in sentence))
+    gaps = list(map(_word_gap, words, words[1:]))
+    start = 0
+    for at in range(_REACH, len(gaps) - _REACH):
+        is_best = gaps[at] == max(gaps[at - _REACH : at + _REACH + 1])
+        if (is_best and at - start >= _REACH) or at - start >= 4 * _REACH:
+            ending: Ending = "clause" if gaps[at][0] or gaps[at][2] else "word"
+            yield Unit(" ".join(words[start : at + 1]), ending, None)
+            start = at + 1
+    yield sentence[-1]._replace(text=" ".join(words[start:]))
+
+
+def _word_gap(before: str, after: str) -> tuple[bool, bool, bool, int]:
+    marked, may_end = before[-1] in CLAUSE_MARKS, before.lower() not in LEADING_WORDS
+    return marked, may_end, after in CONJUNCTIONS, zlib.crc32(f"{before} {after}".encode())
 
 
 def _strength(before: Unit, after: Unit) -> tuple[int, bool, int]:

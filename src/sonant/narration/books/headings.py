@@ -5,9 +5,10 @@ import re
 from sonant.text.spoken.roman import ROMAN, roman_value
 
 _LONGEST = 100
+_PARTS = "part|book|volume|partie|livre|teil|buch|parte|libro|livro|deel|часть"
 _KINDS = (
-    "chapter|part|book|volume|act|letter|stave|canto|chapitre|partie|livre|kapitel|teil|buch"
-    "|capítulo|capitulo|capitolo|parte|libro|livro|hoofdstuk|deel|rozdział|глава|часть|अध्याय"
+    f"{_PARTS}|chapter|act|letter|stave|canto|chapitre|kapitel|capítulo|capitulo|capitolo"
+    "|hoofdstuk|rozdział|глава|अध्याय"
 )
 _COUNTS = (
     "one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|[a-z]{3,5}teen(?:th)?"
@@ -43,6 +44,19 @@ def chapter_label(line: str) -> tuple[str, str] | None:
     kind = match["kind"] or match["name"] or match["unit"] or ""
     count = match["count"] or match["ordinal"] or match["han"] or match["bare"] or match["numeral"]
     return kind.casefold(), (count or "").casefold()
+
+
+def is_part(heading: str) -> bool:
+    """Whether this heads a group of chapters."""
+    label = chapter_label(heading)
+    return label is not None and label[0] in _PARTS.split("|")
+
+
+def is_number_only(heading: str) -> bool:
+    """Whether this counts a chapter without naming it."""
+    label = chapter_label(heading)
+    ends_in_count = label and label[1] and heading.rstrip(".:").casefold().endswith(label[1])
+    return bool(ends_in_count) and not is_part(heading)
 
 
 def is_apparatus(heading: str) -> bool:

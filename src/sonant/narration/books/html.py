@@ -33,6 +33,7 @@ _SILENT_CLASSES = word_set("""
 """)
 _INVISIBLE = re.compile(r"(?i)display\s*:\s*none|visibility\s*:\s*hidden")
 _MARK = re.compile(r"[\[(]?(?:\d{1,4}|[*†‡§¶]{1,3}|[a-z]|[ivx]{1,5})[\])]?|\[[A-Z]\]")
+_NOTE_START = re.compile(rf"(?:{_MARK.pattern})[.:]?\s")
 _EXTERNAL = re.compile(r"(?i)[a-z][a-z0-9+.-]*:|//")
 _FEWEST_MENU_LINKS = 3
 
@@ -58,15 +59,17 @@ def _content(root: Element) -> Element:
     for tag in ("main", "article"):
         found = [element for element in root.find_all(tag) if not _is_silent(element)]
         if len(found) == 1 and (tag == "main" or 2 * len(found[0].text()) > _length(root)):
-            root = found[0]
-            break
-    else:
-        for footer in root.find_all("footer"):
-            footer.attributes.setdefault("role", "contentinfo")
-        for quotation in root.find_all("blockquote"):
-            for footer in quotation.find_all("footer"):
-                footer.attributes["role"] = ""
+            return found[0]
+    _hide_site(root)
     return root
+
+
+def _hide_site(element: Element) -> None:
+    for child in element.children:
+        if isinstance(child, Element) and child.tag not in ("article", "section", "blockquote"):
+            if child.tag in ("footer", "aside"):
+                child.attributes["hidden"] = ""
+            _hide_site(child)
 
 
 def _length(element: Element) -> int:
@@ -177,7 +180,9 @@ class Pages:
     def _end_block(self) -> None:
         lines = (" ".join(line.split()) for line in "".join(self._parts).split("\n"))
         text = re.sub(r"\n{3,}", "\n\n", "\n".join(lines).replace(" ,", ",")).strip()
-        if text and not (self._is_note and not self._level):
+        # A note starts with its mark or links back. Anything else was only referred to.
+        is_note = self._is_note and (self._has_link or _NOTE_START.match(text))
+        if text and (self._level or not is_note):
             named = is_apparatus(text) or (chapter_label(text) or ("",))[0]
             level = self._level or (len(HEADINGS) if named and self._has_plain_words else 0)
             is_link = self._has_link and not self._has_plain_words and not self._level

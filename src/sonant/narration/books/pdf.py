@@ -21,6 +21,7 @@ _APART = 1.3  # times the usual distance between lines
 _PAGE_NUMBER = re.compile(r"(?i)[-–—\[( ]*(?:page )?(?:\d{1,4}|[ivx]{1,6})(?: ?(?:of|/) ?\d+)?\W*")
 _NOTE_START = re.compile(r"[\d*∗†‡§¹²³⁴⁵⁶⁷⁸⁹]")
 _DOT_LEADER = re.compile(r"(?:\. ?){5}\s*(?:\d+|[ivx]+)$")
+_PLACEHOLDER = re.compile(r"(?i)^\(?(?:untitled|anonymous\))|\.(?:docx?|odt|indd|tex|dvi|pdf)$")
 _COMPOUND = re.compile(r"\b\w++-\w+")
 _log = logging.getLogger("sonant")
 
@@ -41,8 +42,8 @@ def read_pdf(path: Path) -> Book:
     blocks = list(body.blocks([line for line in lines if not _DOT_LEADER.search(line.text)]))
     if len(outline) > 1:
         _list_outline(outline, blocks)
-    is_placeholder = re.search(r"(?i)^untitled|\.(?:docx?|odt|indd|tex|dvi|pdf)$", title)
-    return make_book([block for block, _ in blocks], path, "" if is_placeholder else title, author)
+    facts = ("" if _PLACEHOLDER.search(fact) else fact for fact in (title, author))
+    return make_book([block for block, _ in blocks], path, *facts)
 
 
 def _pages(document: Document, name: str) -> list[_Page]:
@@ -95,6 +96,7 @@ class _Body:
         self._leading = sorted(drops)[len(drops) // 4] if drops else 1.2 * self._size
         widths = sorted(line.right - line.left for line in usual)
         self._width = widths[len(widths) * 9 // 10]
+        self._margins = {page[0].page: median_low(line.left for line in page) for page in pages}
         self._compounds = {word for line in lines for word in _COMPOUND.findall(line.text.lower())}
 
     def without_margins(self, pages: Sequence[_Page]) -> Iterator[_Page]:
@@ -160,7 +162,8 @@ class _Body:
         first_word = size * (len(line.text.split()[0]) + 1) * 0.6
         if width + first_word + 3 * size < self._width:
             return ends or width < self._width / 2
-        return ends and drop > 0 and line.left > last.left + 0.7 * size
+        margins = [self._margins[line.page], *([last.left] if drop > 0 else [])]
+        return ends and any(0.7 * size < line.left - margin < 4 * size for margin in margins)
 
     def _joined(self, lines: Sequence[Line]) -> str:
         parts = [lines[0].text]

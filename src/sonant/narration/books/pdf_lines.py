@@ -78,7 +78,7 @@ def _rows(glyphs: Iterator[_Glyph]) -> Iterator[list[_Glyph]]:
         if row and abs(glyph.y - row[-1].y) > 0.7 * max(glyph.size, row[-1].size):
             yield row
             row = []
-        if row and (space == " " or (space and glyph.x - row[-1].x > 0.7 * row[-1].size)):
+        if row and (space == " " or (space and glyph.x - row[-1].x > 1.1 * row[-1].size)):
             row.append(row[-1]._replace(char=" "))
         row.append(glyph)
         space = ""
@@ -96,7 +96,7 @@ def _line(glyphs: Sequence[_Glyph], page: int) -> Line:
     text = ""
     for is_above, group in groupby(glyphs, key=is_raised):
         run = "".join(glyph.char for glyph in group)
-        text += raised(run, text) if is_above else run
+        text += raised(run, text.rstrip()) if is_above else run
     text = text.encode("utf-16", "surrogatepass").decode("utf-16", "ignore")
     right = glyphs[-1].x + size / 2
     return Line(text.strip(), page, glyphs[0].x, right, y, size, is_raised(glyphs[0]))

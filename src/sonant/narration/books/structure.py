@@ -9,14 +9,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sonant.errors import InputError
-from sonant.narration.books.headings import chapter_label, is_apparatus, spoken_heading
+from sonant.narration.books.headings import (
+    chapter_label,
+    is_apparatus,
+    is_number_only,
+    is_part,
+    spoken_heading,
+)
 from sonant.text.characters import has_speech
 
 MAX_CHARACTERS = 16_000_000
 SCENE_BREAK = "* * *"
 
 _LONGEST_TITLE = 200
-_UNPRINTABLE = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufeff\ufffe\uffff]")
+_UNPRINTABLE = re.compile(
+    r"\x1b\[[\d;]{0,20}[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufeff\ufffe\uffff]"
+)
 _POWER_BASE = re.compile(r"(?<![\w'’.,])(?:\d*(?:[b-z]|[kcm]m|ft)|\d{1,2})$")
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 
@@ -53,7 +61,7 @@ def make_book(
     blocks: Sequence[Block], path: Path, title: str = "", author: str = "", language: str = ""
 ) -> Book:
     """Chapters follow the entries of the contents if there are any, and else the headings."""
-    blocks = _without_empty_apparatus(blocks)
+    blocks = _with_subtitles(_without_empty_apparatus(blocks))
     top = _chapter_level(blocks)
     if not title.strip() and blocks and 0 < blocks[0].level < top:
         title = blocks[0].text
@@ -101,9 +109,22 @@ def _paragraph(block: Block) -> str:
 
 
 def _chapter_level(blocks: Sequence[Block]) -> int:
-    """The highest level that is used twice. A lone heading above it is the book's title."""
-    counts = Counter(block.level for block in blocks if block.level)
+    """The highest level that is used twice, parts aside. A lone heading above it is the title."""
+    counts = Counter(block.level for block in blocks if block.level and not is_part(block.text))
     return min((level for level in counts if counts[level] > 1), default=max(counts, default=0) + 1)
+
+
+def _with_subtitles(blocks: Sequence[Block]) -> list[Block]:
+    """Makes one heading of "Chapter 1" and the title under it."""
+    joined: list[Block] = []
+    for block in blocks:
+        above = joined[-1] if joined else Block("")
+        is_title = block.level and not block.entry and not chapter_label(block.text)
+        if is_title and above.level and is_number_only(above.text):
+            joined[-1] = Block(f"{above.text}\n{block.text}", above.level, above.entry)
+        else:
+            joined.append(block)
+    return joined
 
 
 def _without_empty_apparatus(blocks: Sequence[Block]) -> list[Block]:

@@ -29,8 +29,10 @@ _ENDS = {
 }
 _DEEPEST = 120
 _DECLARED = re.compile(rb"""(?i)<(?:\?xml|meta)\b[^<>]*?(?:encoding|charset)=["']?([\w-]+)""")
-# Python's parser raises on most marked sections, and takes quadratic time on unclosed tags.
-_MARKED = re.compile(r"<!\[CDATA\[|\]\]>|<!\[[^<>]{0,200}>?")
+# Python's parser trips on declarations and marked sections, and is quadratic on unclosed tags.
+_MARKED = re.compile(
+    r"<!DOCTYPE[^<>\[]{0,300}\[[^\]]{0,20000}\]\s*>|<!\[CDATA\[|\]\]>|<!\[[^<>]{0,200}>?"
+)
 _STRAY = re.compile(r"<(?!!--|[^<>]*+>)")
 
 
