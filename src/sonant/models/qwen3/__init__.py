@@ -2,21 +2,15 @@
 
 import sys
 from collections.abc import Mapping
-from dataclasses import replace
-from functools import cache
 from pathlib import Path
-from typing import Any
 
 from sonant.models.base import Family, Variant
 from sonant.models.qwen3 import files
 from sonant.models.qwen3.config import Generation
 from sonant.models.qwen3.model import Qwen3Tts, Sources, language_names
-from sonant.models.qwen3.network import text_table
 from sonant.models.qwen3.variants import CODEC, FAMILY, VARIANTS, Published, aliases
 from sonant.models.tokenizing import StandInTokenizer
-from sonant.weights.checkpoint import Checkpoint, ComputedTensor
-
-_RANDOM_TOKENS = 512
+from sonant.weights.checkpoint import Checkpoint
 
 
 class _Qwen3Tts(Family):
@@ -47,19 +41,10 @@ def _listing(variant: Published) -> Variant:
 
 
 def _random(variant: Published) -> Sources:
-    """The text table is only ever looked up, so a few rows do for it."""
-    talker = replace(variant.config.talker_config, text_vocab_size=_RANDOM_TOKENS)
-    controls = [name for name in vars(variant.config) if name.endswith("_token_id")]
-    ids: dict[str, Any] = {name: id for id, name in enumerate(controls)}
-    config = replace(variant.config, talker_config=talker, **ids)
+    name, config = f"{FAMILY}:{variant.name}", variant.config
     w = Checkpoint.random(f"{FAMILY}:{variant.size}")
-    rows = text_table(w, talker)
-    tokenizer, table = (
-        StandInTokenizer(_RANDOM_TOKENS),
-        ComputedTensor(rows.shape, cache(rows.read)),
-    )
-    name = f"{FAMILY}:{variant.name}"
-    return Sources(name, config, CODEC, Generation(), w, w, w.origin, tokenizer, table)
+    tokenizer = StandInTokenizer(config.im_start_token_id)
+    return Sources(name, config, CODEC, Generation(), w, w, w.origin, tokenizer)
 
 
 family = _Qwen3Tts()

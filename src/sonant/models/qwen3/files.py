@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 from sonant.errors import ModelError
 from sonant.models.qwen3.config import Codec, Config, Generation
 from sonant.models.qwen3.model import Sources
-from sonant.models.qwen3.network import text_table
 from sonant.models.qwen3.tokenizer import read_tokenizer
 from sonant.models.qwen3.variants import VARIANTS, Published
 from sonant.models.settings import from_config
@@ -65,8 +64,7 @@ def _sources(name: str, locate: Callable[[str], Path]) -> Sources:
     paths = [{tensor.path for tensor in tensors.values()} for tensors in stored]
     w, codec_w = map(Checkpoint, stored, map(Origin.of_files, paths))
     origin = Origin.of_files(paths[0] | paths[1])
-    table = text_table(w, talker)
-    return Sources(name, config, codec, generation, w, codec_w, origin, tokenizer, table)
+    return Sources(name, config, codec, generation, w, codec_w, origin, tokenizer)
 
 
 def _read(kind: type[_T], path: Path) -> _T:

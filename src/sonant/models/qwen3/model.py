@@ -35,7 +35,7 @@ from sonant.models.qwen3.voices import Cloner, Voice, codec_encoder
 from sonant.models.settings import configure
 from sonant.models.tokenizing import Tokenizer
 from sonant.text import language_code
-from sonant.weights.checkpoint import Checkpoint, Origin, Tensor
+from sonant.weights.checkpoint import Checkpoint, Origin
 
 _PIECE_TOKENS = 80
 # A described voice is drawn afresh for each piece, so its pieces are long.
@@ -65,7 +65,6 @@ class Sources:
     codec_weights: Checkpoint
     origin: Origin
     tokenizer: Tokenizer
-    text_table: Tensor
 
 
 class _Take(Take):
@@ -102,7 +101,7 @@ class Qwen3Tts(Model[Voice]):
             usual.subtalker_top_p,
         )
         self.settings = configure(defaults, options, loading=True)
-        self._prompter = Prompter(config, sources.tokenizer, sources.text_table)
+        self._prompter = Prompter(config, sources.tokenizer, sources.weights)
         self._record_programs(sources.weights, sources.codec_weights)
 
     def _record_programs(self, w: Checkpoint, codec_w: Checkpoint) -> None:

@@ -16,19 +16,14 @@ from sonant.backends.ops import State, Value
 from sonant.layers.transformer import transformer
 from sonant.models.codes import class_bias, sampler_inputs
 from sonant.models.qwen3.config import Talker
-from sonant.weights.checkpoint import Checkpoint, Matrix, Tensor, stack
+from sonant.weights.checkpoint import Checkpoint, Matrix, stack
 
 # The repetition penalty counts every code of a piece.
 _WHOLE_PIECE = 1 << 20
 
 
-def text_table(w: Checkpoint, shape: Talker) -> Tensor:
-    name = "talker.model.text_embedding.weight"
-    return w.tensor(name, shape.text_vocab_size, shape.text_hidden_size)
-
-
 def talker_programs(w: Checkpoint, shape: Talker, padding: Floats) -> dict[str, Program]:
-    network = _Network(w.at("talker"), shape, padding)
+    network = _Network(w.at("talker", "backbone"), shape, padding)
     return {"prefill": network.prefill(), "step": network.step(), "head": network.head()}
 
 
@@ -36,7 +31,7 @@ class _Network:
     def __init__(self, w: Checkpoint, shape: Talker, padding: Floats) -> None:
         self._w, self._shape, self._padding = w, shape, padding
         width, size = shape.hidden_size, shape.codebook_size
-        self._blocks = shape.blocks(w.at("model", "backbone"))
+        self._blocks = shape.blocks(w.at("model"))
         self._hidden, self._feedback = State(1, width), State(1, width)
         # Past its codes, the talker's own table holds the controls and the preset speakers.
         self._controls = w.linear("model.codec_embedding", shape.vocab_size, width)
@@ -73,7 +68,7 @@ class _Network:
         return g.finish(frame=frame, signals=signals)
 
     def _talk(self, g: Graph, sound: Value) -> Program:
-        w, wide = self._w.at("text_projection", "backbone"), self._shape.text_hidden_size
+        w, wide = self._w.at("text_projection"), self._shape.text_hidden_size
         text = g.add(g.input("text", wide), g.constant(self._padding))
         text = g.linear(text, w.linear("linear_fc1", wide, wide, bias=True), activation="silu")
         x = g.linear(text, w.linear("linear_fc2", sound.channels, wide, bias=True), add=sound)

@@ -10,7 +10,7 @@ from sonant.models.base import Segment
 from sonant.models.qwen3.config import Config
 from sonant.models.qwen3.voices import Voice
 from sonant.models.tokenizing import Tokenizer
-from sonant.weights.checkpoint import Tensor
+from sonant.weights.checkpoint import Checkpoint
 
 _NOTHING = -1
 _ROLE_TOKENS = 3
@@ -32,10 +32,11 @@ class Prompt(NamedTuple):
 
 
 class Prompter:
-    def __init__(self, config: Config, tokenizer: Tokenizer, table: Tensor) -> None:
-        self._config, self._talker = config, config.talker_config
-        self._tokenizer, self._table = tokenizer, table
-        self.padding = table.read_rows(np.array([config.tts_pad_token_id]))[0]
+    def __init__(self, config: Config, tokenizer: Tokenizer, w: Checkpoint) -> None:
+        self._config, self._talker, self._tokenizer = config, config.talker_config, tokenizer
+        shape = self._talker.text_vocab_size, self._talker.text_hidden_size
+        self._table = w.tensor("talker.model.text_embedding.weight", *shape)
+        self.padding = self._table.read_rows(np.array([config.tts_pad_token_id]))[0]
 
     def prompt(
         self, text: str, voice: Voice, language: str | None, instruction: str | None, whole: bool

@@ -29,6 +29,11 @@ def read_tokenizer(vocabulary: Path, merges: Path, most_tokens: int) -> JsonToke
         cause = error.strerror if isinstance(error, OSError) else "it is damaged"
         raise ModelError(f"cannot read {path}: {cause}; download it again") from error
     pairs = [line.strip() for line in lines if line.strip() and not line.startswith("#version")]
+    # Every token but the single bytes comes from a merge.
+    if not isinstance(ids, dict) or len(ids) > min(most_tokens, len(pairs) + 256):
+        raise ModelError(
+            f"{vocabulary} and {merges.name} do not fit each other or the model; download both"
+        )
     description = {
         "version": "1.0",
         "added_tokens": [],
@@ -37,10 +42,4 @@ def read_tokenizer(vocabulary: Path, merges: Path, most_tokens: int) -> JsonToke
         "decoder": _BYTES,
         "model": {"type": "BPE", "vocab": ids, "merges": pairs},
     }
-    tokenizer = JsonTokenizer(json.dumps(description), vocabulary)
-    if not pairs or tokenizer.size > most_tokens:
-        raise ModelError(
-            f"{vocabulary} and {merges.name} do not fit this model; "
-            "use the files that belong with these weights"
-        )
-    return tokenizer
+    return JsonTokenizer(json.dumps(description), vocabulary.parent)

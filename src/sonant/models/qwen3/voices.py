@@ -10,6 +10,7 @@ from sonant.arrays import Floats, Ints
 from sonant.audio import mel
 from sonant.audio.recordings import Recording, cut_at_pause
 from sonant.audio.resample import resample
+from sonant.errors import VoiceError
 from sonant.layers.ecapa import Ecapa
 from sonant.layers.mimi import Mimi, MimiEncoder
 from sonant.models.base import Encode
@@ -55,6 +56,10 @@ class Cloner:
 
     def clone(self, clip: Recording, encode: Encode, raw: bool) -> Voice:
         clip = clip if raw else _shortened(clip)
+        if clip.seconds > _LONGEST_CLIP_S:
+            raise VoiceError(
+                f"{clip.name} is too long to clone whole; use at most {_LONGEST_CLIP_S} s"
+            )
         audio = resample(clip.audio, clip.rate, _RATE)
         vector = self._speaker.vector(_log_mel(audio), partial(encode, "speaker"))
         if not clip.text:
