@@ -114,8 +114,9 @@ def test_a_voice_is_cloned_used_and_deleted(page, source):
 
 
 @pytest.mark.accept
-def test_it_asks_for_the_key_and_reports_a_broken_reply(page, breaking):
+def test_it_asks_for_the_key_and_reports_a_broken_reply(page, request):
     with serving(api_key="secret") as keyed:
+        request.getfixturevalue("breaking")
         page.goto(keyed.url)
         page.click("#speak")
         page.wait_for_selector("#problem:text('API key')")

@@ -1,26 +1,19 @@
 """`sonant serve`: speech over HTTP, WebSockets and Wyoming."""
 
 import os
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import click
 
 from sonant.cli.options import ModelChoice, _pairs, model_options, speech_options
+from sonant.engine.core import Engine
 from sonant.engine.request import Options
-from sonant.server.settings import Settings
+from sonant.server.settings import KEY_VARIABLE, Settings
 
-_KEY_VARIABLE = "SONANT_API_KEY"
 _PORT = click.IntRange(0, 65535)
 _SECONDS = click.FloatRange(0, 1e7)
-
-
-def _key(_: click.Context, __: click.Parameter, key: str | None) -> str | None:
-    key = os.environ.get(_KEY_VARIABLE) if key is None else key
-    # An empty key is most likely an unset variable, and must not open the server to all.
-    if key is not None and not (key and key.isascii() and key.isprintable() and key == key.strip()):
-        raise click.BadParameter("it must be printable ASCII, not empty, with no outer spaces")
-    return key
 
 
 def _lowered(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
@@ -42,8 +35,9 @@ def _address(
 @click.option("--port", type=_PORT, default=8000, help="0 takes any that is free.")
 @click.option(
     "--api-key",
-    callback=_key,
-    help=f"Require this key to speak or to change anything.  [default: ${_KEY_VARIABLE}]",
+    default=lambda: os.environ.get(KEY_VARIABLE),
+    show_default=f"${KEY_VARIABLE}",
+    help="Require this key to speak or to change anything.",
 )
 @click.option(
     "--allow-host",
@@ -97,6 +91,14 @@ def _address(
 @click.option(
     "--drain", type=_SECONDS, default=Settings.drain, help="Seconds to finish streams on SIGTERM."
 )
+@click.option(
+    "--ray", "cluster", metavar="ADDRESS", help="Serve from a running Ray cluster, such as auto."
+)
+@click.option(
+    "--replicas",
+    type=click.IntRange(1, 4096),
+    help="With --ray.  [default: one for each GPU, or else for each node]",
+)
 @click.option("--random-weights", is_flag=True, help="Serve noise at the model's speed, for tests.")
 @speech_options
 def serve(
@@ -104,6 +106,8 @@ def serve(
     speech: Options,
     port: int,
     wyoming: tuple[str, int] | None,
+    cluster: str | None,
+    replicas: int | None,
     random_weights: bool,
     **chosen: Any,
 ) -> None:
@@ -111,9 +115,26 @@ def serve(
 
     The options from --voice on apply to requests that leave them out.
     """
-    from sonant.server.running import run
-    from sonant.server.service import Service
-
     settings = Settings(defaults=speech, **chosen)
-    opener = partial(choice.open, random_weights=random_weights, max_requests=settings.max_requests)
-    run(Service(opener, settings), port, wyoming)
+    opener = partial(_open, choice, random_weights, settings.max_requests)
+    if cluster is None:
+        from sonant.server import running
+        from sonant.server.service import Service
+
+        if replicas:
+            raise click.UsageError("--replicas needs --ray")
+        running.run(Service(partial(opener, choice.threads), settings), port, wyoming)
+        return
+    if wyoming or not port:
+        raise click.UsageError("--ray needs a fixed --port, and cannot serve --wyoming")
+    from sonant.server.cluster.placement import place
+    from sonant.server.cluster.replicas import run
+
+    run(cluster, opener, settings, port, partial(place, choice.device, replicas, choice.threads))
+
+
+def _open(
+    choice: ModelChoice, random_weights: bool, max_requests: int | None, threads: int | None
+) -> Engine:
+    choice = replace(choice, threads=threads)
+    return choice.open(random_weights=random_weights, max_requests=max_requests)

@@ -1,10 +1,14 @@
 """What an operator chooses, and the limits that nobody does."""
 
+import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sonant.engine.request import Options
+from sonant.errors import InputError
 
+KEY_VARIABLE = "SONANT_API_KEY"
 MAX_UPLOAD_BYTES = 25 << 20
 MAX_UPLOADS = 4  # at once
 MAX_CONTEXTS = 16  # on one socket
@@ -22,7 +26,7 @@ class Settings:
     """`defaults` holds what a request leaves out. With no `max_requests`, it is measured."""
 
     host: str = "127.0.0.1"
-    api_key: str | None = field(default=None, repr=False)
+    api_key: str | None = field(default_factory=lambda: os.environ.get(KEY_VARIABLE), repr=False)
     allow_hosts: Sequence[str] = ()
     allow_origins: Sequence[str] = ()
     aliases: Mapping[str, str] = field(default_factory=dict)
@@ -33,6 +37,11 @@ class Settings:
     max_wait: float = 0.25
     idle_unload: float | None = None
     drain: float = 30.0
+
+    def __post_init__(self) -> None:
+        # An empty key is most likely an unset variable, and must not open the server to all.
+        if self.api_key is not None and not re.fullmatch("[!-~]+", self.api_key):
+            raise InputError("the API key must be printable ASCII without spaces, and not empty")
 
     @property
     def max_message_bytes(self) -> int:

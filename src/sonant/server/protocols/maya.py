@@ -26,10 +26,10 @@ from sonant.server.replies import as_base64
 from sonant.server.service import Service
 from sonant.server.sockets import Event, Session
 from sonant.server.speaking import Coding, Speaking
+from sonant.voices import StoredVoice
 
 router = APIRouter(tags=["Maya"])
 
-_CLONED = "icl_spk"
 _CODES = ("overloaded", "unavailable", "too_many_contexts", "internal")
 _ContextId = Annotated[str, Field(min_length=1, max_length=128)]
 
@@ -38,7 +38,7 @@ class _NewVoice(Fields):
     voice_id: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")
     ref_text: str | None = None
     lang: Name | None = Field(None, validation_alias=AliasChoices("lang", "language"))
-    mode: Literal["icl_spk"] | None = None
+    mode: Literal["icl_spk", "spk"] | None = None
     replace: bool = False
 
 
@@ -72,11 +72,13 @@ class _Speak(SpeechFields):
 
 @router.get("/v1/voices")
 async def voices(service: Served) -> dict[str, Any]:
-    presets = dict.fromkeys(["plain", *service.catalog.presets])
-    listed: list[dict[str, Any]] = [{"id": p, "mode": "plain", "ref_lang": None} for p in presets]
+    modes = {"plain": "plain"} | {
+        name: "named" for name in service.catalog.presets if name != "plain"
+    }
+    listed: list[dict[str, Any]] = [{"id": n, "mode": modes[n], "ref_lang": None} for n in modes]
     for voice in await service.catalog.stored():
         meta = {"seconds": voice.seconds}
-        listed.append({"id": voice.name, "mode": _CLONED, "ref_lang": voice.language, "meta": meta})
+        listed.append({"id": voice.name, **_cloning(voice), "meta": meta})
     return {"voices": listed}
 
 
@@ -89,11 +91,12 @@ async def register_voice(request: Request, service: Served) -> dict[str, Any]:
     began, is_form = time.monotonic(), FORM in request.headers.get("content-type", "")
     with service.upload():
         new = await (NewVoiceForm.from_form if is_form else NewVoiceJson.from_body)(request)
+        text = None if new.mode == "spk" else new.ref_text
         voice = await service.catalog.add(
-            new.voice_id, new.ref_audio, new.ref_text, new.lang, replace=new.replace
+            new.voice_id, new.ref_audio, text, new.lang, replace=new.replace
         )
     seconds = time.monotonic() - began
-    return {"id": new.voice_id, "mode": _CLONED, "ref_lang": voice.language, "register_s": seconds}
+    return {"id": new.voice_id, **_cloning(voice), "register_s": seconds}
 
 
 @router.delete("/v1/voices/{name}")
@@ -155,6 +158,10 @@ class _Stream(Session):
             async for data in speaking.streamed(coding):
                 await self.send(label + data if asked.binary else _audio(context, data))
             await self.finish(context, _end(context, speaking))
+
+
+def _cloning(voice: StoredVoice) -> dict[str, str | None]:
+    return {"mode": "icl_spk" if voice.text else "spk", "ref_lang": voice.language}
 
 
 def _audio(context: str, data: bytes) -> Event:
