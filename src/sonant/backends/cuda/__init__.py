@@ -1,5 +1,6 @@
 """The CUDA back end: Triton kernels, replayed as one graph for each program and batch size."""
 
+import threading
 from collections.abc import Callable, Mapping
 
 import torch
@@ -13,6 +14,8 @@ from sonant.weights.checkpoint import Origin
 from sonant.weights.precision import Precision
 
 _GIB = 1 << 30
+# Neither Triton's loader nor the count of free memory can serve two loads at once.
+_LOADING = threading.Lock()
 
 
 class CudaBackend(Backend):
@@ -49,7 +52,8 @@ class CudaBackend(Backend):
     ) -> CudaRuntime:
         free = self._card.free_bytes()
         try:
-            return CudaRuntime(self._card, programs, precision, capacity)
+            with _LOADING:
+                return CudaRuntime(self._card, programs, precision, capacity)
         except torch.OutOfMemoryError:
             pass  # Raising from here would keep the half-loaded model alive in the traceback.
         raise ModelError(

@@ -27,8 +27,8 @@ class Stream:
         """One graph of all the launches. What it returns replays that on the current stream."""
         graph = torch.cuda.CUDAGraph()
         with self.current(), warnings.catch_warnings(action="ignore"):  # An empty graph is fine.
-            # Other threads stay free to run their own models meanwhile.
-            graph.capture_begin(capture_error_mode="thread_local")
+            # Other models may run, or be collected, meanwhile.
+            graph.capture_begin(capture_error_mode="relaxed")
             try:
                 for launch in launches:
                     launch()
@@ -39,6 +39,9 @@ class Stream:
 
     def mark(self) -> torch.cuda.Event:
         return self._stream.record_event()
+
+    def synchronize(self) -> None:
+        self._stream.synchronize()
 
 
 class Card:
@@ -80,4 +83,5 @@ class Card:
         compile_all(launches)
 
     def synchronize(self) -> None:
-        torch.cuda.synchronize(0)
+        """Waits for uploads, which run on the default stream."""
+        torch.cuda.default_stream(0).synchronize()

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import triton
 
 _MOST_COMPILERS = 16
 
@@ -34,9 +35,17 @@ def distinct(launches: Iterable[Launch]) -> list[Launch]:
 
 
 def compile_all(launches: Iterable[Launch]) -> None:
-    """Fills Triton's caches. Asking a kernel for `run` builds its launcher and loads it."""
+    """Fills Triton's caches with kernels, and with the C launcher for each list of arguments."""
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_COMPILERS)) as compilers:
-        list(compilers.map(lambda launch: launch.compile().run, distinct(launches)))
+        kernels = compilers.map(Launch.compile, distinct(launches))
+        # These are thrown away. All launchers share a module name, so threads can mix them up.
+        building = {}
+        for kernel in kernels:
+            if (signature := str(list(kernel.src.signature.values()))) not in building:
+                build = triton.runtime.driver.active.launcher_cls
+                building[signature] = compilers.submit(build, kernel.src, kernel.metadata)
+        for launcher in building.values():
+            launcher.result()
 
 
 def _specialization(argument: Any) -> Hashable:

@@ -32,7 +32,7 @@ class CudaRuntime(Runtime):
     def __init__(
         self, card: Card, programs: Mapping[str, Program], precision: Precision, capacity: Capacity
     ) -> None:
-        self._card, every = card, programs.values()
+        self._card, self._lanes, every = card, list[_Lane](), programs.values()
         weights = Weights(every, precision, card.device)
         self._lanes = [
             _Lane(
@@ -55,7 +55,7 @@ class CudaRuntime(Runtime):
 
     def __del__(self) -> None:
         # PyTorch would hand this memory on at once, unaware of calls still in flight.
-        self._card.synchronize()
+        self._drain()
 
     def run(self, program: str, batch: Batch, inputs: Mapping[str, Array]) -> Pending:
         requests, steps, longest = len(batch.slots), sum(batch.steps), max(batch.steps)
@@ -78,10 +78,14 @@ class CudaRuntime(Runtime):
 
     def _record(self, calls: Collection[Call]) -> None:
         self._card.compile(launch for call in calls for launch in call.launches)
-        self._card.synchronize()  # Uploads ran on another stream.
+        self._card.synchronize()
         for call in calls:
             call.record()
-        self._card.synchronize()
+        self._drain()
+
+    def _drain(self) -> None:
+        for lane in self._lanes:
+            lane.stream.synchronize()
 
 
 def _split(programs: Mapping[str, Program]) -> list[Mapping[str, Program]]:

@@ -115,16 +115,12 @@ def sample_rows(
         penalised = x - penalty if ADDITIVE else tl.where(x > 0, x / penalty, x * penalty)
         x = tl.where(left > 0, penalised, x)
 
-    if (forced >= 0) & (forced < CLASSES):
-        chosen = forced.to(tl.int32)
+    weights = _weigh(x, index, temperature, top_k, top_p, CLASSES)
+    if end.data is None:
+        chosen = _draw(weights, index, draw)
     else:
-        weights = _weigh(x, index, temperature, top_k, top_p, CLASSES)
-        if end.data is None:
-            chosen = _draw(weights, index, draw)
-        else:
-            chosen = _draw_before_end(
-                x, weights, index, draw, end.data + slot * end.stride, CLASSES
-            )
+        chosen = _draw_before_end(x, weights, index, draw, end.data + slot * end.stride, CLASSES)
+    chosen = tl.where((forced >= 0) & (forced < CLASSES), forced.to(tl.int32), chosen)
     chosen = tl.where(chosen < CLASSES, chosen, 0)  # Logits of NaN choose nothing.
     tl.store(out + request * out_stride, chosen)
     if recent.data is not None:
