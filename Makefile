@@ -11,7 +11,7 @@ demo: .venv/dev
 test: .venv/dev
 	$(BIN)/python -m pytest $(ARGS)
 
-accept: .venv/accept
+accept: .venv/accept .venv/server .venv-clients
 	$(BIN)/python -m pytest -m accept $(ARGS)
 
 test-real: .venv/accept
@@ -37,3 +37,12 @@ format: .venv/dev
 .venv/accept: .venv/dev
 	$(BIN)/python -m pip install --quiet --requirement tests/requirements-accept.txt
 	touch $@
+
+.venv/server: .venv/accept tests/server/requirements.txt
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirement tests/server/requirements.txt
+	touch $@
+
+.venv-clients: $(wildcard tests/server/clients/*.txt) | .venv/accept
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $@
+	$(BIN)/uv pip install --quiet --python $@ --requirement tests/server/clients/requirements.txt \
+		--overrides tests/server/clients/overrides.txt || (rm -r $@ && false)
