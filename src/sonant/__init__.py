@@ -20,17 +20,22 @@ if TYPE_CHECKING:
     from sonant import voices
     from sonant.audio.subtitles import TimedWord
     from sonant.engine.async_streams import AsyncStream
+    from sonant.engine.conversation import Conversation, Reply
     from sonant.engine.core import Engine
     from sonant.engine.loading import load
     from sonant.engine.request import FLUSH, Request
     from sonant.engine.results import PieceStats, Speech, Stats
+    from sonant.engine.stepping import Backbone
     from sonant.engine.streams import Stream
+    from sonant.engine.transcription import Transcript, TranscriptPiece
 
     __version__: str
 
 __all__ = [
     "FLUSH",
     "AsyncStream",
+    "Backbone",
+    "Conversation",
     "DownloadError",
     "Engine",
     "GenerationError",
@@ -38,12 +43,15 @@ __all__ = [
     "ModelError",
     "OverloadedError",
     "PieceStats",
+    "Reply",
     "Request",
     "SonantError",
     "Speech",
     "Stats",
     "Stream",
     "TimedWord",
+    "Transcript",
+    "TranscriptPiece",
     "VoiceError",
     "load",
     "voices",
@@ -52,14 +60,19 @@ __all__ = [
 # Imported on first use, so that `sonant --help` and `import sonant` cost next to nothing.
 _HOMES = {
     "AsyncStream": "engine.async_streams",
+    "Backbone": "engine.stepping",
+    "Conversation": "engine.conversation",
     "Engine": "engine.core",
     "FLUSH": "engine.request",
     "PieceStats": "engine.results",
+    "Reply": "engine.conversation",
     "Request": "engine.request",
     "Speech": "engine.results",
     "Stats": "engine.results",
     "Stream": "engine.streams",
     "TimedWord": "audio.subtitles",
+    "Transcript": "engine.transcription",
+    "TranscriptPiece": "engine.transcription",
     "load": "engine.loading",
 }
 

@@ -13,6 +13,8 @@ import sonant
 _COMMANDS = {
     "say": "Speak a text to a file, a pipe or the speakers.",
     "narrate": "Read a book aloud, or each row of a file of prompts.",
+    "transcribe": "Write down what a recording says.",
+    "chat": "Hold a conversation, answered in text and speech.",
     "serve": "Serve speech to OpenAI, Cartesia, Maya and Home Assistant clients.",
     "voices": "Add, list and remove your own voices.",
     "models": "List the models, or describe one.",

@@ -11,7 +11,7 @@ from sonant.errors import InputError
 from sonant.models.base import Prefix, Segment, Take
 
 PREFIXES = 32
-_FEWEST_FRAMES = 8
+FEWEST_FRAMES = 8
 
 
 class Contexts:
@@ -72,10 +72,10 @@ class Contexts:
         return sum(s.steps for s in segments if self._programs[s.program].stage == "prefill")
 
     def _require_room(self, prompt: int) -> None:
-        if prompt + _FEWEST_FRAMES > self.room:
+        if prompt + FEWEST_FRAMES > self.room:
             raise InputError(
                 f"the voice and text take {prompt:,} positions, and there is room for "
-                f"{max(self.room - _FEWEST_FRAMES, 0):,}; shorten them, or raise kv_memory_mb"
+                f"{max(self.room - FEWEST_FRAMES, 0):,}; shorten them, or raise kv_memory_mb"
             )
 
     def _open(

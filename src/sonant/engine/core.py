@@ -2,24 +2,31 @@
 
 import weakref
 from collections import deque
-from collections.abc import AsyncIterable, Callable, Generator, Iterable, Sequence
+from collections.abc import AsyncIterable, Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
+from sonant.arrays import Array
+from sonant.audio.recordings import Source
 from sonant.backends.base import Backend
 from sonant.engine.bulk import Bulk
 from sonant.engine.contexts import PREFIXES
+from sonant.engine.conversation import Conversation
 from sonant.engine.device import DeviceThread
 from sonant.engine.encoders import Encoders
+from sonant.engine.exchanges import Services
 from sonant.engine.request import Fragment, LiveText, Options, Request
 from sonant.engine.results import Speech
 from sonant.engine.scheduler import Scheduler
+from sonant.engine.stepping import Backbone
 from sonant.engine.streams import Stream
+from sonant.engine.transcription import Transcript, transcribe, transcribe_live
 from sonant.engine.utterance import Utterance
 from sonant.engine.voices import VoiceCache
 from sonant.errors import InputError, OverloadedError, SonantError, VoiceError
 from sonant.models.base import Model
+from sonant.models.dialogue import Mode
 from sonant.weights.precision import Precision
 
 if TYPE_CHECKING:
@@ -44,6 +51,7 @@ class Engine:
         self.sample_rate: int = model.sample_rate
         self.voices: Sequence[str] = tuple(model.presets)
         self.languages: Sequence[str] = tuple(model.languages)
+        self.listens: bool = model.dialogue is not None
         self.device: str = backend.name
         self.precision: str = str(precision)
         self.max_requests: int = max_requests
@@ -58,10 +66,14 @@ class Engine:
         self._encoders = Encoders(model, backend, self._thread)
         self._voices = VoiceCache(model, self._encoders)
         load = partial(backend.load, model.programs, model.origin, precision, capacity)
+
+        def build() -> Scheduler:
+            scheduler = Scheduler(load(), model.programs, capacity, self._bulk_limit)
+            self._room = scheduler.contexts.room
+            return scheduler
+
         try:
-            self._thread.start(
-                lambda: Scheduler(load(), model.programs, capacity, self._bulk_limit)
-            )
+            self._thread.start(build)
             if backend.loads_ahead:
                 with suppress(VoiceError):
                     self._encoders.load()
@@ -119,6 +131,48 @@ class Engine:
         fragments = None if isinstance(text, str) else text
         return AsyncStream(prepare, fragments, self._thread, self._admit(), self.sample_rate)
 
+    def transcribe(self, recording: Source, *, language: str | None = None) -> Transcript:
+        """Writes down a recording: a path, a file's bytes or `(samples, rate)`."""
+        return transcribe(self._services("transcribe"), recording, language)
+
+    def transcribe_live(
+        self, chunks: Iterable[Array], sample_rate: int
+    ) -> Generator[str, None, None]:
+        """Gives fragments of text while arrays of samples arrive."""
+        return transcribe_live(self._services("transcribe"), chunks, sample_rate)
+
+    def conversation(
+        self,
+        system: str | None = None,
+        *,
+        mode: Mode = "interleaved",
+        max_steps: int | None = None,
+        seed: int | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        repetition_penalty: float | None = None,
+        options: Mapping[str, object] | None = None,
+    ) -> Conversation:
+        """Starts a conversation. A reply has at most `max_steps` tokens and frames.
+
+        The sampling settings are for its audio. Those for its text are among the model's `options`.
+        """
+        request = Request(
+            "",
+            seed=seed,
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            repetition_penalty=repetition_penalty,
+            options=options,
+        )
+        return Conversation(self._services("converse"), system, mode, max_steps, request)
+
+    def backbone(self) -> Backbone:
+        """A context to run step by step, for a loop of your own."""
+        return Backbone(self._services("give text logits"))
+
     def close(self) -> None:
         """Frees the device. Requests under way raise GenerationError."""
         self._stop()
@@ -132,6 +186,15 @@ class Engine:
 
     def __repr__(self) -> str:
         return f"<sonant.Engine {self.name} on {self._backend.describe()}; {self.precision}>"
+
+    def _services(self, wish: str) -> Services:
+        model, device, limits = self._model, self._thread, (self._room, self._bulk_limit)
+        if model.dialogue is None:
+            raise InputError(
+                f"{self.name} only speaks, so it cannot {wish}; "
+                "`sonant models` lists the models that listen"
+            )
+        return Services(model, model.dialogue, device, self._encoders, self._admit, *limits)
 
     def _utterance(self, request: Request) -> Utterance:
         return Utterance(request, self._model, self._voices)

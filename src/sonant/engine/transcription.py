@@ -1,0 +1,161 @@
+"""Speech to text: a whole recording, cut at pauses, or audio as it arrives."""
+
+import math
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from sonant.arrays import Array, Floats
+from sonant.audio.recordings import Recording, Source, read_recording
+from sonant.audio.resample import Resampler
+from sonant.audio.samples import check_rate
+from sonant.engine import guards
+from sonant.engine.exchanges import History, Services, Turn
+from sonant.errors import InputError
+from sonant.models.dialogue import Live
+from sonant.text import guess_language, language_code, language_name
+
+LONGEST_S = 4 * 3600
+_BLOCK_S = 0.02
+# A pause is longer than the gap before a "t".
+_PAUSE_BLOCKS = 10
+_SHORTEST_PIECE_S = 1
+# Below one step of 16-bit audio. A model would invent words for this.
+_SILENT_PEAK = 2**-15
+
+
+@dataclass(frozen=True)
+class TranscriptPiece:
+    """`reason` is `end`, `silence`, or `cap` if the model never stopped and may have looped."""
+
+    text: str
+    start_s: float
+    end_s: float
+    reason: str
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """A long recording is cut at pauses, and has a piece for each stretch."""
+
+    text: str
+    audio_s: float
+    pieces: Sequence[TranscriptPiece]
+
+
+def transcribe(services: Services, source: Source, language: str | None) -> Transcript:
+    code = _language(services, language)
+    release, pieces = services.admit(), list[TranscriptPiece]()
+    under_way = deque[tuple[Turn | None, float, float]]()
+
+    def finish_oldest() -> None:
+        turn, start_s, end_s = under_way.popleft()
+        text, reason = (turn.text().strip(), turn.job.reason) if turn else ("", guards.SILENCE)
+        pieces.append(TranscriptPiece(text, start_s, end_s, reason))
+
+    try:
+        recording, start_s = read_whole(source, LONGEST_S), 0.0
+        for clip in split_at_pauses(recording, services.dialogue.longest_clip_s):
+            under_way.append((_start(services, clip, code), start_s, start_s + clip.seconds))
+            start_s += clip.seconds
+            if len(under_way) > services.bulk_limit:
+                finish_oldest()
+        while under_way:
+            finish_oldest()
+    finally:
+        for turn, _, _ in under_way:
+            if turn:
+                turn.cancel()
+        release()
+    texts = [piece.text for piece in pieces if piece.text]
+    return Transcript(_gap("".join(texts)).join(texts), recording.seconds, tuple(pieces))
+
+
+def transcribe_live(
+    services: Services, chunks: Iterable[Array], sample_rate: int
+) -> Generator[str, None, None]:
+    if (live := services.dialogue.live) is None:
+        raise InputError(f"{services.model.name} has no live mode; transcribe a whole recording")
+    if isinstance(chunks, str | bytes | np.ndarray) or not isinstance(chunks, Iterable):
+        raise InputError("live transcription takes an iterable of arrays of samples")
+    return _follow(services, live, _resampled(chunks, check_rate(sample_rate), live.rate))
+
+
+def read_whole(source: Source, longest_s: float) -> Recording:
+    recording = read_recording(source, max_seconds=longest_s + 1)
+    if recording.seconds > longest_s:
+        raise InputError(f"{recording.name} is over {longest_s:,.0f} s long; split it")
+    return recording
+
+
+def split_at_pauses(recording: Recording, longest_s: float) -> list[Recording]:
+    """Each cut falls at the quietest moment in the second half of what a piece may span."""
+    audio, rate = recording.audio, recording.rate
+    longest, block, cuts = int(longest_s * rate), math.ceil(_BLOCK_S * rate), [0]
+    while len(audio) - cuts[-1] > longest:
+        first = cuts[-1] + longest // 2
+        blocks = (min(cuts[-1] + longest, len(audio) - _SHORTEST_PIECE_S * rate) - first) // block
+        powers = audio[first : first + blocks * block].reshape(blocks, block).var(1)
+        quietest = np.convolve(powers, np.ones(_PAUSE_BLOCKS), "valid")[::-1].argmin()
+        cuts.append(first + (blocks - int(quietest) - _PAUSE_BLOCKS // 2) * block)
+    return [replace(recording, audio=audio[a:b]) for a, b in pairwise([*cuts, len(audio)])]
+
+
+def _language(services: Services, language: str | None) -> str | None:
+    if not isinstance(language, str | None):
+        raise InputError(f"language must be a str, not {type(language).__name__}")
+    if not language or language.lower() == "auto":
+        return None
+    code, model = language_code(language), services.model
+    if model.languages and code not in model.languages:
+        raise InputError(
+            f"{model.name} does not understand {language_name(code)}; {model.language_advice(code)}"
+        )
+    return code
+
+
+def _start(services: Services, clip: Recording, language: str | None) -> Turn | None:
+    if np.ptp(clip.audio) < _SILENT_PEAK:
+        return None
+    dialogue, history = services.dialogue, History()
+    exchange = dialogue.transcription(dialogue.hear(clip, services.encoders), language)
+    history.restart(exchange.opening)
+    history.prompt(exchange.answer, exchange.prompt)
+    return Turn(services, exchange.answer, bulk=True)
+
+
+def _gap(text: str) -> str:
+    return "" if guess_language(text) in ("ja", "zh") else " "
+
+
+def _resampled(chunks: Iterable[Array], rate: int, target: int) -> Iterator[Floats]:
+    resampler = Resampler(rate, target)
+    for chunk in chunks:
+        if np.size(chunk):
+            clip = read_recording((chunk, rate), name="a chunk of audio", max_seconds=math.inf)
+            yield resampler.process(clip.audio)
+    yield resampler.finish()
+
+
+def _follow(services: Services, live: Live, audio: Iterable[Floats]) -> Generator[str, None, None]:
+    release, history = services.admit(), History()
+    written = restarted = False
+    try:
+        with services.encoders.stream() as encode:
+            for opening, rows, answer in live.follow(audio, encode):
+                if opening is not None:
+                    history.restart(opening)
+                    restarted = True
+                turn = Turn(services, answer, keep=history.prompt(answer, rows))
+                text = turn.text()
+                history.extend(np.concatenate([rows, answer.replay()]), turn.job)
+                if restarted and text.strip():  # A fresh context knows of no words before it.
+                    text, restarted = " " * written + text.lstrip(), False
+                if text and not restarted:
+                    written = True
+                    yield text
+    finally:
+        release()
