@@ -120,7 +120,7 @@ struct Kernels {
   void (*multiply_add)(const float* a, const float* b, const float* c, float* y, int count);
   void (*quantize)(const float* x, int count, Format weights, void* blocks);
   // Loops for measuring the machine. The second returns how many multiply-adds it did.
-  int32_t (*read_memory)(const char* data, size_t bytes);
+  int32_t (*read_memory)(const char* data, size_t bytes, int streams);
   double (*spin_multiply_adds)(int rounds);
 };
 

@@ -24,12 +24,15 @@ double best_rate(Machine& machine, int tasks, const Task& task) {
 }  // namespace
 
 double measure_bytes_per_second(Machine& machine, std::span<const char> memory) {
-  constexpr size_t kShare =
-      1000 << 10;  // Not a power of two, or the streams would share cache sets.
-  return best_rate(machine, memory.size() / kShare, [&](int index) {
-    machine.kernels.read_memory(memory.data() + index * kShare, kShare);
-    return (int64_t)kShare;
-  });
+  // Not a power of two, or the streams would share cache sets.
+  constexpr size_t kShare = 1000 << 10;
+  auto with = [&](int streams) {
+    return best_rate(machine, memory.size() / kShare, [&](int index) {
+      machine.kernels.read_memory(memory.data() + index * kShare, kShare, streams);
+      return (int64_t)kShare;
+    });
+  };
+  return std::max(with(1), with(4));
 }
 
 double measure_multiply_adds_per_second(Machine& machine) {

@@ -8,14 +8,15 @@
 namespace sonant {
 namespace {
 
-int32_t read_memory(const char* data, size_t bytes) {
-  constexpr int streams = 4;
+int32_t read_memory(const char* data, size_t bytes, int streams) {
   size_t length = bytes / streams;
   Ints seen = {};
   for (size_t at = 0; at + kLine <= length; at += kLine) {
-    SONANT_UNROLL
-    for (int i = 0; i < streams * kPanelVectors; i++) {
-      seen |= load<Ints>(data + i / kPanelVectors * length + at + i % kPanelVectors * sizeof seen);
+    if (streams == 1) __builtin_prefetch(data + at + kLead);
+    for (int stream = 0; stream < streams; stream++) {
+      SONANT_UNROLL
+      for (int i = 0; i < kLine; i += sizeof seen)
+        seen |= load<Ints>(data + stream * length + at + i);
     }
   }
   return max_lanes(seen)[0];

@@ -7,9 +7,16 @@ namespace sonant {
 namespace {
 
 constexpr int kLine = 64;
+// How far ahead a lone tile fetches. The processor's own prefetcher stops at each page's end.
+constexpr int kLead = 4096;
 constexpr int kTaskColumns = kTaskPanels * kPanel;
 
 constexpr bool is_integer(Format format) { return format >= Format::int16; }
+
+// A block of weights is kPanel bf16 scales, then lines that give each channel four bytes.
+constexpr int block_bytes(Format format) {
+  return kPanel * (2 + (format == Format::int16 ? 64 : format == Format::int8 ? 32 : 16));
+}
 
 constexpr int accumulators(Format format) {
   return is_integer(format) ? kRegisters / 2 : kRegisters * 3 / 4;
@@ -30,7 +37,7 @@ struct Tile {
   const char* const* inputs;
   const float* bias;
   float* sums;
-  // Weights to fetch for the next tiles: `lines` of them for each block of inputs.
+  // Weights to fetch for the next tiles, if any: `lines` of them for each block of inputs.
   const char* ahead;
   int lines;
 };
@@ -57,7 +64,6 @@ SONANT_INLINE void add_floats(Floats (&sums)[R][V], const char* weights, size_t 
   }
 }
 
-// A block of weights is kPanel bf16 scales, then lines that give each channel four bytes.
 template <Format F, int R, int V>
 SONANT_INLINE void add_block(Floats (&sums)[R][V], const char* weights, size_t panel_bytes,
                              const char* const (&inputs)[R], size_t offset) {
@@ -119,8 +125,13 @@ __attribute__((noinline)) void multiply_tile(const Product& p, const Tile& tile)
     if constexpr (is_integer(F)) {
       for (int block = 0; block < p.depth; block++) {
         fetch_ahead(ahead, tile.lines);
+        if (Panels == 1 && !tile.lines) {
+          constexpr int bytes = block_bytes(F);
+          SONANT_UNROLL
+          for (int i = 0; i < bytes; i += kLine) __builtin_prefetch(weights + kLead + i);
+        }
         add_block<F>(sums, weights, p.panel_bytes, inputs, offset);
-        weights += kPanel * (2 + (F == Format::int16 ? 64 : F == Format::int8 ? 32 : 16));
+        weights += block_bytes(F);
         offset += F == Format::int16 ? sizeof(Block16) : sizeof(Block8);
       }
     } else {
@@ -159,14 +170,17 @@ template <Format F>
 void multiply(const Product& p, float* sums) {
   int tiles = (p.rows + tile_rows(F) - 1) / tile_rows(F);
   int blocks = p.taps * (is_integer(F) ? p.depth : (p.depth + kBlock - 1) / kBlock);
-  int panels = tile_panels(F, (p.rows + tiles - 1) / tiles);
+  // A lone integer tile is bound by memory, and reads it fastest as one stream.
+  bool streaming = tiles == 1 && is_integer(F);
+  int panels = streaming ? 1 : tile_panels(F, (p.rows + tiles - 1) / tiles);
   for (int panel = 0; panel < p.panels; panel += panels) {
     while (panel + panels > p.panels) panels /= 2;
     const char* weights = p.weights + panel * p.panel_bytes;
     // Later tiles find these panels in cache and would leave the memory bus idle, so each tile
     // fetches its share of the panels that come next.
     size_t bytes = panels * p.panel_bytes;
-    int lines = tiles == 1 && panels > 1 ? 0 : (bytes / kLine - 1) / (blocks * tiles) + 1;
+    bool alone = streaming || (tiles == 1 && panels > 1);
+    int lines = alone ? 0 : (bytes / kLine - 1) / (blocks * tiles) + 1;
     for (int tile = 0, row = 0; tile < tiles; tile++) {
       int rows = (p.rows - row) / (tiles - tile);
       const char* ahead = weights + bytes + bytes / tiles * tile;
