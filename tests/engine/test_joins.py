@@ -75,6 +75,12 @@ def test_speed_shortens_speech_but_not_a_written_pause():
     assert fast.stats.pieces[-1].end_s == pytest.approx(fast.stats.audio_s, abs=0.01)
 
 
+def test_punctuation_stays_with_its_written_word():
+    with scripted_engine() as engine:
+        words = engine.generate("It costs $5. Then (25 kg), ok.", word_timings=True).words
+    assert [word.text for word in words] == ["It", "costs", "$5.", "Then", "(25 kg),", "ok."]
+
+
 def test_words_are_timed_on_the_callers_own_text():
     text = "Pay **$5** now.\n\nThanks!"
     with scripted_engine() as engine:

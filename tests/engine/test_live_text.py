@@ -15,6 +15,7 @@ from tests.support.scripted import Scripted, heard, scripted_engine
     [
         (["Well, if you really", " ask me, I would ", "say"], "Well, if you really ask me,"),
         (["That is ", "all."], "That is all."),
+        (["It is 42."], "It is forty-two."),
         (["No stop here", sonant.FLUSH], "No stop here."),
     ],
 )

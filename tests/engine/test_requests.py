@@ -65,6 +65,14 @@ def test_what_tiny_cannot_spell_is_left_out(tiny):
     assert np.array_equal(tiny.generate("A café Ж here.", seed=1, normalize=False).audio, expected)
 
 
+def test_a_script_that_the_model_lacks_gets_one_warning(tiny, caplog):
+    speech = tiny.generate("The sign said สวัสดี and 欢迎 above the door.\n\nYes, สวัสดี.", seed=1)
+    assert (
+        caplog.text.count("does not read Thai or Chinese script") == caplog.text.count("Thai") == 1
+    )
+    assert speech.stats.audio_s < 8
+
+
 def test_typed_control_tokens_stay_text(tmp_path):
     with sonant.load(CASES["lsd"].write(tmp_path), device="cpu") as engine:
         ids = engine._model._spell("a <s> b </s> <pad> <unk>")

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from sonant.errors import InputError
-from sonant.text import decode_text
-from sonant.text.files import MAX_TEXT_BYTES
+from sonant.text import MAX_TEXT_BYTES, decode_text
 
 _NAME = "standard input"
 

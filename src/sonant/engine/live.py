@@ -13,8 +13,9 @@ from sonant.text import LiveReader, Piece
 
 # How many fragments a source may run ahead of the speech.
 BACKLOG = 1024
-# After this long with no fragment, a sentence that looks finished is taken to be.
-_IDLE_S = 0.15
+# After these times with no fragment, a sentence that is probably finished is taken to be, and
+# then one that ends in a number.
+_IDLE_S = (0.15, 0.6)
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class _RawReader:
         self._fragments.append(fragment)
         return []
 
-    def idle(self) -> list[Piece]:
+    def idle(self, long: bool) -> list[Piece]:
         return []
 
     def flush(self) -> list[Piece]:
@@ -54,7 +55,7 @@ class LiveParts:
         self._reader = _RawReader(utterance) if raw else LiveReader(utterance.reading)
         self._arrivals, self._pieces = deque[Arrival](), deque[Piece]()
         self._count, self._over = 0, False
-        self._idle_at: float | None = None
+        self._idle_at: list[float] = []
         self.error: Exception | None = None
 
     def add(self, arrival: Arrival) -> None:
@@ -67,14 +68,14 @@ class LiveParts:
     @property
     def patience(self) -> float | None:
         """Seconds until `next` should be asked again even if nothing arrives."""
-        return None if self._idle_at is None else max(self._idle_at - time.monotonic(), 0)
+        return max(self._idle_at[0] - time.monotonic(), 0) if self._idle_at else None
 
     def next(self) -> Part | None:
         while self._arrivals and not self._pieces and not self._over:
             self._read(self._arrivals.popleft())
         if not self._pieces and self.patience == 0:
-            self._idle_at = None
-            self._pieces += self._reader.idle()
+            del self._idle_at[0]
+            self._pieces += self._reader.idle(long=not self._idle_at)
         if not self._pieces:
             return None
         self._count += 1
@@ -82,13 +83,13 @@ class LiveParts:
         return Part(self._pieces.popleft(), self._count - 1, last=False)
 
     def _read(self, arrival: Arrival) -> None:
-        fragment, self._idle_at = arrival.fragment, None
+        fragment, self._idle_at = arrival.fragment, []
         self._taken()
         if isinstance(fragment, str):
             if self._utterance.request.word_timings:
                 self._utterance.written += fragment
             self._pieces += self._reader.feed(fragment)
-            self._idle_at = time.monotonic() + _IDLE_S
+            self._idle_at = [time.monotonic() + wait for wait in _IDLE_S]
             return
         if fragment is not FLUSH:
             raise InputError(f"a live text must give str fragments, not {type(fragment).__name__}")

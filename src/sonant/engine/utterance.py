@@ -1,5 +1,6 @@
 """One request on the caller's side: it makes jobs of the text, and accounts for what comes back."""
 
+import logging
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -18,10 +19,11 @@ from sonant.engine.voices import VoiceCache
 from sonant.errors import GenerationError, InputError
 from sonant.models.base import Model, Sampling, Script, Style
 from sonant.models.settings import configure
-from sonant.text import Piece, Reading, language_code, language_name, read_pieces
+from sonant.text import Piece, Reading, guess_language, language_code, language_name, read_pieces
 
 # What a text with nothing to say becomes.
 SHORT_SILENCE = Piece("", (), "paragraph", 0.25)
+_log = logging.getLogger("sonant")
 
 
 class Utterance:
@@ -40,6 +42,7 @@ class Utterance:
         self._pieces: list[PieceStats] = []
         self._seconds = [0.0] * len(STAGES)
         self._samples = 0
+        self._warned_of: set[str] = set()
         self._first_audio_at: float | None = None
 
     @property
@@ -80,6 +83,7 @@ class Utterance:
         pause_after = not part.last or piece.pause_s is not None
         if not piece.text:
             return Job(lane, None, edges, part, pause_after)
+        self._warn_of_foreign_scripts(piece.text)
         seed = model.piece_seed(self.seed + part.attempt, part.index)
         script = Script(piece.text, self._style, seed, cap=self.request.max_frames)
         if raw:
@@ -158,6 +162,20 @@ class Utterance:
             dict(zip(STAGES, self._seconds, strict=True)),
             pieces,
         )
+
+    def _warn_of_foreign_scripts(self, text: str) -> None:
+        spoken = {*self.model.languages, None}
+        if text.isascii() or not self.model.languages:
+            return
+        if "ja" in spoken:  # Its kanji look Chinese.
+            spoken.add("zh")
+        found = {guess_language(character) for character in set(text) if character.isalpha()}
+        if lacking := sorted(filter(None, found - spoken - self._warned_of)):
+            self._warned_of.update(lacking)
+            names = " or ".join(map(language_name, lacking))
+            _log.warning(
+                "%s does not read %s script, and may skip or garble it", self.model.name, names
+            )
 
     def _expectation(self, part: Part) -> guards.Expectation:
         frame_s = self.model.frame_samples / self.model.sample_rate

@@ -36,9 +36,12 @@ class LiveReader:
         """The first clause, and after it each sentence that is certainly finished."""
         return [*self._stages.push(fragment), *self._stages.drain()]
 
-    def idle(self) -> list[Piece]:
-        """A sentence that is probably finished. Call this when fragments have stopped coming."""
-        return [*self._stages.idle(), *self._stages.drain()]
+    def idle(self, long: bool = False) -> list[Piece]:
+        """A sentence that is probably finished. Call this when fragments have stopped coming.
+
+        After a `long` wait, "It is 42." is no longer taken for half a decimal.
+        """
+        return [*self._stages.idle(long), *self._stages.drain()]
 
     def flush(self) -> list[Piece]:
         """Everything that is held. The next fragment starts a new text."""
@@ -60,10 +63,10 @@ class _Stages:
         for start in range(0, len(text), _SLICE):
             yield from self._from_layout(self._layout.push(text[start : start + _SLICE]))
 
-    def idle(self) -> Iterator[Piece]:
+    def idle(self, long: bool) -> Iterator[Piece]:
         yield from self._from_layout(self._layout.idle())
         held = self._splitter.held + self._markup.held
-        if looks_finished(held) and not self._markup.is_inside_construct():
+        if looks_finished(held, long) and not self._markup.is_inside_construct():
             yield from self._from_markup(self._markup.finish())
             yield from self._from_splitter(self._splitter.finish("sentence"))
 

@@ -106,7 +106,7 @@ class Splitter:
         return None
 
 
-def looks_finished(text: str) -> bool:
+def looks_finished(text: str, long_idle: bool) -> bool:
     """Whether text that has stopped arriving ends a sentence, and not "Dr." or "3."."""
     # Quotes, emphasis marks, emoji and note marks may follow the stop.
     stop = compiled(rf"[{STOPS}](?:\[\d+\]|</\w+>|[^\w{STOPS}{CLAUSE_MARKS}]|_)*+$").search(text)
@@ -118,7 +118,7 @@ def looks_finished(text: str) -> bool:
     word = _word_before(body, len(body) - 1)
     if word[-1:].isdigit():
         complete = compiled(r"(?:1[5-9]|20)\d\d|\D?[\d,]+\.\d\d|\d+[:/-][\d:/-]+").fullmatch(word)
-        return complete is not None or text[-1] != "."
+        return long_idle or complete is not None or text[-1] != "."
     half_address = compiled(r"(?:\S*(?:://|@))(?:www\.)?[^.]*|www(?:\.[^.]*)?").fullmatch(word)
     if half_address and text[-1] == ".":
         return False
