@@ -92,7 +92,7 @@ def _locate(name: str | os.PathLike[str]) -> Path:
     text = os.fspath(name)
     path = Path(text).expanduser()
     if text and os.path.exists(path):  # noqa: PTH110 (Path.exists raises on an overlong name)
-        return path
+        return path.absolute()
     if text.startswith("hf://"):
         return hub.fetch(hub.HubFile.parse(text))
     if isinstance(name, str) and (match := _HUB_ID.fullmatch(text)):

@@ -6,6 +6,8 @@ only a few vectors resident.
 
 import json
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,15 +44,23 @@ class StoredTensor:
         return math.prod(self.shape) * np.dtype(_DTYPES[self.dtype]).itemsize
 
     def read(self) -> Floats:
-        count = math.prod(self.shape)
-        stored = np.fromfile(self.path, _DTYPES[self.dtype], count, offset=self.offset)
-        if stored.size != count:
-            raise ModelError(f"{self.path} changed while it was in use; load the model again")
-        return self._widen(stored).reshape(self.shape)
+        with self._unchanged():
+            count = math.prod(self.shape)
+            stored = np.fromfile(self.path, _DTYPES[self.dtype], count, offset=self.offset)
+            return self._widen(stored).reshape(self.shape)
 
     def read_rows(self, indices: Array) -> Floats:
-        stored = np.memmap(self.path, _DTYPES[self.dtype], "r", self.offset, self.shape)
+        with self._unchanged():
+            stored = np.memmap(self.path, _DTYPES[self.dtype], "r", self.offset, self.shape)
         return self._widen(np.asarray(stored[indices]))
+
+    @contextmanager
+    def _unchanged(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:
+            problem = f"{self.path} changed or vanished while it was in use; load the model again"
+            raise ModelError(problem) from error
 
     def _widen(self, stored: Array) -> Floats:
         return from_bf16(stored) if self.dtype == "BF16" else stored.astype(np.float32, copy=False)

@@ -1,0 +1,28 @@
+import os
+import subprocess
+import sys
+import wave
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.accept
+def test_a_wheel_built_from_the_sdist_speaks_in_an_empty_environment(tmp_path):
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+
+    def run(*command):
+        subprocess.run(list(map(str, command)), cwd=tmp_path, env=environment, check=True)
+
+    run(sys.executable, "-m", "build", "--outdir", "dist", ROOT)
+    run(sys.executable, "-m", "venv", "env")
+    run("env/bin/pip", "install", "--quiet", "--no-compile", *tmp_path.glob("dist/*.whl"))
+    installed = [path for path in (tmp_path / "env/lib").rglob("*") if path.is_file()]
+    assert not any("torch" in path.parts for path in installed)
+    assert sum(path.stat().st_size for path in installed) < 350e6
+
+    run("env/bin/sonant", "say", "-m", "tiny", "It is 5 o'clock.", "-o", "a.wav")
+    with wave.open(str(tmp_path / "a.wav")) as file:
+        assert 0.5 < file.getnframes() / file.getframerate() < 4
