@@ -105,7 +105,7 @@ def serving(opener=open_tiny, *, wait=True, **settings):
     service = Service(opener, Settings(**{"max_requests": 8} | settings))
     with listen("127.0.0.1", 0) as web, listen("127.0.0.1", 0) as wyoming:
         client = Client(web.getsockname()[1], wyoming.getsockname()[1])
-        server, client.service = Server(service, wyoming), service
+        server, client.service = Server(service, wyoming, lambda: None), service
         thread = threading.Thread(target=server.run, args=([web],), daemon=True)
         thread.start()
         try:

@@ -1,8 +1,12 @@
 import base64
 import random
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
+from sonant.audio.recordings import read_recording
 from sonant.audio.subtitles import TimedWord
 from sonant.server.protocols.cartesia.tags import Tags
 from tests.server.servers import LONG, SHORT
@@ -133,3 +137,10 @@ def test_a_spelled_word_is_timed_once_even_across_pieces():
     said = tags.remove("<spell>xy</spell> z", last=True)
     x, y, z = (TimedWord(c, 0, 1, said.index(c), said.index(c) + 1) for c in "XYz")
     assert [word.text for word in tags.as_written([x]) + tags.as_written([y, z])] == ["xy", "z"]
+
+
+def test_the_example_runs(server, tmp_path):
+    example = Path(__file__).parents[2] / "examples" / "stream_to_server.py"
+    arguments = [example, f"ws://127.0.0.1:{server.port}", tmp_path / "reply.wav"]
+    assert " 7:30.\n" in subprocess.check_output([sys.executable, *arguments], text=True)
+    assert read_recording(tmp_path / "reply.wav", max_seconds=30).seconds > 2

@@ -8,9 +8,11 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import httpx2
 import pytest
+import yaml
 from websockets.exceptions import InvalidStatus
 
 from sonant import voices
@@ -122,9 +124,13 @@ class TestServing:
 
 
 def test_a_config_files_arguments_are_checked(ray):
+    from ray.serve.schema import ServeDeploySchema
+
     from sonant.server.cluster import application
 
-    assert application({"model": "tiny", "replicas": 2, "max_requests": 4})
+    example = Path(__file__).parents[2] / "examples" / "ray_serve.yaml"
+    (entry,) = ServeDeploySchema(**yaml.safe_load(example.read_text())).applications
+    assert application(entry.args)._bound_deployment.num_replicas == 2
     with pytest.raises(ValueError, match="'modle' is not an argument"):
         application({"modle": "tiny"})
 

@@ -94,7 +94,7 @@ def _facts(engine: Engine) -> Facts:
         engine.device,
         engine.precision,
         engine.max_requests,
-        getattr(engine, "listens", False),
+        engine.listens,
         _takes_instructions(engine),
     )
 

@@ -4,8 +4,10 @@ import asyncio
 import gc
 import logging
 import socket
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from types import FrameType
 
 import uvicorn
@@ -28,7 +30,9 @@ _KEEP_ALIVE_S = 130
 class Server(uvicorn.Server):
     """Answers /health while the model loads. The first signal drains, and a second does not."""
 
-    def __init__(self, service: Service, wyoming: socket.socket | None = None) -> None:
+    def __init__(
+        self, service: Service, wyoming: socket.socket | None, on_ready: Callable[[], None]
+    ) -> None:
         super().__init__(
             uvicorn.Config(
                 create_app(service),
@@ -43,7 +47,7 @@ class Server(uvicorn.Server):
                 timeout_graceful_shutdown=_LAST_WORDS_S,
             )
         )
-        self._service, self._wyoming = service, wyoming
+        self._service, self._wyoming, self._on_ready = service, wyoming, on_ready
         self._starting: asyncio.Task[None] | None = None
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
@@ -51,7 +55,7 @@ class Server(uvicorn.Server):
         await super().startup(sockets)
         if self._wyoming:
             self.servers.append(await serve_wyoming(self._service, self._wyoming))
-        self._starting = asyncio.create_task(self._start(sockets or []))
+        self._starting = asyncio.create_task(self._start())
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         assert self._starting
@@ -67,21 +71,13 @@ class Server(uvicorn.Server):
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         self.force_exit, self.should_exit = self.should_exit, True
 
-    async def _start(self, sockets: list[socket.socket]) -> None:
+    async def _start(self) -> None:
         try:
             await self._service.start()
         except Exception:
             self.should_exit = True
             raise
-        # A full collection would otherwise walk every imported module while streams wait.
-        if not self._service.settings.idle_unload:
-            gc.freeze()
-        facts, addresses = self._service.facts, [f"http://{_address(s)}" for s in sockets]
-        addresses += [f"tcp://{_address(self._wyoming)} (Wyoming)"] if self._wyoming else []
-        log.info(
-            "serving %s on %s at %s, with room for %d streams",
-            *(facts.name, facts.device, " and ".join(addresses), self._service.seats.limit),
-        )
+        self._on_ready()
 
 
 def run(service: Service, port: int, wyoming: tuple[str, int] | None = None) -> None:
@@ -94,7 +90,18 @@ def run(service: Service, port: int, wyoming: tuple[str, int] | None = None) -> 
         if wyoming and not is_loopback(wyoming[0]):
             log.warning("Wyoming has no keys, so anyone who can reach its port can use it")
         log.info("loading; http://%s/health says when the server is ready", _address(web))
-        Server(service, home).run([web])
+        Server(service, home, partial(_begin, service, web, home)).run([web])
+
+
+def _begin(service: Service, web: socket.socket, wyoming: socket.socket | None) -> None:
+    # A full collection would otherwise walk every imported module while streams wait.
+    if not service.settings.idle_unload:
+        gc.freeze()
+    also = f" and tcp://{_address(wyoming)} (Wyoming)" if wyoming else ""
+    log.info(
+        "serving %s on %s at http://%s%s, with room for %d streams",
+        *(service.facts.name, service.facts.device, _address(web), also, service.seats.limit),
+    )
 
 
 def warn_if_open(settings: Settings) -> None:

@@ -11,6 +11,7 @@ from sonant.errors import InputError
 KEY_VARIABLE = "SONANT_API_KEY"
 MAX_UPLOAD_BYTES = 25 << 20
 MAX_UPLOADS = 4  # at once
+MAX_RECORDING_S = 600  # to transcribe
 MAX_CONTEXTS = 16  # on one socket
 MAX_BUFFERED_S = 600  # of audio, in a reply that is sent whole
 # A peer that neither sends nor reads what it should for this long is cut off.

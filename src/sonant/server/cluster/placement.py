@@ -5,8 +5,8 @@ from typing import Any
 
 import ray
 
-import sonant.voices
 from sonant.errors import InputError, SonantError
+from sonant.server.catalog import local_store
 
 # Ray gives the head node this resource.
 ON_HEAD = {"num_cpus": 0, "resources": {"node:__internal_head__": 0.001}}
@@ -36,9 +36,9 @@ def place(device: str, engines: int | None, threads: int | None) -> Placement:
 class Keeper:
     """Runs `sonant.voices` on the head node, so that every engine sees the same voices."""
 
-    def call(self, function: str, *arguments: Any, **options: Any) -> Any:
+    async def call(self, function: str, *arguments: Any, **options: Any) -> Any:
         try:
-            return getattr(sonant.voices, function)(*arguments, **options)
+            return await local_store(function, *arguments, **options)
         except SonantError as error:
             return error  # Raised here, it would arrive with a traceback in its message.
 

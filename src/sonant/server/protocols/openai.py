@@ -11,7 +11,7 @@ from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
-from sonant.audio.recordings import read_recording
+from sonant.engine.transcription import Transcript, read_whole
 from sonant.server.catalog import DEFAULT
 from sonant.server.fields import (
     FORM,
@@ -28,6 +28,7 @@ from sonant.server.fields import (
 from sonant.server.refusals import invalid
 from sonant.server.replies import AUDIO_RESPONSES, Delivery, SpeechReply, event
 from sonant.server.service import Service
+from sonant.server.settings import MAX_RECORDING_S
 from sonant.server.speaking import Coding, Speaking
 from sonant.text import guess_language
 
@@ -35,7 +36,6 @@ router = APIRouter(tags=["OpenAI"])
 
 _PROTOCOL = "openai"
 _RATE, _TELEPHONE_RATE = 24000, 8000
-_LONGEST_RECORDING_S = 600
 
 
 class SpeechRequest(SpeechFields):
@@ -134,28 +134,28 @@ async def transcribe(request: Request, service: Served) -> Response:
         raise invalid(f"{service.facts.name} only speaks; serve a model that listens", "model")
     with service.upload():
         asked = await TranscriptionRequest.from_form(request)
-        text, seconds = await _transcript(asked, service)
+        transcript = await _transcript(asked, service)
     if asked.stream:
-        delta = event(type="transcript.text.delta", delta=text)
-        done = event(type="transcript.text.done", text=text)
+        delta = event(type="transcript.text.delta", delta=transcript.text)
+        done = event(type="transcript.text.done", text=transcript.text)
         return Response(delta + done, media_type="text/event-stream")
     if asked.response_format == "text":
-        return PlainTextResponse(text + "\n")
-    verbose = {"task": "transcribe", "language": asked.language or "", "duration": seconds}
-    return JSONResponse({"text": text} | (verbose if asked.response_format != "json" else {}))
+        return PlainTextResponse(transcript.text + "\n")
+    if asked.response_format == "json":
+        return JSONResponse({"text": transcript.text})
+    segments = [
+        {"id": index, "start": piece.start_s, "end": piece.end_s, "text": piece.text}
+        for index, piece in enumerate(transcript.pieces)
+    ]
+    details = {"language": asked.language or "", "duration": transcript.audio_s}
+    return JSONResponse({"text": transcript.text, **details, "segments": segments})
 
 
-async def _transcript(asked: TranscriptionRequest, service: Service) -> tuple[str, float]:
-    heard = await asyncio.to_thread(
-        read_recording, asked.file, max_seconds=_LONGEST_RECORDING_S + 1
-    )
-    if heard.seconds > _LONGEST_RECORDING_S:
-        raise invalid(f"the recording is over {_LONGEST_RECORDING_S} s; send it in parts", "file")
+async def _transcript(asked: TranscriptionRequest, service: Service) -> Transcript:
+    heard = await asyncio.to_thread(read_whole, asked.file, MAX_RECORDING_S)
     with await service.seat(_PROTOCOL):
-        engine: Any = await service.engine()
-        recording = heard.audio, heard.rate
-        transcript = await asyncio.to_thread(engine.transcribe, recording, language=asked.language)
-    return transcript.text, heard.seconds
+        engine, recording = await service.engine(), (heard.audio, heard.rate)
+        return await asyncio.to_thread(engine.transcribe, recording, language=asked.language)
 
 
 def _usage(characters: int, speaking: Speaking) -> dict[str, object]:
