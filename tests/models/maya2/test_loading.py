@@ -6,6 +6,8 @@ import pytest
 
 import sonant
 from sonant.errors import InputError, ModelError, VoiceError
+from sonant.models import registry
+from sonant.models.base import Script, Style
 from sonant.models.maya2 import family
 from sonant.models.maya2.files import ECAPA, MIMI, RELEASE
 from sonant.weights.tensors import open_tensors
@@ -149,3 +151,13 @@ def test_options_that_shape_the_model_are_set_when_loading(maya_folder):
         assert len(speech.audio) == 25 * 1920 + 12000
         with pytest.raises(InputError, match="set it when loading"):
             engine.generate("Hi.", options={"penalty_window": 3})
+
+
+def test_random_weights_at_the_published_size_never_end_a_piece():
+    model = registry.load_random("maya2", {})
+    script = Script("Hello there.", Style(model.sampling, model.settings), seed=0)
+    take = model.take(script, model.voice("Ahana", None, raw=False))
+    assert take.prompt[0].inputs["rows"].shape[1] == 2048
+    for index in range(take.limit):
+        take.observe(index, np.zeros(32, np.int32), np.ones(2, np.float32))
+    assert (take.limit, take.reason) == (117, "cap_guard")
