@@ -16,6 +16,8 @@ from click.testing import CliRunner
 import sonant.models.pocket
 from benchmarks import book as long_book
 from sonant import GenerationError
+from sonant.audio.encoding import write_audio
+from sonant.audio.formats import Tags
 from sonant.audio.loudness import loudness
 from sonant.audio.recordings import read_recording
 from sonant.cli import commands
@@ -23,6 +25,7 @@ from sonant.engine.utterance import Utterance
 from sonant.narration import narrator, progress
 from sonant.narration.takes import open_takes
 from tests.narration.makers import write_epub
+from tests.support import whisper
 
 BOOK = "# Dusk\n\nMara came home.\n\nShe paid $4.\n\n# Café <b>=;\n\nThe wind rose.\n"
 TINY = Path(sonant.models.pocket.__file__).with_name("tiny")
@@ -74,6 +77,33 @@ def test_a_book_has_its_chapters_where_they_are_heard(suffix):
     start, rate = int(chapters[1]["start"] * chapters[1]["time_base"] * heard.rate), heard.rate
     assert np.abs(heard.audio[start - 3 * rate // 2 : start - rate // 10]).max() < 0.01
     assert np.abs(heard.audio[start : start + rate // 2]).max() > 0.1
+
+
+@pytest.mark.parametrize("suffix", ["m4b", "mp3", "opus"])
+def test_hundreds_of_chapters_start_on_the_millisecond(suffix):
+    chapters = [(f"Part {index}", index / 10, (index + 1) / 10) for index in range(300)]
+    write_audio(f"a.{suffix}", [np.zeros(30 * 8000, np.float32)], 8000, tags=Tags({}, chapters))
+    with av.open(f"a.{suffix}") as container:
+        found = container.chapters()
+    starts = [(c["metadata"]["title"], float(c["start"] * c["time_base"])) for c in found]
+    assert starts == [chapter[:2] for chapter in chapters]
+
+
+@pytest.mark.accept
+def test_whisper_hears_a_book_without_its_notes():
+    body = (
+        '<h1>Chapter I</h1><p>The old man walked to the river.<a href="#n"><sup>1</sup></a> He '
+        'paid $4 for the boat.</p><p id="n">1. This note must never be read aloud by anyone.</p>'
+    )
+    last = "<h1>Chapter II</h1><p>In the morning the water was cold and still.</p>"
+    write_epub(Path("b.epub"), {"z.xhtml": body, "a.xhtml": last})
+    report("b.epub -o b.m4b")
+    (heard,) = whisper.transcribe([audio("b.m4b")])
+    expected = (
+        "Chapter one. The old man walked to the river. He paid $4 for the boat. "
+        "Chapter two. In the morning the water was cold and still."
+    )
+    assert whisper.word_error_rate(heard, expected) <= 15, heard
 
 
 def test_a_folder_gets_a_file_for_each_chapter():

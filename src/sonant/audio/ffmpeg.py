@@ -11,6 +11,7 @@ import numpy as np
 from sonant.arrays import Floats
 from sonant.audio.formats import Compressed, Tags
 from sonant.audio.samples import check_rate, to_int16, to_mono
+from sonant.audio.subtitles import timestamp
 from sonant.audio.wav import cut_short
 from sonant.errors import InputError
 
@@ -162,6 +163,12 @@ class CompressedWriter:
 
 def _label(container: av.container.OutputContainer, tags: Tags) -> None:
     container.metadata.update(tags.fields)
+    if container.format.name == "ogg":
+        # FFmpeg writes these comments a second late for a start in the latter half of a second.
+        for index, (title, start_s, _) in enumerate(tags.chapters):
+            container.metadata[f"CHAPTER{index:03}"] = timestamp(round(1000 * start_s), ".")
+            container.metadata[f"CHAPTER{index:03}NAME"] = title
+        return
     container.set_chapters(
         [
             {

@@ -50,7 +50,7 @@ def subtitles(words: Sequence[TimedWord], format: Literal["srt", "vtt"]) -> str:
     mark = "." if format == "vtt" else ","
     for number, (cue, (start, end)) in enumerate(zip(cues, _spans_ms(cues), strict=True), 1):
         text = _escape("\n".join(_lines(cue)), format)
-        blocks.append(f"{number}\n{_clock(start, mark)} --> {_clock(end, mark)}\n{text}\n\n")
+        blocks.append(f"{number}\n{timestamp(start, mark)} --> {timestamp(end, mark)}\n{text}\n\n")
     return "".join(blocks)
 
 
@@ -164,7 +164,7 @@ def _spans_ms(cues: list[list[_Piece]]) -> Iterator[tuple[int, int]]:
         yield start, end
 
 
-def _clock(milliseconds: int, mark: str) -> str:
+def timestamp(milliseconds: int, mark: str) -> str:
     seconds, fraction = divmod(milliseconds, 1000)
     return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}{mark}{fraction:03}"
 

@@ -1,5 +1,6 @@
 """EPUB 2 and 3. Nothing is unpacked to disk, and only what is read is inflated."""
 
+import logging
 import unicodedata
 import zipfile
 import zlib
@@ -18,6 +19,7 @@ _SMALL_BYTES = 2**20
 _CONTAINER = "META-INF/container.xml"
 _ENCRYPTION = "META-INF/encryption.xml"
 _DEEPEST_ENTRY = 2  # Parts and their chapters, but not each chapter's sections.
+_log = logging.getLogger("sonant")
 
 
 class _Archive:
@@ -47,6 +49,8 @@ class _Archive:
     def parse(self, document: str) -> Element:
         self.check_sizes([document])
         member = self._member(document)
+        if not member.file_size:
+            _log.warning("%.80r in %s is empty", document, self.name)
         if member.flag_bits & 1:
             raise InputError(f"{self.name} needs a password; save a copy without one")
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):

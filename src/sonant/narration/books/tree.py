@@ -31,7 +31,7 @@ _DEEPEST = 120
 _DECLARED = re.compile(rb"""(?i)<(?:\?xml|meta)\b[^<>]*?(?:encoding|charset)=["']?([\w-]+)""")
 # Python's parser trips on declarations and marked sections, and is quadratic on unclosed tags.
 _MARKED = re.compile(
-    r"<!DOCTYPE[^<>\[]{0,300}\[[^\]]{0,20000}\]\s*>|<!\[CDATA\[|\]\]>|<!\[[^<>]{0,200}>?"
+    r"\A[^\[]{0,500}<!DOCTYPE[^<>\[]*\[[^\]]*\]\s*>|<!\[CDATA\[|\]\]>|<!\[[^<>]{0,200}>?"
 )
 _STRAY = re.compile(r"<(?!!--|[^<>]*+>)")
 
