@@ -4,6 +4,8 @@ python benchmarks/server.py first-audio
 python benchmarks/server.py listeners --streams 10
 python benchmarks/server.py overload
 python benchmarks/server.py throughput --device cuda --streams 256 --clients 4
+
+Other flags go to `sonant serve`.
 """
 
 import argparse
@@ -40,7 +42,8 @@ def sonant(arguments, *words):
 @contextmanager
 def server(arguments, *flags):
     with tempfile.NamedTemporaryFile() as log:
-        process = subprocess.Popen(sonant(arguments, "serve", "--port", "0", *flags), stderr=log)
+        words = "serve", "--port", "0", *flags, *arguments.flags
+        process = subprocess.Popen(sonant(arguments, *words), stderr=log)
         try:
             while not (found := re.search(r"serving .*?(http://\S+),", Path(log.name).read_text())):
                 if process.poll() is not None:
@@ -130,7 +133,7 @@ def throughput(arguments):
         "in_process_audio_s_per_s": direct["audio_s_per_s"],
         "http_audio_s_per_s": served,
         "share_kept": served / direct["audio_s_per_s"],
-        "server_cores": busy / wall_s,
+        "front_end_cores": busy / wall_s,
         "in_process_underruns": direct.get("underruns"),
         **{key: sum(r[key] for r in reports) for key in ("underruns", "refused", "failed")},
         "first_byte_ms": reports[0]["first_byte_ms"],
@@ -149,7 +152,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=20)
     parser.add_argument("--clients", type=int, default=1, help="processes that share the streams")
     parser.add_argument("--switch-ms", type=float, default=1e3 * sys.getswitchinterval())
-    arguments = parser.parse_args()
+    arguments, arguments.flags = parser.parse_known_args()
     print(json.dumps(cases[arguments.case](arguments)))
 
 

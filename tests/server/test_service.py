@@ -103,7 +103,7 @@ def test_an_idle_model_is_unloaded_and_comes_back_once():
 
 
 def test_sigterm_finishes_streams_and_refuses_new_ones(tmp_path):
-    flags = "--max-requests", "4", "-v", "john", "--seed", "1"
+    flags = "--max-requests", "4", "-v", "john", "--seed", "1", "--engine-process"
     with command(tmp_path / "log", *flags) as server:
         assert server.speak().content == server.speak(voice="john", seed=1).content
         with server.occupying_a_seat() as held:
@@ -129,7 +129,7 @@ def test_a_stream_that_outlasts_the_drain_is_not_a_clean_end(tmp_path):
 
 
 def test_a_server_that_cannot_load_stops_and_says_why():
-    arguments = ["serve", "-m", "tiny", "--port", "0", "--alias", "alloy=jon"]
+    arguments = ["serve", "-m", "tiny", "--port", "0", "--alias", "alloy=jon", "--engine-process"]
     ran = subprocess.run(
         [sys.executable, "-m", "sonant", *arguments], capture_output=True, text=True, timeout=60
     )

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from sonant.backends import _has_cuda_packages, _has_nvidia_card
 from sonant.cli.options import ModelChoice, _pairs, model_options, speech_options
 from sonant.engine.core import Engine
 from sonant.engine.request import Options
@@ -92,6 +93,11 @@ def _address(
     "--drain", type=_SECONDS, default=Settings.drain, help="Seconds to finish streams on SIGTERM."
 )
 @click.option(
+    "--engine-process/--no-engine-process",
+    default=None,
+    help="Run the engine in a process of its own.  [default: on a GPU]",
+)
+@click.option(
     "--ray", "cluster", metavar="ADDRESS", help="Serve from a running Ray cluster, such as auto."
 )
 @click.option(
@@ -123,6 +129,8 @@ def serve(
 
         if replicas:
             raise click.UsageError("--replicas needs --ray")
+        if settings.engine_process is None:
+            settings = replace(settings, engine_process=_uses_a_gpu(choice.device))
         running.run(Service(partial(opener, choice.threads), settings), port, wyoming)
         return
     if wyoming or not port:
@@ -131,6 +139,10 @@ def serve(
     from sonant.server.cluster.replicas import run
 
     run(cluster, opener, settings, port, partial(place, choice.device, replicas, choice.threads))
+
+
+def _uses_a_gpu(device: str) -> bool:
+    return device == "cuda" or (device == "auto" and _has_cuda_packages() and _has_nvidia_card())
 
 
 def _open(

@@ -1,6 +1,5 @@
 """Gets an engine ready to serve, and finds out what it can do. Everything here blocks."""
 
-import importlib
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -41,19 +40,19 @@ class Facts:
         return frames * self.frame_s / seconds if frames and seconds else None
 
 
-def load(open_engine: Opener, settings: Settings) -> tuple[Engine, Facts]:
+def load(open_engine: Opener, settings: Settings, measure: bool) -> tuple[Engine, Facts, float]:
+    """Last comes the device's rate, or 0 if it is not to be measured."""
     with ExitStack() as on_failure:
         engine = on_failure.enter_context(open_engine())
         warm_up(engine)
-        with suppress(InputError):  # PyAV loads too slowly for a request to wait on.
-            importlib.import_module("sonant.audio.ffmpeg")
         _check_defaults(engine, settings)
         facts = _facts(engine)
+        rate = _measure_rate(engine, facts) if measure else 0
         on_failure.pop_all()
-    return engine, facts
+    return engine, facts, rate
 
 
-def measure_rate(engine: Engine, facts: Facts) -> float:
+def _measure_rate(engine: Engine, facts: Facts) -> float:
     """Runs as many streams as seem to fit, until that stops growing. A round lasts about 1 s."""
     streams, rate, example = 1, 0.0, engine._model.example()
     with suppress(DownloadError, InputError):  # As in warming up, there may be no default voice.

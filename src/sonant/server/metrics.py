@@ -29,3 +29,7 @@ class Metrics:
 
     def watch(self, name: str, meaning: str, read: Callable[[], float]) -> None:
         Gauge(f"sonant_{name}", meaning, registry=self.registry).set_function(read)
+
+    def watch_engine(self, pid: Callable[[], int]) -> None:
+        """Gives nothing while the engine has no process of its own."""
+        ProcessCollector("sonant_engine", pid, registry=self.registry)

@@ -21,6 +21,9 @@ class Refusal(SonantError):
         super().__init__(message.encode(errors="replace").decode())
         self.status, self.code, self.param = status, code, param
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Refusal, (self.status, self.code, str(self), self.param)
+
     def describe(self) -> dict[str, str | None]:
         kind = "invalid_request_error" if self.status < 500 else "server_error"
         return {"message": str(self), "type": kind, "param": self.param, "code": self.code}

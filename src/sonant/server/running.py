@@ -18,10 +18,8 @@ from sonant.server.guard import is_loopback
 from sonant.server.protocols.wyoming import serve_wyoming
 from sonant.server.refusals import log
 from sonant.server.service import Service
-from sonant.server.settings import Settings
+from sonant.server.settings import THREADS, Settings
 
-# Those that wait for one new voice each hold a thread, and others must still get one.
-_THREADS = 128
 _LAST_WORDS_S = 2
 # Longer than clients keep a connection, or one could send a request just as it closes.
 _KEEP_ALIVE_S = 130
@@ -51,7 +49,7 @@ class Server(uvicorn.Server):
         self._starting: asyncio.Task[None] | None = None
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(THREADS))
         await super().startup(sockets)
         if self._wyoming:
             self.servers.append(await serve_wyoming(self._service, self._wyoming))

@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import gc
+import importlib
 import threading
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
@@ -12,8 +13,10 @@ from typing import TypeVar, cast
 
 from sonant.engine.core import Engine
 from sonant.engine.request import Fragment, Options
+from sonant.errors import InputError
 from sonant.server import loading
 from sonant.server.catalog import Catalog, Store, local_store
+from sonant.server.isolation.front import EngineProcess
 from sonant.server.metrics import Metrics
 from sonant.server.refusals import Refusal, log, overloaded, refusal_for, request_id
 from sonant.server.seats import Seat, Seats
@@ -21,6 +24,7 @@ from sonant.server.settings import MAX_UPLOADS, Settings
 from sonant.server.speaking import Speaking, check_length
 
 _T = TypeVar("_T")
+_Engine = Engine | EngineProcess
 _DRAIN_POLL_S = 0.05
 
 
@@ -33,15 +37,16 @@ class Service:
         self.settings, self.seats, self.metrics = settings, Seats(settings), Metrics()
         self.status = "loading"
         self._open_engine, self._store = open_engine, store
-        self._engine: Engine | None = None
+        self._engine: _Engine | None = None
         self._known: tuple[loading.Facts, Catalog] | None = None
-        self._reloading: asyncio.Task[Engine] | None = None
+        self._reloading: asyncio.Task[_Engine] | None = None
         self._unloader: asyncio.Task[None] | None = None
         self._uploads = 0
         self.metrics.watch("active_streams", "Streams with a seat", lambda: self.seats.active)
         self.metrics.watch("queued_streams", "Streams that await one", lambda: self.seats.queued)
         self.metrics.watch("seats", "Streams that may run at once", lambda: self.seats.limit)
         self.metrics.watch("model_loaded", "1 while the model is in memory", lambda: self.loaded)
+        self.metrics.watch_engine(lambda: getattr(self._engine, "pid", 0))
 
     @property
     def loaded(self) -> bool:
@@ -56,10 +61,9 @@ class Service:
         return self._require_known()[1]
 
     async def start(self) -> None:
-        engine, facts = await _in_background(lambda: loading.load(self._open_engine, self.settings))
-        self._engine, self.seats.most = engine, facts.max_requests
-        if not self.settings.max_requests:
-            self.seats.rate = await _in_background(lambda: loading.measure_rate(engine, facts))
+        await asyncio.to_thread(_import_codecs)
+        self._engine, facts, rate = await self._load(measure=not self.settings.max_requests)
+        self.seats.most, self.seats.rate = facts.max_requests, rate
         self._known = facts, Catalog(facts.voices, self.settings.aliases, self._store)
         self.status, self.seats.last_used = "ready", time.monotonic()
         if self.settings.idle_unload:
@@ -96,7 +100,7 @@ class Service:
         finally:
             self._uploads -= 1
 
-    async def engine(self) -> Engine:
+    async def engine(self) -> _Engine:
         """Only for the holder of a seat, since that is what keeps it loaded."""
         if self._engine:
             return self._engine
@@ -164,13 +168,29 @@ class Service:
         if self.status != "ready":
             raise Refusal(503, "unavailable", f"the server is {self.status}; try again shortly")
 
-    async def _reload(self) -> Engine:
+    async def _load(self, *, measure: bool) -> tuple[_Engine, loading.Facts, float]:
+        if not self.settings.engine_process:
+            return await _in_background(
+                lambda: loading.load(self._open_engine, self.settings, measure)
+            )
+        process = EngineProcess(self._open_engine, self.settings, self._note_death)
         try:
-            engine, _ = await _in_background(lambda: loading.load(self._open_engine, self.settings))
+            return process, *await process.load(measure=measure)
+        except BaseException:
+            await asyncio.to_thread(process.close)
+            raise
+
+    def _note_death(self) -> None:
+        log.error("the engine's process has ended; the next request starts another")
+        self._engine = None
+
+    async def _reload(self) -> _Engine:
+        try:
+            engine, facts, _ = await self._load(measure=False)
         finally:
             self._reloading = None
         self._engine, self.seats.last_used = engine, time.monotonic()
-        log.info("loaded %s again", engine.name)
+        log.info("loaded %s again", facts.name)
         return engine
 
     async def _unload_when_idle(self, patience: float) -> None:
@@ -201,6 +221,11 @@ async def _in_background(function: Callable[[], _T]) -> _T:
 
     threading.Thread(target=run, name="sonant-load", daemon=True).start()
     return await asyncio.wrap_future(result)
+
+
+def _import_codecs() -> None:
+    with suppress(InputError):  # PyAV loads too slowly for a request to wait on it.
+        importlib.import_module("sonant.audio.ffmpeg")
 
 
 def _return_memory() -> None:

@@ -16,6 +16,10 @@ MAX_CONTEXTS = 16  # on one socket
 MAX_BUFFERED_S = 600  # of audio, in a reply that is sent whole
 # A peer that neither sends nor reads what it should for this long is cut off.
 STALL_S = 60.0
+# A piece's words are known only after its last chunk, and the next chunk may be far off.
+WORDS_EVERY_S = 0.1
+# Those that wait for one new voice each hold a thread, and others must still get one.
+THREADS = 128
 
 # A character can take twelve bytes of JSON, as an escaped surrogate pair.
 _BYTES_PER_CHARACTER = 12
@@ -38,6 +42,7 @@ class Settings:
     max_wait: float = 0.25
     idle_unload: float | None = None
     drain: float = 30.0
+    engine_process: bool | None = None
 
     def __post_init__(self) -> None:
         # An empty key is most likely an unset variable, and must not open the server to all.

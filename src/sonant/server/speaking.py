@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from sonant.arrays import Floats
 from sonant.audio.encoding import FORMATS, Encoder, encode
 from sonant.audio.formats import Plain
 from sonant.audio.subtitles import TimedWord
-from sonant.engine.async_streams import AsyncStream
 from sonant.engine.results import Stats
 from sonant.server.refusals import Refusal, invalid
 from sonant.server.settings import MAX_BUFFERED_S
@@ -32,8 +32,22 @@ class Coding:
             raise invalid(f"for {self.format}, choose a rate from {choices}", "sample_rate")
 
 
+class Chunks(Protocol):
+    """An engine's stream, in this process or another."""
+
+    sample_rate: int
+
+    @property
+    def words(self) -> Sequence[TimedWord]: ...
+
+    @property
+    def stats(self) -> Stats | None: ...
+
+    def __aiter__(self) -> AsyncIterator[Floats]: ...
+
+
 class Speaking:
-    def __init__(self, stream: AsyncStream, asked_at: float) -> None:
+    def __init__(self, stream: Chunks, asked_at: float) -> None:
         self._stream, self._asked_at = stream, asked_at
         self._samples = 0
         self.first_audio_s: float | None = None

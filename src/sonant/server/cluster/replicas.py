@@ -4,7 +4,7 @@ import logging
 import signal
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
@@ -96,6 +96,8 @@ def _deploy(bound: Any) -> None:
 
 
 def _bind(opener: Opener, settings: Settings, placement: Placement) -> Any:
+    if settings.engine_process is None:
+        settings = replace(settings, engine_process=bool(placement.gpus))
     shared = {"max_ongoing_requests": _MAX_ONGOING, "logging_config": _LOGGING}
     keeper = serve.deployment(Keeper, name="voices", ray_actor_options=ON_HEAD, **shared)
     replica = serve.deployment(

@@ -14,14 +14,13 @@ from sonant.server.refusals import Refusal, new_id
 from sonant.server.replies import as_base64
 from sonant.server.seats import Seat
 from sonant.server.service import Service
+from sonant.server.settings import WORDS_EVERY_S
 from sonant.server.sockets import Event, Session
 from sonant.server.speaking import Speaking, check_length
 
 # LiveKit abandons a context without a word, so one that gets no text for this long is ended.
 IDLE_S = 10.0
 _BUFFER_DELAY_MS = 3000
-# A piece's words are known only after its last chunk, and the next chunk may be far off.
-_WORDS_EVERY_S = 0.1
 _END = Message.read({})
 
 
@@ -138,7 +137,7 @@ class _Context:
 
     async def _keep_sending_words(self, speaking: Speaking) -> None:
         while self._first.add_timestamps:
-            await asyncio.sleep(_WORDS_EVERY_S)
+            await asyncio.sleep(WORDS_EVERY_S)
             await self._send_words(speaking)
 
     async def _send_words(self, speaking: Speaking) -> None:
