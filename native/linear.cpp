@@ -163,7 +163,7 @@ void multiply(const Call& call, const Linear& op, int depth, const RowBlock& blo
 }  // namespace
 
 void execute(const Linear& op, Call& call) {
-  constexpr int kWholeTiles = 12;  // A multiple of every tile's height.
+  constexpr int kWholeTiles = 24;  // A multiple of every tile's height.
   constexpr size_t kCachedWeightBytes = 320 << 10;
   Stager stager(call, op.x, op.taps, op.format, op.norm, op.before);
   Pool& pool = call.machine.pool;

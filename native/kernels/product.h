@@ -8,7 +8,7 @@ namespace {
 
 constexpr int kLine = 64;
 // How far ahead a lone tile fetches. The processor's own prefetcher stops at each page's end.
-constexpr int kLead = 4096;
+constexpr int kLead = 6144;
 constexpr int kTaskColumns = kTaskPanels * kPanel;
 
 constexpr bool is_integer(Format format) { return format >= Format::int16; }
@@ -23,7 +23,12 @@ constexpr int accumulators(Format format) {
 }
 
 constexpr int tile_rows(Format format) {
-  return lesser(accumulators(format) / kPanelVectors, is_integer(format) ? 4 : 6);
+  return lesser(accumulators(format) / kPanelVectors, is_integer(format) ? 8 : 6);
+}
+
+// So few rows are bound by memory, which is read fastest by one tile as one stream.
+constexpr int streaming_rows(Format format) {
+  return is_integer(format) ? lesser(accumulators(format) / kPanelVectors, 12) : 0;
 }
 
 // Few rows take several panels at once, which hides latency and reads memory in several streams.
@@ -152,7 +157,7 @@ __attribute__((noinline)) void multiply_tile(const Product& p, const Tile& tile)
 }
 
 // Picks the compiled tile for a count of rows and panels.
-template <Format F, int R = tile_rows(F)>
+template <Format F, int R = greater(tile_rows(F), streaming_rows(F))>
 SONANT_INLINE void multiply_rows(const Product& p, const Tile& tile, int rows, int panels) {
   if constexpr (R > 1) {
     if (rows < R) return multiply_rows<F, R - 1>(p, tile, rows, panels);
@@ -168,10 +173,9 @@ SONANT_INLINE void multiply_rows(const Product& p, const Tile& tile, int rows, i
 
 template <Format F>
 void multiply(const Product& p, float* sums) {
-  int tiles = (p.rows + tile_rows(F) - 1) / tile_rows(F);
+  bool streaming = p.rows <= streaming_rows(F);
+  int tiles = streaming ? 1 : (p.rows + tile_rows(F) - 1) / tile_rows(F);
   int blocks = p.taps * (is_integer(F) ? p.depth : (p.depth + kBlock - 1) / kBlock);
-  // A lone integer tile is bound by memory, and reads it fastest as one stream.
-  bool streaming = tiles == 1 && is_integer(F);
   int panels = streaming ? 1 : tile_panels(F, (p.rows + tiles - 1) / tiles);
   for (int panel = 0; panel < p.panels; panel += panels) {
     while (panel + panels > p.panels) panels /= 2;
