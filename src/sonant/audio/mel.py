@@ -15,8 +15,9 @@ def hann(size: int, *, periodic: bool = True) -> Array:
     return np.hanning(size + periodic)[:size]
 
 
-def hamming(size: int, *, periodic: bool = True) -> Array:
-    return np.hamming(size + periodic)[:size]
+def hamming(size: int) -> Array:
+    """Periodic."""
+    return np.hamming(size + 1)[:size]
 
 
 def power_spectrogram(audio: Floats, window: Array, hop: int, fft: int | None = None) -> Floats:
