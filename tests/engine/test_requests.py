@@ -9,6 +9,7 @@ import sonant
 from sonant.audio.recordings import read_recording
 from tests.models.pocket.cases import CASES, RECORDED
 from tests.support.pitch import median_pitch
+from tests.support.scripted import Scripted, scripted_engine
 
 DATA = Path(__file__).parents[1] / "data"
 TEXT = "We rode along the river all morning."
@@ -71,6 +72,14 @@ def test_a_script_that_the_model_lacks_gets_one_warning(tiny, caplog):
         caplog.text.count("does not read Thai or Chinese script") == caplog.text.count("Thai") == 1
     )
     assert speech.stats.audio_s < 8
+
+
+def test_numbers_are_read_in_the_language_that_the_model_falls_back_on():
+    model, text = Scripted(), "Paid Ramesh 12, okay?"
+    with scripted_engine(model) as engine:
+        assert "12" in engine.generate(text).stats.pieces[0].text
+        model.fallback_language = "en"
+        assert "twelve" in engine.generate(text).stats.pieces[0].text
 
 
 def test_typed_control_tokens_stay_text(tmp_path):

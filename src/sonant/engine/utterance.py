@@ -54,6 +54,7 @@ class Utterance:
             self.model.piece_limit,
             self.request.normalize,
             self.request.pronunciations or {},
+            self.model.fallback_language,
         )
 
     def raw_pieces(self, text: str) -> list[Piece]:

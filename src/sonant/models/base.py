@@ -146,6 +146,8 @@ class Model(ABC, Generic[VoiceT]):
     sample_rate = 24000
     frame_samples = 1920
     languages: Sequence[str] = ()  # empty if unknown
+    # What it speaks when neither the request nor the text tells.
+    fallback_language: str | None = None
     presets: Sequence[str] = ()
     default_voice: str | None = None
     # Samples that fade in at the start of every piece, and that lie between raw pieces.

@@ -32,13 +32,14 @@ class Piece:
 
 @dataclass(frozen=True)
 class Reading:
-    """How to read. With no `language`, each sentence's is guessed."""
+    """How to read. With no `language`, each sentence's is guessed, or else is `fallback`."""
 
     language: str | None
     length: Callable[[str], int]
     limit: int
     normalize: bool = True
     pronunciations: Mapping[str, str] = field(default_factory=dict)
+    fallback: str | None = None
 
 
 class Break:

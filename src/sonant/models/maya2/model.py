@@ -49,6 +49,7 @@ class Sources:
 
 class Maya(Model[Voice]):
     languages = LANGUAGES
+    fallback_language = "en"
     default_voice = PLAIN
     good_endings = ENDINGS
     sampling = Sampling(temperature=0.9, top_k=64, top_p=1.0, repetition_penalty=0.8)

@@ -23,7 +23,7 @@ _MODEL_TAG = r"\[[A-Za-z][A-Za-z0-9 _:-]{2,40}\]|(?<!\w)\[[A-Z]\d\]"
 class Normalizer:
     def __init__(self, reading: Reading, sample: str) -> None:
         self._enabled = reading.normalize
-        self._language = reading.language
+        self._language = reading.language or reading.fallback
         self._guesser = None if reading.language or not self._enabled else Guesser(sample)
         self._lexicon = Lexicon(reading.pronunciations)
         self._at_start = True
@@ -32,7 +32,8 @@ class Normalizer:
         """The spoken form, or None if there is nothing to say."""
         text = sentence.strip()
         if self._enabled and text:
-            language = self._guesser.guess(text.text) if self._guesser else self._language
+            guess = self._guesser.guess(text.text) if self._guesser else None
+            language = guess or self._language
             speaker = _speaker(language)
             opens = self._at_start and not text.text[0].islower()
             text = Traced.join(self._segments(text, speaker or _unchanged))
