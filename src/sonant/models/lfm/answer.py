@@ -32,8 +32,8 @@ class LfmAnswer(Answer):
         super().__init__(None, (), feed, len(feed["sampler"]))
         self._vocabulary, self._machine, self._closing = vocabulary, machine, closing
         self._end_frame = np.full(vocabulary.codebooks, vocabulary.end_code)
-        self._no_row = np.zeros(vocabulary.tokens.shape[1], np.float32)
-        self._feedback = {"own": _ON, "row": self._no_row}
+        no_row = np.zeros((1, vocabulary.tokens.shape[1]), np.float32)
+        self._feedback = self._after_frame = {"own": _ON, "row": no_row, "ended": _OFF}
         self._steps: list[_Step] = []
         self._tokens = 0
         self._undecoded: list[int] = []
@@ -53,10 +53,12 @@ class LfmAnswer(Answer):
             self.stop(index, reason)
             return ""
         self._steps.append(step)
-        if isinstance(step.drawn, int) or step.drawn is self._end_frame:
-            self._feedback = {"own": _OFF, "row": self._row(step.drawn)}
+        ended = step.drawn is self._end_frame
+        if ended or isinstance(step.drawn, int):
+            row = self._row(step.drawn)
+            self._feedback = {"own": _OFF, "row": row, "ended": _ON if ended else _OFF}
         else:
-            self._feedback = {"own": _ON, "row": self._no_row}
+            self._feedback = self._after_frame
         self._choose_head()
         return step.text
 

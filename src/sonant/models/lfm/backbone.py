@@ -14,6 +14,7 @@ from sonant.backends.graph import Graph, Program
 from sonant.backends.ops import Norm, State, Value
 from sonant.models.codes import BAN, sampler_inputs
 from sonant.models.lfm.blocks import Layer, run_layers
+from sonant.models.lfm.depth import Penalty
 from sonant.weights.checkpoint import Checkpoint, Matrix, Tensor
 
 
@@ -30,9 +31,9 @@ class Backbone:
         return w.used[f"{self.tokens.name}.weight"], w.used[f"{self.codes.name}.weight"]
 
     def programs(
-        self, draw: Callable[[Graph, Value], Value], penalties: Sequence[State] = ()
+        self, draw: Callable[[Graph, Value], Value], penalty: Penalty | None = None
     ) -> dict[str, Program]:
-        """`draw` makes a frame from a hidden state. A prompt clears its `penalties`."""
+        """`draw` makes a frame from a hidden state."""
         width = self.tokens.inputs
         hidden, feedback = State(1, width), State(1, width)
 
@@ -42,14 +43,16 @@ class Backbone:
             return g.finish()
 
         prefill, step, peek, logits = Graph("prefill"), *(Graph("frame") for _ in range(3))
-        for state in penalties:
-            prefill.store(prefill.constant(np.zeros(state.channels, np.float32)), state)
+        text = Graph("frame")
+        if penalty:
+            penalty.clear(prefill)
+            penalty.take_back(text, text.input("ended", 1))
         own = step.multiply(step.load(feedback), step.input("own", 1))
         return {
             "prefill": forward(prefill, prefill.input("rows", width)),
             "step": forward(step, step.add(own, step.input("row", width))),
             "head": self._frame_head(draw, hidden, feedback),
-            "text": self._text_head(hidden),
+            "text": self._text_head(text, hidden),
             "hidden": peek.finish(frame=peek.load(hidden)),
             "logits": logits.finish(frame=logits.linear(logits.input("row", width), self.tokens)),
         }
@@ -63,8 +66,8 @@ class Backbone:
         g.store(g.embed(codes, self.codes, self.codes.outputs // codes.channels), feedback)
         return g.finish(frame=codes, signals=_witness(g, x))
 
-    def _text_head(self, hidden: State) -> Program:
-        g, count, size = Graph("frame"), len(self.controls), self.tokens.outputs
+    def _text_head(self, g: Graph, hidden: State) -> Program:
+        count, size = len(self.controls), self.tokens.outputs
 
         def bans() -> Floats:
             rows = np.zeros((count, size), np.float32)

@@ -1,6 +1,6 @@
 """The two depth decoders, which turn one hidden state into a frame of codes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import NamedTuple
@@ -76,6 +76,38 @@ class CausalDepth:
         return read_layer(w, operator, wide + -wide % _FFN_MULTIPLE, _EPS)
 
 
+class Penalty:
+    """What the repetition penalty remembers of each codebook: the codes of this turn's frames."""
+
+    def __init__(self, count: int, classes: int, memory: int) -> None:
+        self.memory = memory
+        self.recent, self._before = ([State(1, classes) for _ in range(count)] for _ in range(2))
+
+    def clear(self, g: Graph) -> None:
+        nothing = g.constant(np.zeros(self.recent[0].channels, np.float32))
+        for state in self.recent:
+            g.store(nothing, state)
+
+    def mark(self, g: Graph) -> Callable[[], None]:
+        """Before a frame. What it returns undoes the draws made since."""
+        marked = [g.load(state) for state in self.recent]
+
+        def store(states: Sequence[State]) -> None:
+            for value, state in zip(marked, states, strict=True):
+                g.store(value, state)
+
+        store(self._before)
+        return partial(store, self.recent)
+
+    def take_back(self, g: Graph, ended: Value) -> None:
+        """Forgets the last frame where `ended` is 1, since an end frame's codes do not count."""
+        one, minus = (g.constant(np.full(1, sign, np.float32)) for sign in (1, -1))
+        stands = g.add(g.multiply(ended, minus), one)
+        for state, before in zip(self.recent, self._before, strict=True):
+            kept = g.multiply(g.load(state), stands)
+            g.store(g.add(kept, g.multiply(g.load(before), ended)), state)
+
+
 class MaskedDepth:
     """LFM3's MaskGIT: a few passes over all codebooks, each fixing some of them.
 
@@ -86,8 +118,7 @@ class MaskedDepth:
 
     def __init__(self, shape: Lfm3Stack, count: int, classes: int, passes: int, memory: int):
         self._shape, self._count, self._classes = shape, count, classes
-        self._passes, self._memory = passes, memory
-        self.recent = [State(1, classes) for _ in range(count)] if memory else []
+        self._passes, self.penalty = passes, Penalty(count, classes, memory)
 
     def draw(self, w: Checkpoint, g: Graph, hidden: Value) -> Value:
         shape, count, width = self._shape, self._count, self._shape.hidden_size
@@ -102,14 +133,13 @@ class MaskedDepth:
         fixing = g.input("fixing", self._passes * count)
         samplers, end_bias = sampler_inputs(g, "sampler", count), _end_bias(g, self._classes)
         draw_all = partial(self._draw_all, g, books, samplers, end_bias)
-        penalties = [g.load(state) for state in self.recent]
+        undo_draws = self.penalty.mark(g)
         kept, known = list[Value](), list[Value]()
         for index in range(self._passes):
             if kept:
                 embedded = reduce(g.beside, map(g.embed, draw_all(kept[-1]), unmasking))
                 x = g.add(masked, g.multiply(embedded, known[-1]))
-                for penalty, state in zip(penalties, self.recent, strict=True):
-                    g.store(penalty, state)  # Only the last pass's draws count towards it.
+                undo_draws()  # Only the last pass's count towards the penalty.
             y = g.norm(run_layers(g, g.reshape(x, width), layers, position=0), norm)
             now = g.columns(fixing, index * count, count)
             fixed = g.multiply(g.reshape(y, count * width), now)
@@ -129,8 +159,8 @@ class MaskedDepth:
         for index, (book, sampler) in enumerate(zip(books, samplers, strict=True)):
             x = g.columns(outputs, index * width, width)
             logits = g.linear(x, book.table, norm=book.norm, add=end_bias)
-            recent = self.recent[index] if self.recent else None
-            codes.append(g.sample(logits, sampler, memory=self._memory, recent=recent))
+            memory, recent = self.penalty.memory, self.penalty.recent[index]
+            codes.append(g.sample(logits, sampler, memory=memory, recent=recent))
         return codes
 
 

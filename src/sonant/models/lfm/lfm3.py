@@ -201,7 +201,7 @@ def build(config: Config, codec: Lfm3Codec, generation: Generation, source: Sour
     )
     passes, memory = len(config.schedule), generation.audio_repetition_window
     depth = MaskedDepth(config.depthformer, books, classes, passes, memory)
-    programs = backbone.programs(partial(depth.draw, replace(w, part="head")), depth.recent)
+    programs = backbone.programs(partial(depth.draw, replace(w, part="head")), depth.penalty)
     programs["codec"] = codec.decoder(w.at("codec", "codec"), books)
 
     tables = backbone.tables(w)
