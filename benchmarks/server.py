@@ -79,7 +79,7 @@ def first_audio(arguments):
     find = partial(load_random, arguments.model, {})
     with server(arguments) as url, open_engine(find, arguments.device) as engine:
         warm_up(engine)
-        direct, served = asyncio.run(alternate(engine, Remote(url, None, {})))
+        direct, served = asyncio.run(alternate(engine, Remote(url, None, {"voice": "alloy"})))
     return {"in_process_ms": direct, "http_ms": served, "added_ms": served - direct}
 
 

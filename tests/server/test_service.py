@@ -104,7 +104,8 @@ def test_an_idle_model_is_unloaded_and_comes_back_once():
 
 def test_sigterm_finishes_streams_and_refuses_new_ones(tmp_path):
     flags = "--max-requests", "4", "-v", "john", "--seed", "1", "--engine-process"
-    with command(tmp_path / "log", *flags) as server:
+    with command(tmp_path / "log", *flags, "--wyoming", "0") as server:
+        idle = socket.create_connection(("127.0.0.1", server.wyoming_port))
         assert server.speak().content == server.speak(voice="john", seed=1).content
         with server.occupying_a_seat() as held:
             server.process.send_signal(signal.SIGTERM)
@@ -116,6 +117,7 @@ def test_sigterm_finishes_streams_and_refuses_new_ones(tmp_path):
                 "done",
             ]
         assert server.process.wait(30) == 0
+        idle.close()
     assert "Traceback" not in (tmp_path / "log").read_text()
 
 

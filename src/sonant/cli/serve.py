@@ -14,7 +14,7 @@ from sonant.engine.request import Options
 from sonant.server.settings import KEY_VARIABLE, Settings
 
 _PORT = click.IntRange(0, 65535)
-_SECONDS = click.FloatRange(0, 1e7)
+_SECONDS = click.FloatRange(min=0)
 
 
 def _lowered(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
@@ -30,15 +30,21 @@ def _address(
     return host.strip("[]") or Settings.host, _PORT(port, parameter, context)
 
 
-@click.command(context_settings={"show_default": True})
+@click.command()
 @model_options
-@click.option("--host", default=Settings.host, help="0.0.0.0 opens the server to the network.")
-@click.option("--port", type=_PORT, default=8000, help="0 takes any that is free.")
+@click.option(
+    "--host",
+    default=Settings.host,
+    show_default=True,
+    help="0.0.0.0 opens the server to the network.",
+)
+@click.option(
+    "--port", type=_PORT, default=8000, show_default=True, help="0 takes any that is free."
+)
 @click.option(
     "--api-key",
     default=lambda: os.environ.get(KEY_VARIABLE),
-    show_default=f"${KEY_VARIABLE}",
-    help="Require this key to speak or to change anything.",
+    help=f"Require this key to speak or to change anything.  [default: ${KEY_VARIABLE}]",
 )
 @click.option(
     "--allow-host",
@@ -77,20 +83,39 @@ def _address(
 )
 @click.option(
     "--max-queue",
-    type=click.IntRange(0, 65536),
+    type=click.IntRange(min=0),
     default=Settings.max_queue,
+    show_default=True,
     help="Requests that may wait for their turn.",
 )
-@click.option("--max-wait", type=_SECONDS, default=Settings.max_wait, help="Seconds they may wait.")
+@click.option(
+    "--max-wait",
+    type=_SECONDS,
+    metavar="SECONDS",
+    default=Settings.max_wait,
+    show_default=True,
+    help="How long they may wait.",
+)
 @click.option(
     "--max-characters",
-    type=click.IntRange(1, 10_000_000),
+    type=click.IntRange(min=1),
     default=Settings.max_characters,
+    show_default=True,
     help="The longest text.",
 )
-@click.option("--idle-unload", type=_SECONDS, help="Free the model after this many idle seconds.")
 @click.option(
-    "--drain", type=_SECONDS, default=Settings.drain, help="Seconds to finish streams on SIGTERM."
+    "--idle-unload",
+    type=_SECONDS,
+    metavar="SECONDS",
+    help="Free the model when it is idle for this long.",
+)
+@click.option(
+    "--drain",
+    type=_SECONDS,
+    metavar="SECONDS",
+    default=Settings.drain,
+    show_default=True,
+    help="Time to finish streams on SIGTERM.",
 )
 @click.option(
     "--engine-process/--no-engine-process",

@@ -90,7 +90,9 @@ class _Exchange:
         return message
 
     async def send(self, message: Message) -> None:
-        if not self.status and message["type"] != "websocket.close":
+        if message["type"] == "websocket.close":
+            self.status = self.status or 403
+        elif not self.status:
             self.status = message.get("status", 101)
             added = (b"x-request-id", self._id.encode()), (b"x-content-type-options", b"nosniff")
             message["headers"] = [*(message.get("headers") or ()), *added]
@@ -103,8 +105,7 @@ class _Exchange:
         elif self._scope["type"] == "http" or _can_deny(self._scope):
             await refusal.response()(self._scope, self._receive, self.send)
         else:
-            self.status = 403
-            await self._send({"type": "websocket.close", "code": 1008})
+            await self.send({"type": "websocket.close", "code": 1008})
 
 
 def is_loopback(host: str) -> bool:

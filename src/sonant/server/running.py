@@ -81,6 +81,7 @@ class Server(uvicorn.Server):
 def run(service: Service, port: int, wyoming: tuple[str, int] | None = None) -> None:
     log.setLevel(logging.INFO)
     logging.getLogger("uvicorn.error").addFilter(_is_news)
+    logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # It quotes bad bodies.
     with ExitStack() as stack:
         web = stack.enter_context(listen(service.settings.host, port))
         home = stack.enter_context(listen(*wyoming)) if wyoming else None

@@ -48,7 +48,8 @@ async def _serve(
 ) -> None:
     request_id.set(new_id("req"))
     # What is not Wyoming ends the connection, so a web page cannot post events to this port.
-    with suppress(OSError, EOFError, ValueError, Refusal), closing(writer):
+    # Python 3.11 prints a traceback for a handler that ends cancelled, as idle ones do at exit.
+    with suppress(OSError, EOFError, ValueError, Refusal, asyncio.CancelledError), closing(writer):
         await _Connection(service, reader, writer).run()
 
 
