@@ -158,3 +158,13 @@ def test_chunks_start_small_and_grow_or_take_the_size_asked_for():
         assert (sizes[0], max(sizes), sum(sizes)) == (1, 8, 40)
         sizes = [len(chunk) / 1920 for chunk in engine.stream("A", raw=True, chunk_frames=12)]
         assert sizes == [12, 12, 12, 4]
+
+
+def test_more_new_voices_than_prefixes_may_arrive_at_once():
+    model, backend = Scripted(), Watched()
+    with scripted_engine(model, backend) as engine:
+        reached, resume = backend.hold_at("prefill", 1)
+        streams = [engine.stream("Hi.", voice=voice) for voice in model.presets]
+        assert reached.wait(10)
+        resume.set()
+        assert all(len(heard(stream)) for stream in streams)

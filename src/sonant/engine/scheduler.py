@@ -101,7 +101,8 @@ class Scheduler:
             try:
                 # Nobody overtakes a job that waits for memory: each would evict the other's prefix.
                 context = None if full else self._context_for(job, wanted)
-                if context is None and not job.lane.bulk and not job.lane.started:
+                # A prefix that is being made can soon be evicted, so that is worth waiting for.
+                if context is None and not (job.lane.bulk or job.lane.started or unfinished):
                     raise OverloadedError("KV memory is full; try again, or raise kv_memory_mb")
             except Exception as error:
                 self._fail(job, error)
@@ -120,6 +121,7 @@ class Scheduler:
                 return parent
         job.context = self.contexts.open(take, parent, wanted)
         if job.context:
+            wanted.discard(take.prefix.key if take.prefix else None)
             self._running[job] = job, self._waiting.pop(job), job.context
             self._bulk_running += job.lane.bulk
             job.lane.started = True
