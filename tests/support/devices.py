@@ -1,4 +1,6 @@
+import os
 import platform
+from importlib.util import find_spec
 
 import pytest
 
@@ -26,9 +28,16 @@ def _why_not_cuda():
 
 _NO_CUDA = _why_not_cuda()
 needs_cuda = pytest.mark.skipif(bool(_NO_CUDA), reason=_NO_CUDA)
-TARGETS = [*INSTRUCTION_SETS, pytest.param("cuda", marks=needs_cuda)]
-DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
+needs_mlx = [pytest.mark.accept, pytest.mark.skipif(not find_spec("mlx"), reason="needs MLX")]
+_ACCELERATED = [pytest.param("cuda", marks=needs_cuda), pytest.param("mlx", marks=needs_mlx)]
+TARGETS = [*INSTRUCTION_SETS, *_ACCELERATED]
+DEVICES = ["cpu", *_ACCELERATED]
+
+os.environ.setdefault("MLX_ENABLE_TF32", "0")
+# On Linux, MLX runs a C++ compiler for each fused kernel. test_mlx.py turns that back on.
+if platform.system() == "Linux" and not os.environ.get("SONANT_TEST_MLX_COMPILED"):
+    os.environ["MLX_DISABLE_COMPILE"] = "1"
 
 
 def backend_for(target, threads=2):
-    return open_backend("cuda", None) if target == "cuda" else CpuBackend(threads, target)
+    return open_backend(target, None) if target in ("cuda", "mlx") else CpuBackend(threads, target)

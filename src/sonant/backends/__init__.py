@@ -2,12 +2,14 @@
 
 import ctypes
 import logging
+import platform
+import sys
 from importlib.util import find_spec
 
 from sonant.backends.base import Backend
 from sonant.errors import InputError
 
-DEVICES = ("auto", "cpu", "cuda", "reference")
+DEVICES = ("auto", "cpu", "cuda", "mlx", "reference")
 
 
 def open_backend(device: str, threads: int | None) -> Backend:
@@ -16,6 +18,13 @@ def open_backend(device: str, threads: int | None) -> Backend:
     if device == "auto" and _has_cuda_packages() and _has_nvidia_card():
         try:
             return _open_cuda()
+        except InputError as error:
+            logging.getLogger("sonant").warning("running on the CPU: %s", error)
+    if device == "mlx":
+        return _open_mlx()
+    if device == "auto" and _is_apple_silicon() and find_spec("mlx"):
+        try:
+            return _open_mlx(needs_gpu=True)
         except InputError as error:
             logging.getLogger("sonant").warning("running on the CPU: %s", error)
     if device in ("auto", "cpu"):
@@ -37,6 +46,21 @@ def _open_cuda() -> Backend:
     from sonant.backends.cuda import CudaBackend
 
     return CudaBackend()
+
+
+def _open_mlx(*, needs_gpu: bool = False) -> Backend:
+    try:
+        from sonant.backends.mlx import MlxBackend
+    except ImportError as error:
+        raise InputError(f"the mlx device needs MLX ({error}): pip install 'sonant[mlx]'") from None
+    backend = MlxBackend()
+    if needs_gpu and not backend.on_gpu:
+        raise InputError("MLX finds no GPU")
+    return backend
+
+
+def _is_apple_silicon() -> bool:
+    return (sys.platform, platform.machine()) == ("darwin", "arm64")
 
 
 def _has_cuda_packages() -> bool:

@@ -1,0 +1,53 @@
+"""The MLX back end, for Apple Silicon: each program is one function under `mx.compile`."""
+
+import time
+from collections.abc import Callable, Mapping
+
+import mlx.core as mx
+
+from sonant.backends.base import Backend, Capacity, Rates
+from sonant.backends.graph import Program
+from sonant.backends.mlx.runtime import MlxRuntime
+from sonant.weights.checkpoint import Origin
+from sonant.weights.precision import Precision
+
+
+class MlxBackend(Backend):
+    name = "mlx"
+    auto_precision = "int8"
+    max_requests = 16
+    asynchronous = True
+
+    def __init__(self) -> None:
+        self.on_gpu = mx.default_device().type == mx.gpu
+
+    def capacity(self, slots: int, kv_bytes: int | None) -> Capacity:
+        # Every batch size is traced once, so there are few.
+        return Capacity(slots, kv_bytes or 2 << 30, batch=8, prefill_steps=256, codec_steps=16)
+
+    def load(
+        self,
+        programs: Mapping[str, Program],
+        origin: Origin,
+        precision: Precision,
+        capacity: Capacity,
+    ) -> MlxRuntime:
+        return MlxRuntime(programs, origin, precision, capacity)
+
+    def describe(self) -> str:
+        return f"MLX, {mx.device_info()['device_name']} {'GPU' if self.on_gpu else 'CPU'}"
+
+    def measure_rates(self) -> Rates:
+        memory, square = mx.ones((8192, 16384)), mx.ones((2048, 2048))
+        read_s = _best_seconds(lambda: memory @ memory[0])
+        product_s = _best_seconds(lambda: square @ square)
+        return Rates(memory.nbytes / read_s, len(square) ** 3 / product_s)
+
+
+def _best_seconds(work: Callable[[], mx.array]) -> float:
+    def seconds() -> float:
+        start = time.perf_counter()
+        mx.eval(work())
+        return time.perf_counter() - start
+
+    return min(seconds() for _ in range(5))
