@@ -58,7 +58,13 @@ def _lines(typed: bool) -> Iterator[str]:
     while True:
         if typed:
             click.echo("> ", nl=False, err=True)
-        if not (line := sys.stdin.buffer.readline()):
+        try:
+            line = sys.stdin.buffer.readline()
+        except KeyboardInterrupt:
+            if not typed:
+                raise
+            line = b""  # It ends the conversation, and what was said so far is still saved.
+        if not line:
             return
         if message := line.decode(sys.stdin.encoding, "replace").removeprefix("\ufeff").strip():
             yield message

@@ -5,7 +5,6 @@ import time
 import weakref
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from numbers import Integral
 from typing import Self, get_args
 
@@ -121,7 +120,7 @@ class Conversation:
         self._history, self._turns = History(), list[Floats]()
         self._history.restart(self._opening)
         self._answered = 0
-        self._settle: Callable[[], None] | None = None
+        self._last: tuple[Floats, Answer, Reply] | None = None
 
     def send(self, text: str | None = None, *, audio: Source | None = None) -> Reply:
         """Starts the answer to a text, a recording, or a recording followed by a text.
@@ -134,20 +133,21 @@ class Conversation:
         content: list[Floats | str] = [*self._hear(audio), *([text] if text else [])]
         question = services.dialogue.question(content, self._mode)
         services.require_room(len(self._opening) + len(question), "send less at a time")
-        if self._settle:
-            self._settle()
+        if self._last:
+            self._remember(*self._last)
         self._make_room(len(question))
 
         seed = services.model.piece_seed(self._seed, self._answered)
         answer = services.dialogue.answer(self._mode, self._style, seed, self._steps)
-        release = services.admit()
+        keep, release = self._history.prompt(answer, question), services.admit()
         try:
-            turn = Turn(services, answer, keep=self._history.prompt(answer, question))
+            # Text alone has no listener who could run dry.
+            turn = Turn(services, answer, keep=keep, bulk=self._mode == "text")
         except BaseException:
             release()
             raise
         reply = Reply(turn, release, services.model.sample_rate, self._seed, began)
-        self._settle = partial(self._remember, question, answer, reply)
+        self._last = question, answer, reply
         return reply
 
     def _checked(self, name: str, text: str | None) -> str | None:
@@ -167,7 +167,7 @@ class Conversation:
 
     def _remember(self, question: Floats, answer: Answer, reply: Reply) -> None:
         """A turn that failed is left out, so that it can be sent again."""
-        self._settle = None
+        self._last = None
         reply.close()
         turn, frame = reply._turn, self._services.model.frame_samples
         if turn.failed:

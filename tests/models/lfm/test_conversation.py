@@ -148,12 +148,13 @@ def test_text_and_audio_are_sampled_apart(engine):
     assert reply(1, options={"text_temperature": 2, "text_top_k": 1}).text == one.text
 
 
-def test_the_penalty_counts_neither_end_frames_nor_earlier_turns(engines, script):
-    """A penalty far below 1 makes a greedy draw repeat any remembered code with a positive logit."""
+@pytest.mark.parametrize("generation", [3])
+def test_the_penalty_counts_neither_end_frames_nor_earlier_turns(engine, script):
+    """A penalty far below 1 has a greedy draw repeat a remembered code of positive logit."""
 
     def frames(penalty):
         script.steps = []
-        chat = engines(3).conversation(**GREEDY | {"max_steps": 6}, **penalty, mode="sequential")
+        chat = engine.conversation(**GREEDY | {"max_steps": 6}, **penalty, mode="sequential")
         read(chat.send("One."))
         return [step.tolist() for step in script.steps[3:]], chat
 

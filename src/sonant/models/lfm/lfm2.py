@@ -149,7 +149,7 @@ class _Lfm2(LfmFamily):
                 _FILES,
             ),
             "2": Published(
-                Variant("1.5B; the original, whose voice is described in words", ["en"]),
+                Variant("1.5B; the original, with a voice that you describe", ["en"]),
                 "LiquidAI/LFM2-Audio-1.5B",
                 (CONFIG, TOKENIZER, mimi.FILE, WEIGHTS),
             ),

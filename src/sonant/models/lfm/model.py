@@ -48,8 +48,12 @@ class Lfm(Model[str | None]):
     def voice(self, source: VoiceSource, encode: Encode, raw: bool) -> str | None:
         if isinstance(source, str | None):
             return source
-        fix = f"choose from {', '.join(self.presets)}" if self.presets else "leave the voice out"
-        raise VoiceError(f"{self.name} cannot clone a voice; {fix}")
+        raise VoiceError(f"{self.name} cannot clone a voice; {self.voice_advice('')}")
+
+    def voice_advice(self, name: str) -> str:
+        if self._parts.takes_instruction:
+            return "describe a voice in the instruction"
+        return f"choose from {', '.join(self.presets)}" if self.presets else "leave the voice out"
 
     def check(self, style: Style, voice: str | None) -> None:
         if not self._parts.takes_instruction:
