@@ -34,13 +34,14 @@ class CudaBackend(Backend):
     def capacity(self, slots: int, kv_bytes: int | None) -> Capacity:
         free = self._card.free_bytes()
         # A codec step takes up to about 4 MiB of workspace.
-        codec_steps = min(8 * slots, 1024 if free > 40 * _GIB else 256 if free > 10 * _GIB else 64)
+        codec_steps = min(16 * slots, 1024 if free > 40 * _GIB else 256 if free > 10 * _GIB else 64)
         return Capacity(
             slots,
             kv_bytes or free // 2,
             batch=min(slots, self.max_requests),
             prefill_steps=1024,
             codec_steps=codec_steps,
+            chunk_steps=16,  # Python's time for each chunk is what limits a large card.
         )
 
     def load(

@@ -17,6 +17,7 @@ from sonant.backends.cuda.kernels.attention import (
 )
 from sonant.backends.cuda.kernels.common import View
 from sonant.backends.cuda.launches import ceil_div, power_of_two
+from sonant.backends.cuda.memory import window_type
 from sonant.backends.cuda.plan import Plan
 from sonant.backends.cuda.products import plain_output
 
@@ -24,8 +25,8 @@ _SMALLEST_TILE = 16  # that tensor cores take
 _SPREAD = 256  # blocks for each head, where requests are few and long
 
 
-def lower_attend(plan: Plan, op: ops.Attend, window_type: torch.dtype) -> None:
-    cache, attention = _cache(plan, op, window_type), op.attention
+def lower_attend(plan: Plan, op: ops.Attend) -> None:
+    cache, attention = _cache(plan, op), op.attention
     heads = Heads(
         tl.constexpr(attention.heads),
         tl.constexpr(op.cache.heads),
@@ -51,10 +52,10 @@ def _row_tile(plan: Plan, op: ops.Attend) -> RowTile:
     """Few heads spread their keys over the card. Many take a warp each, which needs no barriers."""
     spare = 2 * plan.card.multiprocessors // (plan.bucket.requests * op.attention.heads)
     keys = 16 if op.cache.head_size > 64 else 32
-    if op.position is not None:
-        return RowTile(1, min(keys, max(power_of_two(op.position), 16)), 4 if spare else 1)
     if not spare:
-        return RowTile(1, keys, 1)
+        return RowTile(1, keys // 2, 1)
+    if op.position is not None:
+        return RowTile(1, keys, 4)
     return RowTile(min(power_of_two(spare + 1) // 2, 16), 2 * keys, 4)
 
 
@@ -103,7 +104,7 @@ def _lower_rows(plan: Plan, op: ops.Attend, arguments: tuple[object, ...], eleme
         launch(op.attention.heads, store=tiles == 1, attend=True)
 
 
-def _cache(plan: Plan, op: ops.Attend, window_type: torch.dtype) -> Cache:
+def _cache(plan: Plan, op: ops.Attend) -> Cache:
     if op.cache.window is None:
         return plan.resources.pages.caches[op.cache]
     if op.position is None:
@@ -113,7 +114,8 @@ def _cache(plan: Plan, op: ops.Attend, window_type: torch.dtype) -> Cache:
         ring = max((user.position or 0) + plan.bucket.count_each(user.x) for user in users)
         ring += -ring % 16
         stride = 2 * op.cache.heads * ring * op.cache.head_size
-        data = plan.take(plan.bucket.requests * stride, window_type, plan.flow.index[users[-1]])
+        dtype = window_type(plan.flow.stage, plan.resources.precision)
+        data = plan.take(plan.bucket.requests * stride, dtype, plan.flow.index[users[-1]])
         window = op.cache.window
         plan.scratch[op.cache] = Cache(data, None, None, stride, ring, window, tl.constexpr(True))
     return plan.scratch[op.cache]

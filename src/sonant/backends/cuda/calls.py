@@ -19,6 +19,7 @@ from sonant.backends.graph import Program, Stage
 from sonant.backends.ops import Value
 
 _ALIGNMENT = 32  # words
+_LARGEST_SPARE = 8 << 20  # likewise
 # The header's two counts each start a 16-byte word, as Triton likes its pointers to.
 _STEP_COUNT, _REQUESTS = 4, 8
 
@@ -100,7 +101,8 @@ class Call:
         self.launches = []  # So many small objects would lengthen every pause for garbage.
         with self._stream.current():
             self._replay()  # With no requests, it changes nothing that lasts.
-        spares = [self._card.host_buffer(p.size) for p in (self._inputs, self._outputs) * 3]
+        sizes = (self._inputs.size, self._outputs.size) * 3
+        spares = [self._card.host_buffer(size) for size in sizes if size <= _LARGEST_SPARE]
         del spares
 
     def run(self, batch: Batch, steps: int, inputs: Mapping[str, Array]) -> InFlight:

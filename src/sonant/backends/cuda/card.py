@@ -65,7 +65,7 @@ class Card:
             )
         self.multiprocessors: int = properties.multi_processor_count
         self.shared_bytes: int = properties.shared_memory_per_block_optin
-        # Dependent launch and bulk prefetch.
+        # Whether a kernel can start before the one ahead of it ends.
         self.early_launch: bool = capability >= _HOPPER
 
     def free_bytes(self) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import triton
 
-_MOST_COMPILERS = 16
+LOADING_THREADS = min(os.cpu_count() or 1, 16)
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,8 @@ def distinct(launches: Iterable[Launch]) -> list[Launch]:
 
 def compile_all(launches: Iterable[Launch]) -> None:
     """Fills Triton's caches with kernels, and with the C launcher for each list of arguments."""
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_COMPILERS)) as compilers:
+    with triton.knobs.compilation.scope(), ThreadPoolExecutor(LOADING_THREADS) as compilers:
+        triton.knobs.compilation.store_binary_only = True
         kernels = compilers.map(Launch.compile, distinct(launches))
         # These are thrown away. All launchers share a module name, so threads can mix them up.
         building = {}

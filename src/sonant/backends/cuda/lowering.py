@@ -11,7 +11,6 @@ from sonant.backends.cuda.kernels.common import View
 from sonant.backends.cuda.kernels.rowwise import Place
 from sonant.backends.cuda.kernels.sample import sample_rows
 from sonant.backends.cuda.launches import ceil_div, power_of_two
-from sonant.backends.cuda.memory import window_type
 from sonant.backends.cuda.plan import Plan
 from sonant.backends.cuda.products import (
     Epilogue,
@@ -21,7 +20,7 @@ from sonant.backends.cuda.products import (
     lower_linear,
     plain_output,
 )
-from sonant.backends.graph import Program, Stage
+from sonant.backends.graph import Program
 
 
 def lower(
@@ -29,20 +28,20 @@ def lower(
 ) -> None:
     plan.views |= {value: inputs[name] for name, value in program.inputs.items()}
     for op in program.ops:
-        _lower_op(plan, op, program.stage)
+        _lower_op(plan, op)
         plan.now += 1
     for name, value in program.outputs.items():
         _copy(plan, value, _place(plan.view(value), value), _place(outputs[name], value))
 
 
-def _lower_op(plan: Plan, op: ops.Op, stage: Stage) -> None:
+def _lower_op(plan: Plan, op: ops.Op) -> None:
     match op:
         case ops.Linear():
             lower_linear(plan, op)
         case ops.Depthwise():
             lower_depthwise(plan, op)
         case ops.Attend():
-            lower_attend(plan, op, window_type(stage, plan.resources.precision))
+            lower_attend(plan, op)
         case ops.Constant():
             plan.views[op.out] = View(plan.weights.vector(op.row), 0)
         case ops.Columns():

@@ -24,9 +24,13 @@ def most_steps(stage: Stage, capacity: Capacity) -> int:
     return {"frame": 1, "codec": chunk, "prefill": capacity.prefill_steps}[stage]
 
 
+def rounds_codec(stage: Stage, precision: Precision) -> bool:
+    return stage == "codec" and precision.codec in ("bf16", "int8")
+
+
 def window_type(stage: Stage, precision: Precision) -> torch.dtype:
-    exact = precision.kv == "fp32" or (stage == "codec" and precision.codec in ("fp32", "int16"))
-    return torch.float32 if exact else torch.bfloat16
+    rounded = rounds_codec(stage, precision) if stage == "codec" else precision.kv != "fp32"
+    return torch.bfloat16 if rounded else torch.float32
 
 
 def _paged(programs: Collection[Program]) -> list[ops.KvCache]:

@@ -11,9 +11,10 @@ import torch
 from sonant.backends import ops
 from sonant.backends.cuda import tiles
 from sonant.backends.cuda.kernels.common import Feed, Function, Norm, View
-from sonant.backends.cuda.kernels.product import Operand, tile_product, vector_product
+from sonant.backends.cuda.kernels.product import Operand, Weight, tile_product, vector_product
 from sonant.backends.cuda.kernels.rowwise import depthwise_rows, finish_rows, pad_rows
 from sonant.backends.cuda.launches import ceil_div, power_of_two
+from sonant.backends.cuda.memory import rounds_codec
 from sonant.backends.cuda.plan import Plan
 from sonant.backends.cuda.weights import operand_type, padded_width
 
@@ -103,7 +104,8 @@ def _lower_tiles(plan: Plan, op: ops.Linear, epilogue: Epilogue) -> None:
     weight, x, count = plan.weights.of(op), _tapped(plan, op), plan.bucket.count(op.out)
     reader, needed = _handover(plan, op.out)
     normalised = reader is not None and reader.norm is not None
-    sizes = count, weight.outputs, weight.depth, x.width or weight.depth, x.data.element_size()
+    format = _operand_format(plan, weight)
+    sizes = count, weight.outputs, weight.depth, x.width or weight.depth, format
     tile = tiles.choose_tile(plan.card, tiles.Product(*sizes, normalised, op.gated))
     out = plan.view(op.out) if needed else View()
     fed = Next() if reader is None else _feed(plan, reader, op.out)
@@ -117,7 +119,7 @@ def _lower_tiles(plan: Plan, op: ops.Linear, epilogue: Epilogue) -> None:
             BLOCK_M=tile.rows,
             BLOCK_N=tile.outputs,
             BLOCK_K=tile.depth,
-            PREFETCH=tile.prefetch,
+            FLOATS=None if format == "bf16" else format,
             num_warps=tile.warps,
             num_stages=tile.stages,
         )
@@ -131,6 +133,13 @@ def _lower_tiles(plan: Plan, op: ops.Linear, epilogue: Epilogue) -> None:
         finish(plan, op.out, plan.view(op.out), Epilogue(), View(), fed)
     else:
         multiply(epilogue, out, fed)
+
+
+def _operand_format(plan: Plan, weight: Weight) -> tiles.Format:
+    """Three tf32 products are as exact as fp32. One is still far finer than a codec in bf16."""
+    if operand_type(weight) == torch.bfloat16:
+        return "bf16"
+    return "tf32" if rounds_codec(plan.flow.stage, plan.resources.precision) else "tf32x3"
 
 
 def _plane(rows: int) -> int:

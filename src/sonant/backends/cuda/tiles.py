@@ -1,21 +1,29 @@
 """How a product is cut up for the card. The constants were fitted to timings on an H200."""
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from sonant.backends.cuda.card import Card
 from sonant.backends.cuda.launches import ceil_div, power_of_two
 
-MOST_VECTOR_ROWS = 4
+MOST_VECTOR_ROWS = 2
 LONGEST_VECTOR = 8192
 _VECTOR_TILE = 8192  # weights
 # Rows, outputs and depth.
 _SHAPES = {
-    2: ((16, 32, 256), (16, 64, 128), (64, 32, 128), (64, 64, 128), (128, 64, 64), (128, 128, 64)),
-    4: ((16, 32, 64), (64, 32, 32), (64, 64, 32)),
+    "bf16": (
+        (16, 32, 256),
+        (16, 64, 128),
+        (64, 32, 128),
+        (64, 64, 128),
+        (128, 64, 64),
+        (128, 128, 64),
+    ),
+    "tf32": ((16, 32, 64), (64, 32, 32), (64, 64, 32), (128, 128, 32)),
+    "tf32x3": ((16, 32, 64), (64, 32, 32), (64, 64, 32)),
 }
-# More than this in L2 would push out what the kernel before is still reading.
-_MOST_PREFETCHED = 8 << 20  # weights
+
+Format = Literal["bf16", "tf32", "tf32x3"]
 
 
 class VectorTile(NamedTuple):
@@ -31,7 +39,6 @@ class Tile(NamedTuple):
     parts: int = 1
     warps: int = 4
     stages: int = 1
-    prefetch: bool = False
 
 
 class Product(NamedTuple):
@@ -39,10 +46,14 @@ class Product(NamedTuple):
     outputs: int
     depth: int
     run: int  # inputs that lie side by side, which a tile's depth must divide
-    operand_bytes: int
+    format: Format
     # Whether a row-wise kernel follows anyway, so that summing parts costs no launch.
     finished_later: bool
     gated: bool
+
+    @property
+    def operand_bytes(self) -> int:
+        return 2 if self.format == "bf16" else 4
 
 
 def vector_tile(depth: int) -> VectorTile:
@@ -55,7 +66,7 @@ def choose_tile(card: Card, product: Product) -> Tile:
         return Tile(64, 1, 32)
     options = [
         tile
-        for shape in _SHAPES[product.operand_bytes]
+        for shape in _SHAPES[product.format]
         for parts in ((1,) if product.gated else (1, 2, 4, 8))
         if _suits(card, product, tile := _fit(card, product, Tile(*shape, parts)))
     ]
@@ -72,20 +83,20 @@ def _fit(card: Card, product: Product, tile: Tile) -> Tile:
     alone = _waves(card, product, tile) <= 1
     room = min(card.shared_bytes, (160 if alone else 100) << 10)
     line, depth = (tile.rows + tile.outputs) * product.operand_bytes, tile.depth
-    while product.run % depth or 3 * line * depth > room:
+    while product.run % depth or (4 if depth > 64 else 3) * line * depth > room:
         depth //= 2
-    stages = 3 if product.operand_bytes == 4 else min(room // (line * depth), 5 if alone else 4)
-    prefetch = card.early_launch and product.outputs * product.depth <= _MOST_PREFETCHED
+    stages = 3 if product.format == "tf32x3" else min(room // (line * depth), 5 if alone else 4)
     warps = 8 if tile.rows == 128 else 4
-    return tile._replace(depth=depth, warps=warps, stages=stages, prefetch=prefetch)
+    return tile._replace(depth=depth, warps=warps, stages=stages)
 
 
 def _suits(card: Card, product: Product, tile: Tile) -> bool:
     # Shallow products are mostly epilogue, which small blocks overlap better.
-    shallow = product.depth < 1024 and tile.rows > 64 and product.outputs <= 768
-    wasteful = tile.outputs > 32 and -product.outputs % tile.outputs * 3 >= product.outputs
+    shallow = (
+        product.depth * product.operand_bytes < 2048 and tile.rows > 64 and product.outputs <= 768
+    )
     wrong_height = (tile.rows == 16) != (product.rows <= 16)
-    return not (shallow or wasteful or wrong_height or product.depth % (tile.depth * tile.parts))
+    return not (shallow or wrong_height or product.depth % (tile.depth * tile.parts))
 
 
 def _microseconds(card: Card, product: Product, tile: Tile) -> float:

@@ -11,6 +11,7 @@ from sonant.arrays import Array, Floats
 from sonant.backends import ops
 from sonant.backends.cuda.kernels.common import Function, Norm
 from sonant.backends.cuda.kernels.product import Weight
+from sonant.backends.cuda.launches import LOADING_THREADS
 from sonant.backends.graph import Program
 from sonant.weights.checkpoint import Matrix
 from sonant.weights.precision import Precision
@@ -18,7 +19,6 @@ from sonant.weights.quantize import BLOCK, quantize
 
 # Tensor cores have no use for int16, so it gets the next format that is at least as exact.
 _BITS = {"fp32": 32, "int16": 32, "bf16": 16, "int8": 8, "int4": 4}
-_READERS = 8
 
 
 def padded_width(channels: int) -> int:
@@ -37,7 +37,7 @@ class Weights:
         every = [op for program in programs for op in program.ops]
         products = {_key(op.weight, op.gated): op for op in every if isinstance(op, ops.Linear)}
         tables = {_key(op.table): op.table for op in every if isinstance(op, ops.Embed)}
-        with ThreadPoolExecutor(_READERS) as readers:
+        with ThreadPoolExecutor(LOADING_THREADS) as readers:
             read = readers.map(self._pack_table, tables.values())
             packed = readers.map(lambda op: self._pack(op.weight, op.gated), products.values())
             self._tables = dict(zip(tables, read, strict=True))

@@ -45,6 +45,7 @@ class Flow:
     """Who reads each value of a program, which values lie inside others, and when each is dead."""
 
     def __init__(self, program: Program) -> None:
+        self.stage = program.stage
         self.index = {op: index for index, op in enumerate(program.ops)}
         self.outputs = set(program.outputs.values())
         self.readers: dict[ops.Value, list[ops.Op]] = defaultdict(list)

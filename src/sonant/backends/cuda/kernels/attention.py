@@ -11,7 +11,6 @@ from sonant.backends.cuda.kernels.common import (
     Rows,
     View,
     moments,
-    multiply,
     narrow_range,
     norm_weights,
     read,
@@ -279,6 +278,7 @@ def _attend_tile(
     BLOCK_KEYS: tl.constexpr,
 ) -> tl.tensor:
     dtype: tl.constexpr = tl.float32 if cache.data.dtype.element_ty == tl.float32 else tl.bfloat16
+    floats: tl.constexpr = "tf32x3" if dtype == tl.float32 else None
     query = query.to(dtype)
     channel = tl.arange(0, query.shape[1])[None, :]
     best = tl.full((query.shape[0], 1), _LOWEST, tl.float32)
@@ -287,7 +287,7 @@ def _attend_tile(
     for first in range(oldest, end, BLOCK_KEYS):
         past = first + tl.arange(0, BLOCK_KEYS)
         keys, values = _recall_block(cache, heads, holder, head, past[:, None], end, channel)
-        scores = multiply(query, tl.trans(keys.to(dtype)), None) * heads.size**-0.5
+        scores = tl.dot(query, tl.trans(keys.to(dtype)), input_precision=floats) * heads.size**-0.5
         seen = past[None, :] < end
         if CAUSAL:
             seen &= (past[None, :] <= now) & (past[None, :] >= _oldest(cache, now))
@@ -296,7 +296,7 @@ def _attend_tile(
         scores = tl.where(seen, scores, float("-inf"))
         highest = tl.maximum(best, tl.max(scores, 1, keep_dims=True))
         weights, decay = tl.exp(scores - highest), tl.exp(best - highest)
-        total = multiply(weights.to(dtype), values.to(dtype), total * decay)
+        total = tl.dot(weights.to(dtype), values.to(dtype), total * decay, input_precision=floats)
         best, mass = highest, mass * decay + tl.sum(weights, 1, keep_dims=True)
     return total / mass
 

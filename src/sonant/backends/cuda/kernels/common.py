@@ -245,9 +245,3 @@ def write_feed(
     if feed.gap is not None:
         offset += owner(rows, row, live) * feed.gap
     tl.store(feed.data + offset + column, y, (row < live) & (column < feed.stride))
-
-
-@triton.jit
-def multiply(a: tl.tensor, b: tl.tensor, total: tl.tensor) -> tl.tensor:
-    """On tensor cores. Three tf32 products give fp32 operands their full precision."""
-    return tl.dot(a, b, total, input_precision="tf32x3" if a.dtype == tl.float32 else None)

@@ -14,7 +14,6 @@ from sonant.backends.cuda.kernels.common import (
     activate,
     live_rows,
     moments,
-    multiply,
     narrow_range,
     norm_weights,
     normalize,
@@ -153,27 +152,6 @@ def vector_product(
 
 
 @triton.jit
-def _prefetch(
-    weight: Weight, tile: tl.tensor, first: tl.tensor, count: tl.tensor, BLOCK_N: tl.constexpr
-) -> None:
-    """Asks for a block's weights in L2. Each of 128 threads takes a piece of one row."""
-    pieces: tl.constexpr = max(128 // BLOCK_N, 1)
-    lane = tl.arange(0, BLOCK_N * pieces)
-    output = tl.minimum(tile * BLOCK_N + lane // pieces, weight.outputs - 1)
-    size = count * weight.bits // (128 * pieces) * 16
-    start = (output * weight.depth + first) // 8 * weight.bits + lane % pieces * size
-    if size > 0:
-        tl.inline_asm_elementwise(
-            "cp.async.bulk.prefetch.L2.global [$1], $2; // $0",
-            "=r,l,r",
-            [weight.data.to(tl.int64) + start, size],
-            tl.int32,
-            is_pure=False,
-            pack=1,
-        )
-
-
-@triton.jit
 def tile_product(
     x: Operand,
     rows: Rows,
@@ -189,7 +167,7 @@ def tile_product(
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
-    PREFETCH: tl.constexpr,
+    FLOATS: tl.constexpr,
     EARLY: tl.constexpr,
 ) -> None:
     """A product or a convolution.
@@ -201,18 +179,14 @@ def tile_product(
     first_row, tile = tl.program_id(0) // across * BLOCK_M, tl.program_id(0) % across
     blocks = weight.depth // BLOCK_K // tl.num_programs(1)
     first_block = tl.program_id(1) * blocks
-    if PREFETCH and first_row == 0:
-        _prefetch(weight, tile, first_block * BLOCK_K, blocks * BLOCK_K, BLOCK_N)
     live = live_rows(rows)
     if first_row >= live:
         return
     row = first_row + tl.arange(0, BLOCK_M)[:, None]
     output = tile * BLOCK_N + tl.arange(0, BLOCK_N)
-    # Rows past the end repeat the last one, which keeps masks out of the loop.
-    source = tl.minimum(row, live - 1)
-    offset = source * x.stride
+    offset = row * x.stride
     if x.gap is not None:
-        offset += owner(rows, source, live) * x.gap
+        offset += owner(rows, row, live) * x.gap
     inputs = x.data + offset + tl.arange(0, BLOCK_K)[None, :]
     take_turn(EARLY)
 
@@ -220,13 +194,13 @@ def tile_product(
     y = tl.zeros((BLOCK_M, BLOCK_K if BLOCK_N == 1 else BLOCK_N), tl.float32)
     for block in range(first_block, first_block + blocks):
         k = block * BLOCK_K
-        a = tl.load(inputs + (k if x.skip is None else k + k // x.width * x.skip))
+        a = tl.load(inputs + (k if x.skip is None else k + k // x.width * x.skip), row < live, 0)
         stored, scales = _load_weights(weight, output, k, BLOCK_K, None)
         b = _widen(weight, stored, scales)
         if BLOCK_N == 1:
             y += a.to(tl.float32) * b.to(tl.float32)
         else:
-            y = multiply(a, tl.trans(b.to(a.dtype)), y)
+            y = tl.dot(a, tl.trans(b.to(a.dtype)), y, input_precision=FLOATS)
     if BLOCK_N == 1:
         y = tl.sum(y, 1, keep_dims=True)
 
