@@ -166,8 +166,12 @@ def test_the_penalty_counts_neither_end_frames_nor_earlier_turns(engine, script)
     )
     assert first[0] == plain[0]
     assert np.equal(first[1], first[0]).sum() > 3 > np.equal(plain[1], plain[0]).sum()
-    read(chat.send("Two."))
-    assert np.equal(script.steps[-3], first).any(0).sum() < 3
+    from_kept_state = read(chat.send("Two.")).audio
+    _, chat = frames({"repetition_penalty": 1e-3})
+    forced, script.forced = script.forced, {}
+    evict_every_prefix(engine)
+    script.forced = forced
+    assert np.array_equal(read(chat.send("Two.")).audio, from_kept_state)
 
 
 def test_a_character_that_spans_tokens_arrives_whole(engine, script):
