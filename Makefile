@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(wildcard native/*.* native/kernels/*.*)
 
-.PHONY: demo test accept test-real lint format
+.PHONY: demo test accept test-real test-arm lint format
 
 demo: .venv/dev
 	$(BIN)/sonant say "Hello. This is sonant, speaking on your own machine." -o demo.wav
@@ -16,6 +16,9 @@ accept: .venv/accept .venv/server .venv-clients
 
 test-real: .venv/accept
 	$(BIN)/python -m pytest -m real_weights $(ARGS)
+
+test-arm:
+	PYTHON=$(PYTHON) tools/arm/test.sh $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .
