@@ -1,8 +1,10 @@
 cmake_minimum_required(VERSION 3.20)
 project(sonant LANGUAGES CXX)
 
-if(CMAKE_CXX_COMPILER_ID STREQUAL "MSVC")
-  message(FATAL_ERROR "sonant's kernels use vector extensions: build with GCC or Clang")
+# MSVC has no vector extensions, and GCC on Windows does not align the stack for AVX.
+if(WIN32 AND NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  message(FATAL_ERROR
+    "On Windows, sonant needs Clang: add it to Visual Studio and set CMAKE_ARGS=-TClangCL")
 endif()
 
 set(CMAKE_CXX_STANDARD 20)
@@ -16,19 +18,25 @@ find_package(Threads REQUIRED)
 
 # Only the multiply-adds that the source spells out may be fused: a compiler's own choices differ
 # between tile shapes, and a row's bits would then depend on its batch.
-set(OPTIONS -ffp-contract=off -Wall -Wextra)
+function(set_options target)
+  set(options -ffp-contract=off -Wall -Wextra ${ARGN})
+  if(MSVC)  # This is clang-cl, which takes Clang's own options behind a prefix.
+    list(TRANSFORM options PREPEND /clang:)
+  endif()
+  target_compile_options(${target} PRIVATE ${options})
+endfunction()
 
 nanobind_add_module(_native NOMINSIZE
   native/attend.cpp native/bindings.cpp native/dispatch.cpp native/linear.cpp native/pool.cpp
   native/program.cpp native/rates.cpp native/rowwise.cpp native/sample.cpp)
-target_compile_options(_native PRIVATE ${OPTIONS})
+set_options(_native)
 target_link_libraries(_native PRIVATE Threads::Threads)
 
 # The one kernel source is built once for each instruction set, and chosen at run time.
 function(add_kernels name)
   add_library(kernels_${name} OBJECT native/kernels/kernels.cpp)
   target_compile_definitions(kernels_${name} PRIVATE SONANT_ISA=${name} SONANT_ISA_${name})
-  target_compile_options(kernels_${name} PRIVATE ${OPTIONS} ${ARGN})
+  set_options(kernels_${name} ${ARGN})
   target_sources(_native PRIVATE $<TARGET_OBJECTS:kernels_${name}>)
   target_compile_definitions(_native PRIVATE SONANT_HAS_${name})
 endfunction()

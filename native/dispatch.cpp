@@ -17,18 +17,55 @@ SONANT_DECLARE(avx2)
 SONANT_DECLARE(neon)
 SONANT_DECLARE(portable)
 
+#if defined(__x86_64__)
+namespace {
+
+// __builtin_cpu_supports would need a runtime library that Clang does not link on Windows.
+struct Features {
+  bool avx2 = false, avx512 = false;
+};
+
+struct Leaf {
+  uint32_t eax, ebx, ecx, edx;
+};
+
+Leaf cpuid(uint32_t number) {
+  Leaf leaf;
+  asm volatile("cpuid"
+               : "=a"(leaf.eax), "=b"(leaf.ebx), "=c"(leaf.ecx), "=d"(leaf.edx)
+               : "a"(number), "c"(0));
+  return leaf;
+}
+
+// The kinds of register that the system saves when it switches threads.
+uint32_t saved_registers() {
+  uint32_t low, high;
+  asm volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+  return low;
+}
+
+Features x86_features() {
+  constexpr uint32_t kFma = 1 << 12, kXgetbv = 1 << 27, kAvx2 = 1 << 5, kVnni = 1 << 11;
+  constexpr uint32_t kAvx512 = 1 << 16 | 1 << 17 | 1 << 30 | 1u << 31;  // F, DQ, BW and VL
+  constexpr uint32_t kYmmRegisters = 0x06, kZmmRegisters = 0xE6;
+  auto has = [](uint32_t bits, uint32_t wanted) { return (bits & wanted) == wanted; };
+  if (cpuid(0).eax < 7 || !has(cpuid(1).ecx, kFma | kXgetbv)) return {};
+  Leaf leaf = cpuid(7);
+  uint32_t saved = saved_registers();
+  return {has(saved, kYmmRegisters) && has(leaf.ebx, kAvx2),
+          has(saved, kZmmRegisters) && has(leaf.ebx, kAvx512) && has(leaf.ecx, kVnni)};
+}
+
+}  // namespace
+#endif
+
 std::vector<const Kernels*> usable_kernels() {
   std::vector<const Kernels*> usable;
 #if defined(SONANT_HAS_avx512)
-  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni")) {
-    usable.push_back(&avx512::kernels);
-  }
+  if (x86_features().avx512) usable.push_back(&avx512::kernels);
 #endif
 #if defined(SONANT_HAS_avx2)
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    usable.push_back(&avx2::kernels);
-  }
+  if (x86_features().avx2) usable.push_back(&avx2::kernels);
 #endif
 #if defined(SONANT_HAS_neon) && defined(__linux__)
   if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) usable.push_back(&neon::kernels);
