@@ -7,6 +7,7 @@ import pytest
 from sonant.backends import open_backend
 from sonant.backends.cpu import CpuBackend, instruction_sets
 from sonant.errors import InputError
+from tests.support.mlx import speed_up_mlx
 
 _ARM = platform.machine().lower() in ("aarch64", "arm64")
 INSTRUCTION_SETS = [
@@ -34,9 +35,8 @@ TARGETS = [*INSTRUCTION_SETS, *_ACCELERATED]
 DEVICES = ["cpu", *_ACCELERATED]
 
 os.environ.setdefault("MLX_ENABLE_TF32", "0")
-# On Linux, MLX runs a C++ compiler for each fused kernel. test_mlx.py turns that back on.
-if platform.system() == "Linux" and not os.environ.get("SONANT_TEST_MLX_COMPILED"):
-    os.environ["MLX_DISABLE_COMPILE"] = "1"
+if find_spec("mlx") and platform.system() == "Linux":
+    speed_up_mlx()
 
 
 def backend_for(target, threads=2):
