@@ -10,7 +10,7 @@ def _own_voices(tmp_path, monkeypatch):
     monkeypatch.setattr("sonant.voices.voices_dir", lambda: tmp_path / "voices")
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def _shared_server():
     with serving(aliases={"nova": "john"}, allow_origins=("https://friend.example",)) as client:
         yield client

@@ -230,5 +230,7 @@ def _import_codecs() -> None:
 
 def _return_memory() -> None:
     gc.collect()
-    with suppress(OSError, AttributeError):  # Only glibc has this, and only glibc needs it.
+    with suppress(
+        OSError, AttributeError, TypeError
+    ):  # Only glibc has this, and only glibc needs it.
         ctypes.CDLL(None).malloc_trim(0)

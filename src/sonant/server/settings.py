@@ -48,6 +48,8 @@ class Settings:
         # An empty key is most likely an unset variable, and must not open the server to all.
         if self.api_key is not None and not re.fullmatch("[!-~]+", self.api_key):
             raise InputError("the API key must be printable ASCII without spaces, and not empty")
+        if self.engine_process and os.name != "posix":
+            raise InputError("the engine cannot have its own process on Windows; leave that out")
 
     @property
     def max_message_bytes(self) -> int:

@@ -11,6 +11,8 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from itertools import count
 from typing import Any, Self, Unpack
 
+import numpy as np
+
 from sonant.arrays import Floats
 from sonant.audio.recordings import Recording, Source
 from sonant.audio.subtitles import TimedWord
@@ -33,14 +35,26 @@ class _Call:
 
     def __init__(self, id: int, channel: Channel, sample_rate: int) -> None:
         self.id, self._channel, self.sample_rate = id, channel, sample_rate
-        self.replies = asyncio.Queue[tuple[str, Any]]()
+        self._replies = asyncio.Queue[tuple[str, Any]]()
+        self._audio: list[Floats] = []
         self.words: list[TimedWord] = []
         self.stats: Stats | None = None
         self.over = False
         self._unreported = 0
 
+    def receive(self, kind: str, content: Any) -> None:
+        if kind == "words":
+            self.words += content
+        elif kind != "audio":
+            self._replies.put_nowait((kind, content))
+        else:
+            # Chunks that wait are joined, so a front end that falls behind has fewer to send.
+            if not self._audio:
+                self._replies.put_nowait((kind, None))
+            self._audio.append(content)
+
     async def next(self) -> Any:
-        kind, content = await self.replies.get()
+        kind, content = await self._replies.get()
         if kind == "failed":
             raise content
         self.over = kind == "finished"
@@ -54,7 +68,8 @@ class _Call:
         if self.over:
             self.stats = content
             raise StopAsyncIteration
-        chunk: Floats = content
+        chunk = self._audio[0] if len(self._audio) == 1 else np.concatenate(self._audio)
+        self._audio = []
         self._unreported += len(chunk)
         if self._unreported > worker.WINDOW // 2:
             self._channel.send("read", self.id, self._unreported)
@@ -156,21 +171,19 @@ class EngineProcess:
             async for fragment in fragments:
                 self._channel.send("fragment", call.id, fragment)
         except Exception as error:
-            call.replies.put_nowait(("failed", error))
+            call.receive("failed", error)
         else:
             self._channel.send("fragment", call.id, None)
 
     def _receive(self, message: Message) -> None:
         kind, id, content = message
-        if (call := self._calls.get(id)) and kind == "words":
-            call.words += content
-        elif call:
-            call.replies.put_nowait((kind, content))
+        if call := self._calls.get(id):
+            call.receive(kind, content)
 
     def _lost(self) -> None:
         asked, self._gone = self._gone, True
         for call in self._calls.values():
-            call.replies.put_nowait(("failed", _ended()))
+            call.receive("failed", _ended())
         if not asked:
             self._died()
 

@@ -11,8 +11,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-import uvloop
-
 from sonant.audio.recordings import Recording, Source
 from sonant.engine.async_streams import AsyncStream
 from sonant.engine.core import Engine
@@ -142,6 +140,8 @@ async def _serve(link: socket.socket) -> None:
 
 
 if __name__ == "__main__":
+    import uvloop
+
     # A terminal or a service manager signals every process, and the front end must drain first.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
