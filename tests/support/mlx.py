@@ -3,9 +3,12 @@
 import ctypes
 import os
 import subprocess
+import sys
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
+_NO_FUSE = 2
 _FORWARDER = """
 #define ARGUMENTS int o, int p, int q, int m, int n, int k, float alpha, \\
     const float *a, int lda, const float *b, int ldb, float beta, float *c, int ldc
@@ -16,10 +19,29 @@ void cblas_sgemm(ARGUMENTS) { sonant_sgemm(o, p, q, m, n, k, alpha, a, lda, b, l
 
 def speed_up_mlx():
     """Call it before MLX is imported."""
-    # It runs a C++ compiler for each fused kernel. test_mlx.py turns that back on.
-    if not os.environ.get("SONANT_TEST_MLX_COMPILED"):
-        os.environ["MLX_DISABLE_COMPILE"] = "1"
     _lend_openblas()
+    _stop_fusing()
+
+
+@contextmanager
+def fused_kernels():
+    """`mx.compile` as users get it."""
+    import mlx.core as mx
+
+    mx.enable_compile()
+    try:
+        yield
+    finally:
+        _stop_fusing()
+
+
+def _stop_fusing():
+    """Programs are still traced and replayed, but no C++ compiler runs. Only MLX's C++ API has
+    this mode."""
+    if sys.platform == "linux" and not os.environ.get("SONANT_TEST_MLX_FUSED"):
+        import mlx.core as mx
+
+        ctypes.CDLL(mx.__file__)._ZN3mlx4core16set_compile_modeENS0_11CompileModeE(_NO_FUSE)
 
 
 def _lend_openblas():

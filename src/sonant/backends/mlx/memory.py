@@ -49,7 +49,8 @@ def kv_type(precision: Precision) -> mx.Dtype:
 
 def position_bytes(programs: Iterable[Program], precision: Precision) -> int:
     growing = [cache for cache in resources(programs, ops.KvCache) if cache.window is None]
-    return sum(2 * cache.heads * cache.head_size for cache in growing) * kv_type(precision).size
+    element: int = kv_type(precision).size
+    return sum(2 * cache.heads * cache.head_size * element for cache in growing)
 
 
 def fetch(memory: Memory, item: Item, length: int, kv: mx.Dtype) -> mx.array:

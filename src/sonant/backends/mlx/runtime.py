@@ -101,7 +101,7 @@ class _Function:
         for item, arrays in zip(self.items, stored, strict=True):
             for memory, array in zip(memories, arrays, strict=False):
                 memory[item] = array
-        return outputs
+        return list(outputs)
 
 
 def _trace(
