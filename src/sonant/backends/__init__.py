@@ -15,7 +15,7 @@ DEVICES = ("auto", "cpu", "cuda", "mlx", "reference")
 def open_backend(device: str, threads: int | None) -> Backend:
     if device == "cuda":
         return _open_cuda()
-    if device == "auto" and _has_cuda_packages() and _has_nvidia_card():
+    if wants_cuda(device):
         try:
             return _open_cuda()
         except InputError as error:
@@ -36,6 +36,10 @@ def open_backend(device: str, threads: int | None) -> Backend:
 
         return ReferenceBackend()
     raise InputError(f"unknown device {device!r}; choose from {', '.join(DEVICES)}")
+
+
+def wants_cuda(device: str) -> bool:
+    return device == "cuda" or (device == "auto" and _has_cuda_packages() and _has_nvidia_card())
 
 
 def _open_cuda() -> Backend:

@@ -32,7 +32,7 @@ class ModelChoice:
         return open_engine(find, self.device, self.precision, self.threads, **limits)
 
 
-def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+def read_pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
     if unpaired := [item for item in given if "=" not in item]:
         raise click.BadParameter(f"{unpaired[0]!r} must look like KEY=VALUE")
     return {key.strip(): value.strip() for key, value in (item.split("=", 1) for item in given)}
@@ -58,7 +58,7 @@ _MODEL_OPTIONS = [
         "settings",
         multiple=True,
         metavar="KEY=VALUE",
-        callback=_pairs,
+        callback=read_pairs,
         help="One of the model's own options.",
     ),
 ]

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from sonant.backends import _has_cuda_packages, _has_nvidia_card
-from sonant.cli.options import ModelChoice, _pairs, model_options, speech_options
+from sonant.backends import wants_cuda
+from sonant.cli.options import ModelChoice, read_pairs, model_options, speech_options
 from sonant.engine.core import Engine
 from sonant.engine.request import Options
 from sonant.server.settings import KEY_VARIABLE, Settings
@@ -73,7 +73,7 @@ def _address(
     "aliases",
     multiple=True,
     metavar="NAME=VOICE",
-    callback=_pairs,
+    callback=read_pairs,
     help="Another name for a voice, as in alloy=anna.",
 )
 @click.option(
@@ -155,7 +155,7 @@ def serve(
         if replicas:
             raise click.UsageError("--replicas needs --ray")
         if settings.engine_process is None:
-            settings = replace(settings, engine_process=_uses_a_gpu(choice.device))
+            settings = replace(settings, engine_process=wants_cuda(choice.device))
         running.run(Service(partial(opener, choice.threads), settings), port, wyoming)
         return
     if wyoming or not port:
@@ -164,10 +164,6 @@ def serve(
     from sonant.server.cluster.replicas import run
 
     run(cluster, opener, settings, port, partial(place, choice.device, replicas, choice.threads))
-
-
-def _uses_a_gpu(device: str) -> bool:
-    return device == "cuda" or (device == "auto" and _has_cuda_packages() and _has_nvidia_card())
 
 
 def _open(
