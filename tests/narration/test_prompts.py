@@ -84,6 +84,8 @@ def test_a_bad_row_is_refused_with_its_line(tmp_path, name, text, cause):
         ("..", "_.wav"),
         ("en/menu: why?", "en_menu - why.wav"),
         ("v1.2", "v1.2.wav"),
+        ("Aux", "_Aux.wav"),
+        ("console", "console.wav"),
         ("a\0\n" + "é" * 200, "a__" + "é" * 58 + ".wav"),
     ],
 )

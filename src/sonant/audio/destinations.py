@@ -1,9 +1,9 @@
 """Opens whatever an output path names: a file, a link, a pipe or a device."""
 
-import fcntl
 import os
 import re
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from errno import EACCES
@@ -33,8 +33,9 @@ def open_destination(path: Path) -> Iterator[BinaryIO]:
         if target.exists() and not os.access(target, os.W_OK):
             raise PermissionError(EACCES, os.strerror(EACCES))
         with atomic_write(target) as file:
-            with suppress(OSError):  # A new file, or a file system without permissions.
-                os.fchmod(file.fileno(), stat.S_IMODE(target.stat().st_mode))
+            if sys.platform != "win32":
+                with suppress(OSError):  # A new file, or a file system without permissions.
+                    os.fchmod(file.fileno(), stat.S_IMODE(target.stat().st_mode))
             yield file
 
 
@@ -42,7 +43,15 @@ def can_rewind(file: BinaryIO) -> bool:
     """Whether a header at the start can be written again once the length is known."""
     if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
         return False
-    return file.tell() == 0 and not fcntl.fcntl(file, fcntl.F_GETFL) & os.O_APPEND
+    return file.tell() == 0 and not _appends(file)
+
+
+def _appends(file: BinaryIO) -> bool:
+    if sys.platform == "win32":  # Its shells append by seeking, which `tell` shows.
+        return False
+    import fcntl
+
+    return bool(fcntl.fcntl(file, fcntl.F_GETFL) & os.O_APPEND)
 
 
 def _descriptor(path: Path) -> int | None:

@@ -1,9 +1,10 @@
 """Times an engine through its public API."""
 
 import asyncio
+import ctypes
 import re
-import resource
 import statistics
+import sys
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from itertools import count
@@ -43,6 +44,15 @@ def measure(
 
 
 def peak_mb() -> float:
+    if sys.platform == "win32":
+        # PROCESS_MEMORY_COUNTERS, whose second word is the peak working set. -1 is this process.
+        counters = (ctypes.c_uint64 * 9)()
+        ctypes.windll.psapi.GetProcessMemoryInfo(
+            ctypes.c_void_p(-1), counters, ctypes.sizeof(counters)
+        )
+        return int(counters[1]) / 1e6
+    import resource
+
     status = Path("/proc/self/status")
     # Linux's ru_maxrss starts from the parent's peak.
     if status.exists() and (found := re.search(r"VmHWM:\s*(\d+)", status.read_text())):

@@ -15,6 +15,7 @@ from sonant.errors import InputError
 _LONGEST_NAME_BYTES = 120
 _SUFFIXES = {suffix for format in FORMATS.values() for suffix in format.suffixes}
 _PARTIAL = re.compile(r"\.(.+)\.[0-9a-f]{8}\.partial")  # as `atomic_write` names them
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com[0-9]|lpt[0-9]) *(\.|$)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,9 @@ class Output:
         path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises on ~nobody)
         if name in ("", "-") or (is_stream(path) and not path.is_dir()):
             raise InputError("narrate writes files; for a pipe, use sonant say -f FILE")
-        is_folder = name.endswith("/") or path.is_dir() or not (path.suffix or path.exists())
+        is_folder = (
+            name.endswith(("/", os.sep)) or path.is_dir() or not (path.suffix or path.exists())
+        )
         if needs_folder and not is_folder and path.suffix.lower() in _SUFFIXES:
             raise InputError(f"each prompt gets its own file, so name a folder, not {name}")
         is_folder = is_folder or needs_folder
@@ -64,6 +67,7 @@ def _safe(name: str) -> str:
     name = re.sub(r"[?\"*<>]", "", unicodedata.normalize("NFC", name)).replace(": ", " - ")
     name = "".join("_" if char in "/\\:|" or not char.isprintable() else char for char in name)
     name = name.lstrip("._ ") if name.startswith(".") else name
+    name = f"_{name}" if _WINDOWS_DEVICE.match(name) else name
     return name.encode()[:_LONGEST_NAME_BYTES].decode(errors="ignore").strip(". ") or "_"
 
 
