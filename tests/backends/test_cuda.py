@@ -46,12 +46,22 @@ def blocks(width, hidden, count=2, window=None, kind="rms", heads=(2, 1, 32)):
     ]
 
 
+def in_part(part, *sizes):
+    return replace(matrix(*sizes), part=part)
+
+
 def upsampling(g):
     """Each product feeds the next: through a reshape, a Snake, and room for history."""
-    x = g.reshape(g.linear(g.input("x", 32), matrix(96, 32, taps=2), before=snake(32)), 32)
-    hidden = g.linear(x, matrix(64, 32, taps=3), before=snake(32), dilation=2)
-    x = g.linear(hidden, matrix(32, 64), before=snake(64), add=x)
-    return g.linear(x, matrix(1, 32, taps=7), before="elu")
+    x = g.reshape(g.linear(g.input("x", 32), in_part("codec", 96, 32, 2), before=snake(32)), 32)
+    hidden = g.linear(x, in_part("codec", 64, 32, 3), before=snake(32), dilation=2)
+    x = g.linear(hidden, in_part("codec", 32, 64), before=snake(64), add=x)
+    return g.linear(x, in_part("exact", 1, 32, 7), before="elu")
+
+
+def elu_codec(g):
+    """With no Snake, a codec runs in bf16, and its exact parts in tf32."""
+    x = g.linear(g.input("x", 32, rows=3), in_part("codec", 64, 32, 3), before="elu")
+    return g.linear(x, in_part("exact", 32, 64, 2), before="elu", dilation=2)
 
 
 def deep_and_narrow(g):
@@ -78,6 +88,7 @@ FUSED = [
         "codec",
     ),
     Case("upsampling", upsampling, "codec"),
+    Case("elu-codec", elu_codec, "codec"),
     Case("deep-and-narrow", deep_and_narrow),
     Case("joined", joined, "frame"),
 ]
@@ -86,7 +97,9 @@ FUSED = [
 def fused_variants():
     for case in FUSED:
         yield pytest.param(case, Precision(), 5e-6, id=case.name)
-        yield pytest.param(case, BF16, 0.015, id=f"{case.name}-bf16")
+        # With Snakes, the products are in tf32, and rounded to it rather than cut.
+        limit = 1.5e-3 if case.build is upsampling else 0.015
+        yield pytest.param(case, BF16, limit, id=f"{case.name}-bf16")
 
 
 @needs_cuda

@@ -44,13 +44,13 @@ def test_interpreted_kernels_match_the_reference():
     cases = [
         "linear-swiglu-int8",
         "linear-frame-bf16",
-        "conv-long-history",
-        "attend-narrow-kv-int8",
-        "attend-frame",
+        "upsampling-bf16",
+        "attend-window-of-one",
         "depthwise",
         "embed",
         "sample-penalty",
         "views",
+        "deep-and-narrow-bf16",
     ]
     run_script("interpret", cases, TRITON_INTERPRET="1")
 
@@ -126,7 +126,7 @@ def pretend_driver(capability):
 def mend_interpreter():
     """It holds bf16 as integers, which it truncates to and multiplies as they are.
 
-    It also takes loop bounds from arrays in a way that NumPy 2.4 refuses.
+    It also ignores tf32, and takes loop bounds from arrays in a way that NumPy 2.4 refuses.
     """
     import triton.language as tl
     from triton.runtime import interpreter
@@ -143,8 +143,13 @@ def mend_interpreter():
             return TensorHandle(to_bf16(x.data.astype(np.float32)), tl.bfloat16)
         return cast(builder, widened(x), dtype)
 
-    def widening_dot(builder, a, b, *rest):
-        return dot(builder, widened(a), widened(b), *rest)
+    def cut(x):
+        return TensorHandle((x.data.view(np.int32) & -(1 << 13)).view(np.float32), tl.float32)
+
+    def tensor_core_dot(builder, a, b, total, precision, *rest):
+        operands = widened(a), widened(b)
+        operands = map(cut, operands) if precision.name == "TF32" else operands
+        return dot(builder, *operands, total, precision, *rest)
 
     def patch_tensor_and_index(tensor, scope):
         patch_tensor(tensor, scope)
@@ -152,7 +157,7 @@ def mend_interpreter():
 
     interpreter._patch_lang_tensor = patch_tensor_and_index
     mock.patch.multiple(
-        InterpreterBuilder, cast_impl=rounding_cast, create_dot=widening_dot
+        InterpreterBuilder, cast_impl=rounding_cast, create_dot=tensor_core_dot
     ).start()
 
 

@@ -8,6 +8,7 @@ import triton.language as tl
 
 from sonant.arrays import Floats
 from sonant.backends import ops
+from sonant.backends.cuda.formats import window_type
 from sonant.backends.cuda.kernels.attention import (
     Cache,
     Heads,
@@ -17,7 +18,6 @@ from sonant.backends.cuda.kernels.attention import (
 )
 from sonant.backends.cuda.kernels.common import View
 from sonant.backends.cuda.launches import ceil_div, power_of_two
-from sonant.backends.cuda.memory import window_type
 from sonant.backends.cuda.plan import Plan
 from sonant.backends.cuda.products import plain_output
 

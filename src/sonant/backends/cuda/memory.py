@@ -8,13 +8,13 @@ import triton.language as tl
 
 from sonant.backends import ops
 from sonant.backends.base import Capacity
+from sonant.backends.cuda.formats import KV_TYPES, window_type
 from sonant.backends.cuda.kernels.attention import Cache
 from sonant.backends.cuda.kernels.common import View
 from sonant.backends.graph import Program, Stage, resources
 from sonant.backends.slots import PAGE, Slots
 from sonant.weights.precision import Precision
 
-_KV_TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "int8": torch.int8}
 _ALIGNMENT = 32  # floats
 
 
@@ -24,21 +24,12 @@ def most_steps(stage: Stage, capacity: Capacity) -> int:
     return {"frame": 1, "codec": chunk, "prefill": capacity.prefill_steps}[stage]
 
 
-def rounds_codec(stage: Stage, precision: Precision) -> bool:
-    return stage == "codec" and precision.codec in ("bf16", "int8")
-
-
-def window_type(stage: Stage, precision: Precision) -> torch.dtype:
-    rounded = rounds_codec(stage, precision) if stage == "codec" else precision.kv != "fp32"
-    return torch.bfloat16 if rounded else torch.float32
-
-
 def _paged(programs: Collection[Program]) -> list[ops.KvCache]:
     return [cache for cache in resources(programs, ops.KvCache) if cache.window is None]
 
 
 def position_bytes(programs: Collection[Program], precision: Precision) -> int:
-    element, scale = _KV_TYPES[precision.kv].itemsize, 4 * (precision.kv == "int8")
+    element, scale = KV_TYPES[precision.kv].itemsize, 4 * (precision.kv == "int8")
     return sum(2 * cache.heads * (cache.head_size * element + scale) for cache in _paged(programs))
 
 
@@ -104,7 +95,7 @@ class Pages:
             alike[cache.heads, cache.head_size].append(cache)
         for (heads, size), caches in alike.items():
             shape = len(caches), slots.pages, 2 * heads * PAGE
-            data = self._stack((*shape, size), _KV_TYPES[precision.kv])
+            data = self._stack((*shape, size), KV_TYPES[precision.kv])
             scales = self._stack(shape, torch.float32) if precision.kv == "int8" else None
             for layer, cache in enumerate(caches):
                 places = data[layer], None if scales is None else scales[layer], self.table

@@ -7,16 +7,16 @@ convolution's padding before each request. The op that makes a value writes that
 from typing import NamedTuple
 
 import torch
+import triton.language as tl
 
 from sonant.backends import ops
 from sonant.backends.cuda import tiles
 from sonant.backends.cuda.kernels.common import Feed, Function, Norm, View
-from sonant.backends.cuda.kernels.product import Operand, Weight, tile_product, vector_product
+from sonant.backends.cuda.kernels.product import Operand, tile_product, vector_product
 from sonant.backends.cuda.kernels.rowwise import depthwise_rows, finish_rows, pad_rows
 from sonant.backends.cuda.launches import ceil_div, power_of_two
-from sonant.backends.cuda.memory import rounds_codec
 from sonant.backends.cuda.plan import Plan
-from sonant.backends.cuda.weights import operand_type, padded_width
+from sonant.backends.cuda.weights import padded_width
 
 Reader = ops.Linear | ops.Depthwise
 
@@ -66,13 +66,14 @@ def lower_depthwise(plan: Plan, op: ops.Depthwise) -> None:
 def plain_output(plan: Plan, value: ops.Value) -> View:
     """Where to write a value: in its reader's type, if that is a plain product and the only one."""
     reader, needed = _handover(plan, value)
-    if reader is None or needed or reader.x is not value or not _is_plain(reader):
+    if reader is None or needed or reader.x is not value or not _is_plain(plan, reader):
         return plan.view(value)
     return View(_feed(plan, reader, value).feed.data, value.channels)
 
 
-def _is_plain(op: ops.Linear) -> bool:
-    return op.norm is None and op.before is None and op.taps is None
+def _is_plain(plan: Plan, op: ops.Linear) -> bool:
+    """Whether a store's own cast is all that its input needs."""
+    return not (op.norm or op.before or op.taps or _operand_format(plan, op) == "tf32")
 
 
 def _is_vector(plan: Plan, op: ops.Linear) -> bool:
@@ -104,7 +105,7 @@ def _lower_tiles(plan: Plan, op: ops.Linear, epilogue: Epilogue) -> None:
     weight, x, count = plan.weights.of(op), _tapped(plan, op), plan.bucket.count(op.out)
     reader, needed = _handover(plan, op.out)
     normalised = reader is not None and reader.norm is not None
-    format = _operand_format(plan, weight)
+    format = _operand_format(plan, op)
     sizes = count, weight.outputs, weight.depth, x.width or weight.depth, format
     tile = tiles.choose_tile(plan.card, tiles.Product(*sizes, normalised, op.gated))
     out = plan.view(op.out) if needed else View()
@@ -135,11 +136,10 @@ def _lower_tiles(plan: Plan, op: ops.Linear, epilogue: Epilogue) -> None:
         multiply(epilogue, out, fed)
 
 
-def _operand_format(plan: Plan, weight: Weight) -> tiles.Format:
-    """Three tf32 products are as exact as fp32. One is still far finer than a codec in bf16."""
-    if operand_type(weight) == torch.bfloat16:
-        return "bf16"
-    return "tf32" if rounds_codec(plan.flow.stage, plan.resources.precision) else "tf32x3"
+def _operand_format(plan: Plan, op: Reader) -> tiles.Format:
+    """Three tf32 products are as exact as one in fp32."""
+    format = plan.weights.formats[op] if isinstance(op, ops.Linear) else "fp32"
+    return "tf32x3" if format == "fp32" else "tf32" if format == "tf32" else "bf16"
 
 
 def _plane(rows: int) -> int:
@@ -193,17 +193,14 @@ def _feed(plan: Plan, reader: Reader, source: ops.Value) -> Next:
     context = 0 if reader.taps is None else reader.taps.context
     left = context // 2 if reader.taps and reader.taps.padding.startswith("centred") else context
     rows = plan.bucket.count(reader.x) + plan.bucket.requests * context
-    dtype, norm, function = torch.float32, Norm(), Function()
+    format, norm, function = _operand_format(plan, reader), Norm(), Function()
+    dtype = torch.bfloat16 if format == "bf16" else torch.float32
     if isinstance(reader, ops.Linear):
-        dtype = operand_type(plan.weights.of(reader))
-        norm, function = (
-            plan.weights.norm(reader.norm),
-            plan.weights.function(reader.before, repeats),
-        )
+        norm = plan.weights.norm(reader.norm)
+        function = plan.weights.function(reader.before, repeats)
     data = plan.operands[reader] = plan.take(rows * width, dtype, plan.flow.index[reader])
-    return Next(
-        Feed(data[left * width :], width * repeats, context * width or None), norm, function
-    )
+    gap, tf32 = context * width or None, tl.constexpr(format == "tf32")
+    return Next(Feed(data[left * width :], width * repeats, gap, tf32), norm, function)
 
 
 def _operand(plan: Plan, op: Reader) -> torch.Tensor:

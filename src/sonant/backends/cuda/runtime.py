@@ -7,6 +7,7 @@ from sonant.arrays import Array
 from sonant.backends.base import Batch, Capacity, Pending, Runtime
 from sonant.backends.cuda.calls import Call, buckets_for
 from sonant.backends.cuda.card import Card, Stream
+from sonant.backends.cuda.formats import for_card
 from sonant.backends.cuda.memory import Pages, States, position_bytes
 from sonant.backends.cuda.plan import Resources
 from sonant.backends.cuda.weights import Weights
@@ -33,6 +34,7 @@ class CudaRuntime(Runtime):
         self, card: Card, programs: Mapping[str, Program], precision: Precision, capacity: Capacity
     ) -> None:
         self._card, self._lanes, every = card, list[_Lane](), programs.values()
+        precision = for_card(precision, every)
         weights = Weights(every, precision, card.device)
         self._lanes = [
             _Lane(

@@ -19,7 +19,7 @@ _SHAPES = {
         (128, 64, 64),
         (128, 128, 64),
     ),
-    "tf32": ((16, 32, 64), (64, 32, 32), (64, 64, 32), (128, 128, 32)),
+    "tf32": ((16, 32, 128), (64, 32, 64), (64, 64, 64), (128, 64, 32), (128, 128, 32)),
     "tf32x3": ((16, 32, 64), (64, 32, 32), (64, 64, 32)),
 }
 
@@ -83,7 +83,10 @@ def _fit(card: Card, product: Product, tile: Tile) -> Tile:
     alone = _waves(card, product, tile) <= 1
     room = min(card.shared_bytes, (160 if alone else 100) << 10)
     line, depth = (tile.rows + tile.outputs) * product.operand_bytes, tile.depth
-    while product.run % depth or (4 if depth > 64 else 3) * line * depth > room:
+    while (
+        product.run % depth
+        or (4 if depth * product.operand_bytes > 128 else 3) * line * depth > room
+    ):
         depth //= 2
     stages = 3 if product.format == "tf32x3" else min(room // (line * depth), 5 if alone else 4)
     warps = 8 if tile.rows == 128 else 4

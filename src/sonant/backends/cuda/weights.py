@@ -9,7 +9,8 @@ import triton.language as tl
 
 from sonant.arrays import Array, Floats
 from sonant.backends import ops
-from sonant.backends.cuda.kernels.common import Function, Norm
+from sonant.backends.cuda.formats import BITS, product_format, table_type
+from sonant.backends.cuda.kernels.common import HALF_TF32, Function, Norm
 from sonant.backends.cuda.kernels.product import Weight
 from sonant.backends.cuda.launches import LOADING_THREADS
 from sonant.backends.graph import Program
@@ -17,34 +18,36 @@ from sonant.weights.checkpoint import Matrix
 from sonant.weights.precision import Precision
 from sonant.weights.quantize import BLOCK, quantize
 
-# Tensor cores have no use for int16, so it gets the next format that is at least as exact.
-_BITS = {"fp32": 32, "int16": 32, "bf16": 16, "int8": 8, "int4": 4}
-
 
 def padded_width(channels: int) -> int:
     """Every tap of a product's input is a whole number of quantiser blocks."""
     return channels + -channels % BLOCK
 
 
-def operand_type(weight: Weight) -> torch.dtype:
-    return torch.float32 if weight.bits.value == 32 else torch.bfloat16
-
-
 class Weights:
     def __init__(self, programs: Iterable[Program], precision: Precision, device: str) -> None:
-        self._precision, self._device = precision, device
+        self._device = device
         self._small: dict[Hashable, torch.Tensor] = {}
-        every = [op for program in programs for op in program.ops]
-        products = {_key(op.weight, op.gated): op for op in every if isinstance(op, ops.Linear)}
-        tables = {_key(op.table): op.table for op in every if isinstance(op, ops.Embed)}
+        every = [(op, program.stage) for program in programs for op in program.ops]
+        self.formats = {
+            op: product_format(op, stage, precision)
+            for op, stage in every
+            if isinstance(op, ops.Linear)
+        }
+        products = {self._product_key(op): op for op in self.formats}
+        tables = {_key(op.table): op for op, _ in every if isinstance(op, ops.Embed)}
+
+        def pack_table(op: ops.Embed) -> torch.Tensor:
+            return self._upload(op.table.values()).to(table_type(op, precision))
+
         with ThreadPoolExecutor(LOADING_THREADS) as readers:
-            read = readers.map(self._pack_table, tables.values())
-            packed = readers.map(lambda op: self._pack(op.weight, op.gated), products.values())
+            read = readers.map(pack_table, tables.values())
+            packed = readers.map(self._pack, products.values())
             self._tables = dict(zip(tables, read, strict=True))
             self._products = dict(zip(products, packed, strict=True))
 
     def of(self, op: ops.Linear) -> Weight:
-        return self._products[_key(op.weight, op.gated)]
+        return self._products[self._product_key(op)]
 
     def table(self, op: ops.Embed) -> torch.Tensor:
         return self._tables[_key(op.table)]
@@ -81,18 +84,19 @@ class Weights:
     def _upload(self, array: Array) -> torch.Tensor:
         return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(self._device)
 
-    def _pack_table(self, table: Matrix) -> torch.Tensor:
-        exact = table.part == "codec" or _BITS[self._precision.of(table.part)] == 32
-        return self._upload(table.values()).to(torch.float32 if exact else torch.bfloat16)
+    def _product_key(self, op: ops.Linear) -> Hashable:
+        return _key(op.weight), op.gated, self.formats[op]
 
-    def _pack(self, matrix: Matrix, gated: bool) -> Weight:
-        format, values = self._precision.of(matrix.part), matrix.values()
-        bits, scales = _BITS[format], None
+    def _pack(self, op: ops.Linear) -> Weight:
+        matrix, gated, format = op.weight, op.gated, self.formats[op]
+        values, bits, scales = matrix.values(), BITS[format], None
         if missing := padded_width(matrix.inputs) - matrix.inputs:
             values = np.pad(values, ((0, 0), (0, 0), (0, missing)))
         values = values.reshape(matrix.outputs, -1)
         values = _alternate(values) if gated else values
-        if bits >= 16:
+        if format == "tf32":
+            data = (self._upload(values).view(torch.int32) + HALF_TF32.value).view(torch.float32)
+        elif bits >= 16:
             data = self._upload(values).to(torch.float32 if bits == 32 else torch.bfloat16)
         else:
             levels, steps = quantize(values.reshape(-1, BLOCK), format)
@@ -105,9 +109,9 @@ class Weights:
         return Weight(data, scales, outputs, depth, tl.constexpr(bits), tl.constexpr(gated))
 
 
-def _key(matrix: Matrix, gated: bool = False) -> Hashable:
+def _key(matrix: Matrix) -> Hashable:
     """Matrices that differ only in their bias share one copy."""
-    return matrix.name, matrix.outputs, matrix.taps, matrix.inputs, matrix.part, gated
+    return matrix.name, matrix.outputs, matrix.taps, matrix.inputs, matrix.part
 
 
 def _alternate(values: Floats) -> Floats:

@@ -10,6 +10,9 @@ import triton
 import triton.language as tl
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
+# Tensor cores cut fp32 down to tf32. Adding this to the bits first makes that a rounding.
+HALF_TF32 = tl.constexpr(1 << 12)
+
 
 class View(NamedTuple):
     data: tl.tensor = None
@@ -47,6 +50,7 @@ class Feed(NamedTuple):
     data: tl.tensor = None
     stride: int = 0
     gap: int | None = None
+    tf32: tl.constexpr = None
 
 
 @triton.jit
@@ -244,4 +248,7 @@ def write_feed(
     offset = row * feed.stride
     if feed.gap is not None:
         offset += owner(rows, row, live) * feed.gap
+    if feed.tf32:
+        rounded = (y.to(tl.int32, bitcast=True) + HALF_TF32).to(tl.float32, bitcast=True)
+        y = tl.where(y == y, rounded, y)  # The card's NaN would wrap round to zero.
     tl.store(feed.data + offset + column, y, (row < live) & (column < feed.stride))
