@@ -184,7 +184,7 @@ void multiply(const Product& p, float* sums) {
     // fetches its share of the panels that come next.
     size_t bytes = panels * p.panel_bytes;
     bool alone = streaming || (tiles == 1 && panels > 1);
-    int lines = alone ? 0 : (bytes / kLine - 1) / (blocks * tiles) + 1;
+    int lines = alone ? 0 : (bytes / kLine + blocks * tiles - 1) / (blocks * tiles);
     for (int tile = 0, row = 0; tile < tiles; tile++) {
       int rows = (p.rows - row) / (tiles - tile);
       const char* ahead = weights + bytes + bytes / tiles * tile;
