@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from sonant.backends import wants_cuda
-from sonant.cli.options import ModelChoice, read_pairs, model_options, speech_options
+from sonant.cli.options import ModelChoice, model_options, read_pairs, speech_options
 from sonant.engine.core import Engine
 from sonant.engine.request import Options
 from sonant.server.settings import KEY_VARIABLE, Settings
