@@ -16,6 +16,5 @@ def language_model():
 with sonant.load() as engine:
     began = time.monotonic()
     for chunk in engine.stream(language_model()):
-        print(
-            f"after {time.monotonic() - began:.2f} s: {len(chunk) / engine.sample_rate:.2f} s of audio"
-        )
+        waited, seconds = time.monotonic() - began, len(chunk) / engine.sample_rate
+        print(f"after {waited:.2f} s: {seconds:.2f} s of audio")

@@ -9,7 +9,7 @@ from sonant.text import speaking_seconds
 RETRIES = 2
 LONGEST_SILENCE_S = 3.0
 LOOPS = LoopRule()
-LOOP_CHECK_EVERY = 8  # frames
+LOOP_CHECK_EVERY = 16  # frames
 
 # Reasons for ending, beside the families' own.
 MAX_FRAMES = "max_frames"
