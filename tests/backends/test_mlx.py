@@ -4,6 +4,7 @@ import logging
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,6 +25,7 @@ from tests.support.mlx import fused_kernels
 from tests.support.op_cases import CASES, matrix, normal
 from tests.support.whisper import transcribe_together, word_error_rate
 
+pytest_plugins = ["tests.support.mlx_budget"]
 pytestmark = needs_mlx
 CAPACITY = Capacity(4, 1 << 24)
 SENTENCES = ["The small boat drifted down the river.", "Please bring two cups of tea to the table."]
@@ -65,6 +67,17 @@ def test_fused_kernels_stream_the_same_sound_as_the_cpu():
 
     with fused_kernels():
         assert decibels(speak("mlx"), speak("cpu")) > 60
+
+
+@pytest.mark.parametrize("ending", ["engine.close()", "next(engine.stream('Hello there.'))"])
+def test_the_process_exits_cleanly(ending):
+    script = (
+        "import tests.support.devices, sonant;"
+        f"engine = sonant.load('tiny', device='mlx', precision='fp32'); {ending}"
+    )
+    root = Path(__file__).parents[2]
+    ended = subprocess.run([sys.executable, "-c", script], cwd=root, capture_output=True)
+    assert (ended.returncode, ended.stderr) == (0, b"")
 
 
 def test_fused_kernels_sample_as_the_reference_does():

@@ -1,11 +1,32 @@
 """Calls in flight. MLX can wait for an array, but cannot say whether waiting is needed."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import mlx.core as mx
 
 from sonant.arrays import Array
+
+_threads = threading.local()
+
+
+class _Streams:
+    """Clears a thread's streams and traces as it ends. MLX would do so only after the thread has
+    been joined, and abort the process if Python were exiting by then."""
+
+    def __init__(self) -> None:
+        self._owner = threading.get_ident()
+
+    def __del__(self) -> None:
+        if threading.get_ident() == self._owner:
+            mx.synchronize()
+            mx.clear_streams()
+
+
+def clear_streams_when_thread_ends() -> None:
+    if not hasattr(_threads, "streams") and threading.current_thread() != threading.main_thread():
+        _threads.streams = _Streams()
 
 
 class Queue:

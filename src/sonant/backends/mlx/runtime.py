@@ -25,7 +25,7 @@ from sonant.backends.mlx.memory import (
     kv_type,
     position_bytes,
 )
-from sonant.backends.mlx.queue import Queue
+from sonant.backends.mlx.queue import Queue, clear_streams_when_thread_ends
 from sonant.backends.mlx.weights import Weights
 from sonant.weights.checkpoint import Origin
 from sonant.weights.precision import Precision
@@ -56,6 +56,7 @@ class MlxRuntime(Runtime):
         del self._memories[slot]
 
     def run(self, program: str, batch: Batch, inputs: Mapping[str, Array]) -> Pending:
+        clear_streams_when_thread_ends()
         function, memories = self._functions[program], [self._memories[s] for s in batch.slots]
         if function.cache_rows:
             # MLX copies a cache that an unfinished call still reads. The last frame's head is
