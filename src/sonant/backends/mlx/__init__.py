@@ -38,10 +38,11 @@ class MlxBackend(Backend):
         return f"MLX, {mx.device_info()['device_name']} {'GPU' if self.on_gpu else 'CPU'}"
 
     def measure_rates(self) -> Rates:
-        memory, square = mx.ones((8192, 16384)), mx.ones((2048, 2048))
+        side = 4096 if self.on_gpu else 512
+        memory, square = mx.ones((8192, 16384)), mx.ones((side, side))
         read_s = _best_seconds(lambda: memory @ memory[0])
         product_s = _best_seconds(lambda: square @ square)
-        return Rates(memory.nbytes / read_s, len(square) ** 3 / product_s)
+        return Rates(memory.nbytes / read_s, side**3 / product_s)
 
 
 def _best_seconds(work: Callable[[], mx.array]) -> float:
