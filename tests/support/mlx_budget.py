@@ -18,7 +18,7 @@ _SLOW = re.compile(
             r"lfm/test_parity.*(scripted|long|odd)",
             r"lfm/test_speech.*bf16",
             r"lfm/test_transcription.*512000",
-            r"test_mlx.*(tiny_speaks\[int4|fused_kernels_sample)",
+            r"test_mlx.*(tiny_speaks\[int4|fused_kernels_stream)",
         ]
     )
 )
