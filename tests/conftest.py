@@ -4,6 +4,9 @@ import pytest
 
 import sonant
 
+# Spinning threads make Whisper five times slower on a busy machine.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_home(tmp_path_factory):
