@@ -1,7 +1,7 @@
 """What the engine asks of a back end."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -91,13 +91,15 @@ class Runtime(ABC):
 class Backend(ABC):
     name: str
     auto_precision: str
-    # The codec's format at every precision below fp32.
-    fast_codec = "fp32"
     max_requests = 64
     # Whether `run` returns before the work is done, so that the next frame can be queued.
     asynchronous = False
     # Whether loading is too slow to do while serving.
     loads_ahead = False
+
+    def fast_codec(self, programs: Iterable[Program]) -> str:
+        """The codec's format at every precision below fp32, unless the caller names one."""
+        return "fp32"
 
     def capacity(self, slots: int, kv_bytes: int | None) -> Capacity:
         return Capacity(slots, kv_bytes or 2 << 30)

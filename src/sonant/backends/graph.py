@@ -37,6 +37,12 @@ def resources(programs: Iterable[Program], kind: type[_Resource]) -> list[_Resou
     return list(found)
 
 
+def has_snake_codec(programs: Iterable[Program]) -> bool:
+    """A stack of Snake activations can magnify rounding a hundredfold."""
+    codec = (op for program in programs if program.stage == "codec" for op in program.ops)
+    return any(isinstance(op, ops.Linear) and isinstance(op.before, ops.Snake) for op in codec)
+
+
 class Graph:
     def __init__(self, stage: Stage) -> None:
         self._stage = stage

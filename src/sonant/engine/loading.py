@@ -57,15 +57,18 @@ def open_engine(
     check_number("max_requests", max_requests, Integral, 1, 4096)
     check_number("kv_memory_mb", kv_memory_mb, Real, 1, 2**24)
     backend = open_backend(device, threads and int(threads))
-    formats = parse_precision(precision, auto=backend.auto_precision, fast_codec=backend.fast_codec)
+    read_precision = partial(parse_precision, precision, auto=backend.auto_precision)
+    read_precision(fast_codec="fp32")
+    model = find()
+    formats = read_precision(fast_codec=backend.fast_codec(model.programs.values()))
     kv_bytes = None if kv_memory_mb is None else math.ceil(kv_memory_mb * 1e6)
-    return Engine(find(), backend, formats, int(max_requests or backend.max_requests), kv_bytes)
+    return Engine(model, backend, formats, int(max_requests or backend.max_requests), kv_bytes)
 
 
 def warm_up(engine: Engine) -> None:
     # The caller may never ask for the default voice, so its absence is no reason to fail.
     with suppress(DownloadError, InputError):
         for _ in engine.stream(
-            _WARM_UP_TEXT, max_frames=_WARM_UP_FRAMES, **engine._model.example()
+            _WARM_UP_TEXT, seed=0, max_frames=_WARM_UP_FRAMES, **engine._model.example()
         ):
             pass

@@ -1,7 +1,7 @@
 """The CPU back end: whole programs run in C++ with the GIL released."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from sonant.backends.cpu import _native
 from sonant.backends.cpu.lowering import Lowering, native_ops
 from sonant.backends.cpu.memory import Layout, aligned_zeros
 from sonant.backends.cpu.threads import default_threads
-from sonant.backends.graph import Program
+from sonant.backends.graph import Program, has_snake_codec
 from sonant.backends.ops import Op
 from sonant.backends.slots import PAGE
 from sonant.errors import InputError
@@ -35,7 +35,9 @@ class CpuBackend(Backend):
             )
         self._threads = threads or default_threads()
         self._machine = _native.Machine(self._threads, self._instruction_set)
-        self.fast_codec = "int16" if self._machine.fast_int16 else "fp32"
+
+    def fast_codec(self, programs: Iterable[Program]) -> str:
+        return "int16" if self._machine.fast_int16 and not has_snake_codec(programs) else "fp32"
 
     def load(
         self,

@@ -1,7 +1,7 @@
 """The CUDA back end: Triton kernels, replayed as one graph for each program and batch size."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import torch
 
@@ -21,7 +21,6 @@ _LOADING = threading.Lock()
 class CudaBackend(Backend):
     name = "cuda"
     auto_precision = "bf16"
-    fast_codec = "bf16"
     max_requests = 512
     asynchronous = True
     loads_ahead = True
@@ -30,6 +29,9 @@ class CudaBackend(Backend):
         self._card = card or Card()
         # A slot's codec state takes up to about 8 MiB.
         self.max_requests = min(self.max_requests, max(self._card.free_bytes() >> 26, 1))
+
+    def fast_codec(self, programs: Iterable[Program]) -> str:
+        return "bf16"
 
     def capacity(self, slots: int, kv_bytes: int | None) -> Capacity:
         free = self._card.free_bytes()

@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 
 from sonant.backends import ops
-from sonant.backends.graph import Program, Stage
+from sonant.backends.graph import Program, Stage, has_snake_codec
 from sonant.weights.precision import Precision
 
 # tf32 is stored as fp32, and multiplied with 11 significant bits where bf16 has 8.
@@ -15,10 +15,8 @@ KV_TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "int8": torch.int8}
 
 
 def for_card(precision: Precision, programs: Iterable[Program]) -> Precision:
-    """A stack of Snake activations magnifies rounding too much for bf16."""
-    codec = (op for program in programs if program.stage == "codec" for op in program.ops)
-    snakes = any(isinstance(op, ops.Linear) and isinstance(op.before, ops.Snake) for op in codec)
-    return replace(precision, codec="tf32") if snakes and precision.codec == "bf16" else precision
+    too_coarse = precision.codec == "bf16" and has_snake_codec(programs)
+    return replace(precision, codec="tf32") if too_coarse else precision
 
 
 def product_format(op: ops.Linear, stage: Stage, precision: Precision) -> str:
