@@ -1,4 +1,6 @@
 import os
+import random
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,6 +14,13 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 def _private_home(tmp_path_factory):
     """Keeps caches and stored voices out of the developer's own folders."""
     os.environ["SONANT_HOME"] = str(tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture(autouse=True)
+def _repeatable_seeds(monkeypatch):
+    """A request with no seed gets the same one on every run of a test."""
+    seeded = SimpleNamespace(randbits=random.Random(0).getrandbits)
+    monkeypatch.setattr("sonant.engine.utterance.secrets", seeded)
 
 
 @pytest.fixture(scope="session")
