@@ -50,6 +50,10 @@ class Capacity:
     codec_steps: int = 8  # likewise
     chunk_steps: int = 8  # in one codec call, for one request
 
+    def chunk(self, available: int) -> int:
+        """The steps for a request's next codec call. Powers of two keep the shapes few."""
+        return 1 << min(available, self.chunk_steps).bit_length() - 1
+
 
 class Rates(NamedTuple):
     """The best that a device was measured to do."""

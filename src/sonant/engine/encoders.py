@@ -90,7 +90,7 @@ def _encode(
     results, done = [], 0
     while steps := clip.steps - done:
         if program.stage == "codec":
-            steps = 1 << min(steps, _CAPACITY.chunk_steps).bit_length() - 1
+            steps = _CAPACITY.chunk(steps)
         inputs = {k: part_of(clip, k, v, done, steps) for k, v in program.inputs.items()}
         batch = Batch([slot], [start + done], [steps])
         results.append(runtime.run(clip.program, batch, inputs).result())

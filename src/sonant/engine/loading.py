@@ -58,7 +58,7 @@ def open_engine(
     check_number("kv_memory_mb", kv_memory_mb, Real, 1, 2**24)
     backend = open_backend(device, threads and int(threads))
     read_precision = partial(parse_precision, precision, auto=backend.auto_precision)
-    read_precision(fast_codec="fp32")
+    read_precision(fast_codec="fp32")  # Only to refuse a bad one before `find`.
     model = find()
     formats = read_precision(fast_codec=backend.fast_codec(model.programs.values()))
     kv_bytes = None if kv_memory_mb is None else math.ceil(kv_memory_mb * 1e6)

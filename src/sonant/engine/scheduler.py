@@ -145,7 +145,7 @@ class Scheduler:
         more_coming = len(job.frames) < take.limit and take.head == Take.head
         if ready < wanted and more_coming and not at_risk:
             return 0
-        return 1 << min(ready, wanted).bit_length() - 1
+        return self._capacity.chunk(min(ready, wanted))
 
     def _prefill(self, candidates: list[tuple[float, Job, Context]]) -> None:
         name = candidates[0][2].segments[0].program
@@ -156,7 +156,7 @@ class Scheduler:
             segment = context.segments[0]
             steps = min(segment.steps - context.done, room)
             if priming and steps:
-                steps = 1 << min(steps, capacity.chunk_steps).bit_length() - 1
+                steps = capacity.chunk(steps)
             if segment.program == name and steps and context not in work:
                 work[context] = job, context, steps
                 room -= steps
