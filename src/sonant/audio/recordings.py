@@ -32,13 +32,17 @@ _PAUSE_FRAMES = 10
 
 @dataclass(frozen=True, eq=False)
 class Recording:
-    """Mono audio, what messages call it, and what it says."""
+    """Mono audio, what messages call it, and what it says.
+
+    `clone` is the mode to clone it in, for a model that has that mode and is told no other.
+    """
 
     audio: Floats
     rate: int
     name: str
     text: str | None = None
     language: str | None = None
+    clone: str | None = None
 
     @property
     def seconds(self) -> float:
@@ -50,7 +54,9 @@ class Recording:
 
     @cached_property
     def _digest(self) -> str:
-        digest = hashlib.sha256(json.dumps([self.rate, self.text, self.language]).encode())
+        # Stored takes are keyed on this, so a recording with no mode must hash without one.
+        labels = [self.rate, self.text, self.language, *filter(None, [self.clone])]
+        digest = hashlib.sha256(json.dumps(labels).encode())
         digest.update(np.ascontiguousarray(self.audio, "<f4").data)
         return digest.hexdigest()
 
