@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -46,10 +47,18 @@ class Transcript:
     pieces: Sequence[TranscriptPiece]
 
 
-def transcribe(services: Services, source: Source, language: str | None) -> Transcript:
+def transcribe(
+    services: Services, source: Source, language: str | None, stop: Future[None] | None = None
+) -> Transcript:
+    """Once any thread completes `stop`, this soon returns whatever has been written."""
     code = _language(services, language)
     release, pieces = services.admit(), list[TranscriptPiece]()
     under_way = deque[tuple[Turn | None, float, float]]()
+
+    def start(clip: Recording) -> Turn | None:
+        if (turn := _start(services, clip, code)) and stop:
+            stop.add_done_callback(lambda _: turn.cancel())
+        return turn
 
     def finish_oldest() -> None:
         turn, start_s, end_s = under_way.popleft()
@@ -59,7 +68,9 @@ def transcribe(services: Services, source: Source, language: str | None) -> Tran
     try:
         recording, start_s = read_whole(source, LONGEST_S), 0.0
         for clip in split_at_pauses(recording, services.dialogue.longest_clip_s):
-            under_way.append((_start(services, clip, code), start_s, start_s + clip.seconds))
+            if stop and stop.done():
+                break
+            under_way.append((start(clip), start_s, start_s + clip.seconds))
             start_s += clip.seconds
             if len(under_way) > services.bulk_limit:
                 finish_oldest()
