@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 
-from sonant.engine.joins import SmoothEdges
+from sonant.engine.joins import SmoothEdges, survey
 from tests.support.scripted import FRAME, TONE, Scripted, heard, scripted_engine, talk
 
 RATE = 24000
@@ -15,12 +15,16 @@ def quiet_runs_s(audio):
     return gaps[gaps > 0.02].round(2).tolist()
 
 
+def process(edges, audio):
+    return edges.process(audio.copy(), survey(audio.reshape(-1, FRAME))[1])
+
+
 def test_leading_silence_goes_and_a_soft_first_sound_stays():
     breath = np.random.default_rng(0).normal(0, 5e-4, 1200).astype(np.float32)
     speech = np.concatenate([breath, np.tile(TONE, 4)])
     audio = np.concatenate([np.zeros(10 * FRAME - len(breath), np.float32), speech])
     edges = SmoothEdges(RATE, FRAME, 0)
-    result = heard([edges.process(audio), edges.finish(pause=False)])
+    result = heard([process(edges, audio), edges.finish(pause=False)])
     assert len(result) - len(speech) < 0.02 * RATE
     assert np.array_equal(result[-len(speech) : -120], speech[:-120])
 
@@ -37,7 +41,7 @@ def test_edges_do_not_depend_on_chunking(seed):
         sorted(chance.sample(range(1, len(audio) // FRAME), len(audio) // FRAME // 2)),
     ):
         edges = SmoothEdges(RATE, FRAME, 0.3)
-        chunks = [edges.process(part.copy()) for part in np.split(audio, np.int64(cuts) * FRAME)]
+        chunks = [process(edges, part) for part in np.split(audio, np.int64(cuts) * FRAME)]
         results.append((heard([*chunks, edges.finish(pause=True)]), edges.frames, edges.sound))
     assert np.array_equal(results[0][0], results[1][0])
     assert results[0][1:] == results[1][1:]

@@ -49,10 +49,12 @@ class Capacity:
     prefill_steps: int = 64  # in one call, over all requests
     codec_steps: int = 8  # likewise
     chunk_steps: int = 8  # in one codec call, for one request
+    any_chunk: bool = False  # Otherwise only powers of two, which keeps the shapes few.
 
     def chunk(self, available: int) -> int:
-        """The steps for a request's next codec call. Powers of two keep the shapes few."""
-        return 1 << min(available, self.chunk_steps).bit_length() - 1
+        """The steps for a request's next codec call."""
+        steps = min(available, self.chunk_steps)
+        return steps if self.any_chunk else 1 << steps.bit_length() - 1
 
 
 class Rates(NamedTuple):

@@ -2,9 +2,7 @@
 
 import asyncio
 import weakref
-from collections import deque
-from collections.abc import AsyncIterable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterable, Awaitable, Callable, Sequence
 from functools import partial
 from typing import Self
 
@@ -12,7 +10,8 @@ from sonant.arrays import Floats
 from sonant.audio.subtitles import TimedWord
 from sonant.engine.device import DeviceThread
 from sonant.engine.live import BACKLOG, Arrival, LiveParts
-from sonant.engine.playback import Event, Playback
+from sonant.engine.mailboxes import Mailbox
+from sonant.engine.playback import Playback
 from sonant.engine.request import Fragment, LiveText
 from sonant.engine.results import Stats
 from sonant.engine.streams import Feeder, run_all
@@ -28,7 +27,7 @@ class AsyncStream:
 
     def __init__(
         self,
-        prepare: Callable[[], Utterance],
+        prepare: Callable[[], Awaitable[Utterance]],
         fragments: LiveText | None,
         device: DeviceThread,
         release: Callable[[], None],
@@ -36,7 +35,7 @@ class AsyncStream:
     ) -> None:
         self.sample_rate = sample_rate
         self._prepare, self._fragments, self._device = prepare, fragments, device
-        self._mailbox = _Mailbox()
+        self._mailbox = Mailbox()
         self._playback: Playback | None = None
         self._steps: list[Callable[[], object]] = [release, partial(self._mailbox.put, None)]
         self._end = weakref.finalize(self, run_all, self._steps)
@@ -55,7 +54,8 @@ class AsyncStream:
         return self
 
     async def __anext__(self) -> Floats:
-        await self._start()
+        if not self._playback:
+            await self._start()
         try:
             while self._playback and self._end.alive:
                 while self._mailbox.events:
@@ -90,8 +90,8 @@ class AsyncStream:
         if self._playback or not self._end.alive:
             return
         try:
-            self._mailbox.loop = asyncio.get_running_loop()
-            utterance = await asyncio.to_thread(self._prepare)
+            self._mailbox.attach()
+            utterance = await self._prepare()
             if self._end.alive:
                 live = self._listen(utterance)
                 self._playback = Playback(utterance, self._device, self._mailbox.put, live)
@@ -114,43 +114,8 @@ class AsyncStream:
         return LiveParts(utterance, credits.release)
 
 
-class _Mailbox:
-    """Events from any thread, for one task."""
-
-    def __init__(self) -> None:
-        self.events = deque[Event]()
-        self.loop: asyncio.AbstractEventLoop | None = None
-        self._waiter: asyncio.Future[None] | None = None
-
-    def put(self, event: Event) -> None:
-        self.events.append(event)
-        if self._waiter:  # Waking the loop costs a system call, so only when it is needed.
-            self.call(self._wake)
-
-    def call(self, function: Callable[[], object]) -> None:
-        if self.loop:
-            with suppress(RuntimeError):  # The loop is closed.
-                self.loop.call_soon_threadsafe(function)
-
-    async def wait(self, timeout: float | None) -> None:
-        loop = asyncio.get_running_loop()
-        self._waiter = loop.create_future()
-        timer = None if timeout is None else loop.call_later(timeout, self._wake)
-        try:
-            if not self.events:
-                await self._waiter
-        finally:
-            self._waiter = None
-            if timer:
-                timer.cancel()
-
-    def _wake(self) -> None:
-        if self._waiter and not self._waiter.done():
-            self._waiter.set_result(None)
-
-
 async def _feed(
-    fragments: AsyncIterable[Fragment], mailbox: _Mailbox, credits: asyncio.Semaphore
+    fragments: AsyncIterable[Fragment], mailbox: Mailbox, credits: asyncio.Semaphore
 ) -> None:
     try:
         async for fragment in fragments:

@@ -8,12 +8,13 @@ from functools import partial
 
 import numpy as np
 
-from sonant.arrays import Array
+from sonant.arrays import Array, end_to_end
 from sonant.backends.base import Batch, Pending, Runtime
 from sonant.backends.graph import Program
 from sonant.backends.ops import Value
 from sonant.engine import guards
 from sonant.engine.jobs import STAGES, Context, Job
+from sonant.engine.joins import survey
 from sonant.models.base import Segment, Take
 
 # With two calls queued, the device never waits for the host.
@@ -131,12 +132,11 @@ class Calls:
         stage: int,
         receive: Callable[[dict[str, Array]], None] | None,
     ) -> None:
-        inputs = {
-            key: np.array([take.feed_row(key, job.launched) for job, take, _ in work]).reshape(
-                -1, value.channels
-            )
-            for key, value in self._programs[name].inputs.items()
-        }
+        inputs = {}
+        for key, value in self._programs[name].inputs.items():
+            rows = [take.feed_row(key, job.launched) for job, take, _ in work]
+            shape = len(work) * value.rows, value.channels
+            inputs[key] = end_to_end(rows, value.dtype).reshape(shape)
         slots, starts = [c.slot for _, _, c in work], [c.position for _, _, c in work]
         jobs = [job for job, _, _ in work]
         self._launch(
@@ -181,13 +181,14 @@ class Calls:
         finite: Array = np.asarray(np.isfinite(frames).all(1))
         if signals is not None:
             finite &= np.isfinite(signals).all(1)
-        for row, ((job, take, _), usable) in enumerate(zip(work, finite.tolist(), strict=True)):
-            index = indices[row]
+        beside = [None] * len(work) if signals is None else signals
+        rows = zip(work, indices, finite.tolist(), frames, beside, strict=True)
+        for (job, take, _), index, usable, frame, signal in rows:
             if job.over or index >= take.limit:  # It was launched before the end was known.
                 continue
             try:
                 if usable:
-                    job.accept(take, index, frames[row], None if signals is None else signals[row])
+                    job.accept(take, index, frame, signal)
                 else:
                     take.stop(len(job.frames), guards.NON_FINITE)
                 if index + 1 >= take.limit:
@@ -199,7 +200,7 @@ class Calls:
         self, work: Sequence[tuple[Running, int]], outputs: dict[str, Array]
     ) -> None:
         audio = outputs["audio"].reshape(sum(count for _, count in work), -1)
-        finite, now, end = np.isfinite(audio.sum(1)).tolist(), time.monotonic(), 0
+        (finite, loud), now, end = survey(audio), time.monotonic(), 0
         tails = outputs.get("tail", [None] * len(work))
         for ((job, take, _), count), tail in zip(work, tails, strict=True):
             start, end = end, end + count
@@ -207,7 +208,8 @@ class Calls:
                 continue
             usable = [*finite[start:end], False].index(False)
             if usable:
-                job.hear(audio[start : start + usable].ravel(), tail, now)
+                heard = slice(start, start + usable)
+                job.hear(audio[heard].ravel(), loud[heard], tail, now)
             if job.edges.gave_up or usable < count:
                 take.stop(
                     job.edges.frames, guards.SILENCE if job.edges.gave_up else guards.NON_FINITE

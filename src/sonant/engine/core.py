@@ -127,7 +127,7 @@ class Engine:
         """`stream` for asyncio. The fragments may come from an async iterable."""
         from sonant.engine.async_streams import AsyncStream
 
-        prepare = partial(self._utterance, _request(text, options))
+        prepare = partial(self._prepare, _request(text, options))
         fragments = None if isinstance(text, str) else text
         return AsyncStream(prepare, fragments, self._thread, self._admit(), self.sample_rate)
 
@@ -198,6 +198,14 @@ class Engine:
 
     def _utterance(self, request: Request) -> Utterance:
         return Utterance(request, self._model, self._voices)
+
+    async def _prepare(self, request: Request) -> Utterance:
+        import asyncio
+
+        # A thread keeps a new voice from blocking the loop, but costs more than a ready one.
+        if self._voices.is_ready(request):
+            return self._utterance(request)
+        return await asyncio.to_thread(self._utterance, request)
 
     def _utterances(
         self, requests: Iterable[Request | str]

@@ -24,7 +24,7 @@ _RECOVERED_SLACK_S = 0.5
 _BULK_SLACK_S = 1.0
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Lane:
     """Jobs that run one after another, for one listener or for nobody (`bulk`).
 
@@ -86,7 +86,7 @@ class Part:
     attempt: int = 0
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Job:
     """One take, or with none, only a pause.
 
@@ -125,20 +125,20 @@ class Job:
             if text and self.write:
                 self.write(text)
         elif index < take.limit:
-            self._add_frame(take, frame)
+            self.frames.append(frame)
+            if self.watch_loops and not len(self.frames) % guards.LOOP_CHECK_EVERY:
+                self._stop_if_looping(take)
         if self.received >= take.limit:
             take.stop(len(self.frames), take.reason)  # What is left to do is counted in frames.
 
-    def _add_frame(self, take: Take, frame: Array) -> None:
-        self.frames.append(frame)
+    def _stop_if_looping(self, take: Take) -> None:
         count = len(self.frames)
-        due = self.watch_loops and count % guards.LOOP_CHECK_EVERY == 0 and count < take.limit
-        if due and (found := guards.LOOPS.find(self.frames)):
+        if count < take.limit and (found := guards.LOOPS.find(self.frames)):
             take.stop(count, "stall" if found == "stall" else "loop")
 
-    def hear(self, audio: Floats, tail: Floats | None, now: float) -> None:
+    def hear(self, audio: Floats, loud: list[list[bool]], tail: Floats | None, now: float) -> None:
         """Raw audio is realigned if it lags. Smooth edges trim and fade both ends anyway."""
-        opening, audio = not self.edges.frames, self.edges.process(audio)
+        opening, audio = not self.edges.frames, self.edges.process(audio, loud)
         if tail is not None and isinstance(self.edges, RawEdges):
             audio, self.tail = audio[len(tail) * opening :], tail
         self.emit(audio, now)

@@ -1,10 +1,11 @@
 """Shapes the ends of a piece so that pieces join well. The result never depends on chunking."""
 
 import math
+from functools import cache
 
 import numpy as np
 
-from sonant.arrays import Floats
+from sonant.arrays import Array, Floats, end_to_end
 from sonant.engine.guards import LONGEST_SILENCE_S
 from sonant.text import Ending
 
@@ -19,8 +20,21 @@ _FADE_S = 0.005
 _NOTHING = np.zeros(0, np.float32)
 
 
+@cache
 def _ramp(samples: int) -> Floats:
     return np.linspace(0, 1, samples, dtype=np.float32)
+
+
+def _block_samples(frame_samples: int) -> int:
+    return math.gcd(frame_samples, frame_samples // _BLOCKS_IN_FRAME)
+
+
+def survey(frames: Floats) -> tuple[list[bool], list[list[bool]]]:
+    """For each row of samples, whether it is finite, and which of its blocks hold sound."""
+    size = _block_samples(frames.shape[1])
+    blocks = frames.reshape(len(frames), -1, size)
+    energy: Array = np.einsum("fbs,fbs->fb", blocks, blocks)
+    return np.isfinite(energy.sum(1)).tolist(), (energy > _QUIET_POWER * size).tolist()
 
 
 class RawEdges:
@@ -33,7 +47,7 @@ class RawEdges:
         self.frames = 0
         self.sound = (0, 0)  # where speech starts and ends in the output, in samples
 
-    def process(self, audio: Floats) -> Floats:
+    def process(self, audio: Floats, loud: list[list[bool]]) -> Floats:
         if not self.frames:
             audio[: self._fade_in] *= _ramp(self._fade_in)
         self.frames += len(audio) // self._frame
@@ -52,7 +66,7 @@ class SmoothEdges:
 
     def __init__(self, rate: int, frame_samples: int, pause_s: float) -> None:
         self._frame = frame_samples
-        self._block = math.gcd(frame_samples, frame_samples // _BLOCKS_IN_FRAME)
+        self._block = _block_samples(frame_samples)
         self._lead_in, self._fade = int(_LEAD_IN_S * rate), int(_FADE_S * rate)
         self._pause, self._patience = int(pause_s * rate), int(LONGEST_SILENCE_S * rate)
         self._held = _NOTHING  # the lead-in, and later the samples that may need fading out
@@ -65,9 +79,10 @@ class SmoothEdges:
     def sound(self) -> tuple[int, int]:
         return self._first_sound - (self._trimmed or 0), self._last_sound - (self._trimmed or 0)
 
-    def process(self, audio: Floats) -> Floats:
+    def process(self, audio: Floats, loud: list[list[bool]]) -> Floats:
+        """`loud` is from `survey`."""
         start = self.frames * self._frame
-        audio = np.concatenate([self._held, audio[: self._listen(audio)]])
+        audio = end_to_end([self._held, audio[: self._listen(loud)]])
         if not self._last_sound:
             self._held = audio[-self._lead_in :]
             return _NOTHING
@@ -83,14 +98,12 @@ class SmoothEdges:
             return np.zeros(self._pause * pause, np.float32)
         quiet = self.frames * self._frame - self._last_sound
         silence = np.zeros(max(self._pause - quiet, 0) * pause, np.float32)
-        return np.concatenate([self._held * _ramp(len(self._held))[::-1], silence])
+        return end_to_end([self._held * _ramp(len(self._held))[::-1], silence])
 
-    def _listen(self, audio: Floats) -> int:
+    def _listen(self, loud: list[list[bool]]) -> int:
         """Notes where there is sound, and returns how many samples count."""
-        blocks = audio.reshape(-1, self._frame // self._block, self._block)
-        loud = np.einsum("fbs,fbs->fb", blocks, blocks) > _QUIET_POWER * self._block
         before = self.frames
-        for row in loud.tolist():
+        for row in loud:
             if self.gave_up:
                 break
             start = self.frames * self._frame

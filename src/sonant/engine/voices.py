@@ -50,6 +50,14 @@ class VoiceCache:
                 raise
         return voice.result()
 
+    def is_ready(self, request: Request) -> bool:
+        """Whether it names a preset, or no voice, that `get` would give at once."""
+        name = self._model.default_voice if request.voice is None else request.voice
+        if not isinstance(name, str | None):
+            return False
+        voice = self._voices.get((name, request.raw))
+        return bool(voice and voice.done()) and not (request.voice and stored.find(str(name)))
+
     def _find(self, request: Request) -> _Found:
         voice = request.voice
         if voice is None:

@@ -97,6 +97,7 @@ class Take(ABC):
 
     Row i of each array in `feed` goes to the calls of step i, so there are `limit` rows. The take
     ends with `reason` after `limit` steps. A step makes one frame, unless `observe` says otherwise.
+    Each row is contiguous, and has the type of its input.
     """
 
     # The program that ends the next step.

@@ -44,6 +44,7 @@ class CudaBackend(Backend):
             prefill_steps=1024,
             codec_steps=codec_steps,
             chunk_steps=16,  # Python's time for each chunk is what limits a large card.
+            any_chunk=True,
         )
 
     def load(
