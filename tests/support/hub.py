@@ -14,10 +14,15 @@ _LATEST = "f" * 40
 
 
 class StandInHub:
-    """`files` maps (repo, path) to bytes, at any revision. `requests` logs (method, path)."""
+    """`files` maps (repo, path) to bytes, at any revision. `requests` logs (method, path).
+
+    `TOKEN` opens the `gated` repositories. `faults` maps the end of a URL to (status, headers).
+    """
+
+    TOKEN = "hf_accepted"
 
     def __init__(self, home):
-        self.files, self.gated, self.requests = {}, set(), []
+        self.files, self.gated, self.faults, self.requests = {}, set(), {}, []
         self.silent = False  # Accepts connections and never answers.
         self._home, self._closing = home, threading.Event()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), type("_", (_Handler,), {"hub": self}))
@@ -37,6 +42,9 @@ class StandInHub:
                 self.files[repo, prefix + path.relative_to(folder).as_posix()] = path.read_bytes()
 
     def sonant(self, *arguments, **environment):
+        return self.python("-m", "sonant", *arguments, **environment)
+
+    def python(self, *arguments, stderr=subprocess.PIPE, **environment):
         """The client reads its settings on import, so each run is a process of its own."""
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("HF_", "HUGGING"))}
         ours = {
@@ -47,9 +55,13 @@ class StandInHub:
             "NO_PROXY": "127.0.0.1",
             "no_proxy": "127.0.0.1",
         }
-        command = [sys.executable, "-m", "sonant", *map(str, arguments)]
         return subprocess.run(
-            command, env=inherited | ours | environment, capture_output=True, text=True, timeout=120
+            [sys.executable, *map(str, arguments)],
+            env=inherited | ours | environment,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            text=True,
+            timeout=120,
         )
 
 
@@ -65,6 +77,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.hub.requests.append((self.command, path))
         if self.hub.silent:
             self.hub._closing.wait()
+        elif faults := [fault for end, fault in self.hub.faults.items() if path.endswith(end)]:
+            self._reply(*faults[0])
         elif match := re.fullmatch(r"/api/models/([^/]+/[^/]+)(/.*)?", path):
             self._describe(match[1], match[2] or "")
         elif match := re.fullmatch(r"/([^/]+/[^/]+)/resolve/([^/]+)/(.+)", path):
@@ -86,7 +100,7 @@ class _Handler(BaseHTTPRequestHandler):
         return self._reply(200, {"Content-Type": "application/json"}, json.dumps(body).encode())
 
     def _resolve(self, repo, revision, path):
-        if repo in self.hub.gated:
+        if repo in self.hub.gated and self.headers["Authorization"] != f"Bearer {self.hub.TOKEN}":
             return self._reply(401, {"X-Error-Code": "GatedRepo"})
         commit = {"X-Repo-Commit": _LATEST if revision == "main" else revision.ljust(40, "0")}
         if (data := self.hub.files.get((repo, path))) is None:

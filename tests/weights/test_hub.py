@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+import termios
 
 import pytest
 
@@ -92,3 +94,71 @@ def test_a_community_repository_loads_by_its_id_and_then_offline(hub, tmp_path):
     for offline in "01":
         result = say(hub, tmp_path, "-m", "someone/voice", HF_HUB_OFFLINE=offline)
         assert json.loads(result.stdout)["frames"] == 2
+
+
+FETCH = """
+import sys
+from sonant.errors import DownloadError
+from sonant.models.registry import _locate
+for name in sys.argv[1:]:
+    try:
+        print(_locate(name))
+    except DownloadError as error:
+        print(error)
+"""
+
+
+def fetch(hub, *names, **environment):
+    """The path or the error for each name."""
+    return hub.python("-c", FETCH, *names, **environment).stdout.splitlines()
+
+
+def test_each_failure_names_its_cause(hub):
+    hub.files, hub.gated = {("a/gated", "x.json"): b"{}", ("a/b", "late.json"): b"{}"}, {"a/gated"}
+    hub.faults = {
+        "/revision/v9": (404, {"X-Error-Code": "RevisionNotFound"}),
+        "/limited": (429, {}),
+        "/disabled": (403, {"X-Error-Message": "Access to this resource is disabled."}),
+        "/expired": (401, {"X-Error-Message": "Invalid credentials in Authorization header"}),
+        "/late.json": (403, {}),
+        "/portal": (200, {}),
+    }
+    causes = {
+        "a/b@v9": "the repository has no such revision",
+        "hf://a/b/limited": "limiting requests",
+        "hf://a/b/disabled": "has disabled the repository",
+        "hf://a/b/expired": "check your token",
+        "a/b": "refused with status 403",
+        "hf://a/b/portal": "something other than the hub answered",
+        "a/b--c": "not a valid name",
+        "a/gated": "the repository is gated",
+    }
+    for line, cause in zip(fetch(hub, *causes), causes.values(), strict=True):
+        assert cause in line
+
+
+def test_a_failed_connection_gives_the_systems_reason(hub):
+    endpoint = f"https://127.0.0.1:{hub._server.server_port}"
+    assert "no answer from the hub ([SSL" in fetch(hub, "hf://a/b/c", HF_ENDPOINT=endpoint)[0]
+
+
+def test_a_token_opens_a_gated_file_and_a_branch_is_then_found_offline(hub):
+    hub.files, hub.gated = {("a/b", "x.json"): b"{}", ("a/b", "y.json"): b"[]"}, {"a/b"}
+    [path] = fetch(hub, "hf://a/b/x.json@abc", HF_TOKEN=hub.TOKEN)
+    again, other = fetch(hub, "hf://a/b/x.json@abc", "hf://a/b/y.json", TRANSFORMERS_OFFLINE="1")
+    assert again == path and os.path.isfile(path)  # noqa: PTH113 (an error is too long for Path)
+    assert "TRANSFORMERS_OFFLINE is set" in other
+
+
+def test_progress_is_shown_on_a_terminal_and_kept_out_of_logs(hub):
+    hub.files = {(repo, "model.safetensors"): bytes(1000) for repo in ("a/b", "a/c", "a/d", "a/e")}
+    assert hub.python("-c", FETCH, "hf://a/b/model.safetensors", "a/c").stderr == ""
+    screen, terminal = os.openpty()
+    termios.tcsetwinsize(terminal, (24, 120))
+    fetch(hub, "hf://a/d/model.safetensors", "a/e", stderr=terminal)
+    os.write(terminal, b"\0")
+    shown = b""
+    while not shown.endswith(b"\0"):
+        shown += os.read(screen, 1 << 16)
+    os.close(screen), os.close(terminal)
+    assert b"model.safetensors: 100%" in shown and b"Fetching 1 files: 100%" in shown

@@ -3,16 +3,14 @@
 A cached file is found without importing the client, which would double start-up time.
 """
 
-import errno
-import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sonant.errors import DownloadError, ModelError
+from sonant.weights.hub_errors import RefusedError, explained
 
 # The client's own timeouts and retries can take minutes to admit that there is no network.
 _ANSWER_WITHIN_S = 4.0
@@ -47,7 +45,7 @@ def fetch(*choices: HubFile) -> Path:
     for file in choices[:-1]:
         try:
             return _download(file)
-        except _RefusedError:
+        except RefusedError:
             continue
     return _download(choices[-1])
 
@@ -55,20 +53,26 @@ def fetch(*choices: HubFile) -> Path:
 def fetch_repository(repo: str, revision: str) -> Path:
     """A folder with the model files of a repository that sonant has no table for."""
     from huggingface_hub import HfApi, snapshot_download
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class OnlyOnTerminals(tqdm):
+        """The client would draw its count of files into logs too, unlike its other bars."""
+
+        def __init__(self, *arguments: Any, disable: bool | None = None, **options: Any) -> None:
+            super().__init__(*arguments, disable=disable, **options)  # type: ignore[no-untyped-call]
 
     try:
-        with _explained(repo, repo):
+        with explained(repo, repo):
             _promptly(lambda: HfApi().model_info(repo, revision=revision))
     except DownloadError:
         if _snapshot(repo, revision).is_dir():
             return _snapshot(repo, revision)
         raise
-    with _explained(repo, repo):
-        return Path(snapshot_download(repo, revision=revision, allow_patterns=_MODEL_FILES))
-
-
-class _RefusedError(DownloadError):
-    """The hub answered, and said no."""
+    with explained(repo, repo):
+        folder = snapshot_download(
+            repo, revision=revision, allow_patterns=_MODEL_FILES, tqdm_class=OnlyOnTerminals
+        )
+    return Path(folder)
 
 
 def _snapshot(repo: str, revision: str) -> Path:
@@ -83,7 +87,7 @@ def _snapshot(repo: str, revision: str) -> Path:
 def _download(file: HubFile) -> Path:
     from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
 
-    with _explained(f"{file.repo}/{file.path}", file.repo):
+    with explained(f"{file.repo}/{file.path}", file.repo):
         url = hf_hub_url(file.repo, file.path, revision=file.revision)
         _promptly(lambda: get_hf_file_metadata(url))
         return Path(hf_hub_download(file.repo, file.path, revision=file.revision))
@@ -101,41 +105,3 @@ def _promptly(question: Callable[[], object]) -> None:
 
     threading.Thread(target=ask, name="sonant-hub", daemon=True).start()
     answer.result(_ANSWER_WITHIN_S)
-
-
-@contextmanager
-def _explained(what: str, repo: str) -> Iterator[None]:
-    """Turns whatever the client raises into one message with the cause and the fix."""
-    client_log = logging.getLogger("huggingface_hub")
-    level = client_log.level
-    client_log.setLevel(logging.ERROR)
-    try:
-        yield
-    except Exception as error:
-        kind, cause, fix = _diagnose(error, repo)
-        raise kind(f"cannot download {what}: {cause}; {fix}", cause) from error
-    finally:
-        client_log.setLevel(level)
-
-
-def _diagnose(error: Exception, repo: str) -> tuple[type[DownloadError], str, str]:
-    from huggingface_hub import constants, errors
-
-    status = getattr(getattr(error, "response", None), "status_code", None)
-    by_hand = "or pass a folder that holds the model"
-    if isinstance(error, errors.GatedRepoError):
-        fix = f"accept its terms at https://huggingface.co/{repo}, then run `hf auth login`"
-        return _RefusedError, "the repository is gated", fix
-    if status == 404 or isinstance(error, errors.RepositoryNotFoundError):
-        fix = f"check the name, run `hf auth login` if it is private, {by_hand}"
-        return _RefusedError, "the hub does not have it", fix
-    if status in (401, 403):
-        fix = f"check your token (`hf auth login`) and any proxy, {by_hand}"
-        return _RefusedError, f"the hub refused with status {status}", fix
-    if constants.HF_HUB_OFFLINE:
-        return DownloadError, "HF_HUB_OFFLINE is set", f"unset it, {by_hand}"
-    if isinstance(error, OSError) and (error.filename or error.errno == errno.ENOSPC):
-        fix = "free some space, or set HF_HOME to a writable folder"
-        return DownloadError, f"{error.strerror} in {constants.HF_HUB_CACHE}", fix
-    cause = f"the hub answered with status {status}" if status else "no answer from the hub"
-    return DownloadError, cause, f"check the connection and try again, {by_hand}"
