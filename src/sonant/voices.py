@@ -6,6 +6,7 @@ The file format is described in docs/voices.md.
 from __future__ import annotations
 
 import builtins
+import dataclasses
 import json
 import logging
 import os
@@ -15,7 +16,7 @@ import zipfile
 import zlib
 from collections import OrderedDict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -64,6 +65,7 @@ def add(
     text: str | None = None,
     language: str | None = None,
     replace: bool = False,
+    _clone: str | None = None,
 ) -> StoredVoice:
     """Stores a recording (a path, a file's bytes or `(array, rate)`) under `name`.
 
@@ -86,7 +88,7 @@ def add(
     cut = cut_at_pause(whole, _KEPT_SECONDS)
     kept = cut if cut.text == whole.text else whole
     voice = StoredVoice(name.strip(), kept.seconds, kept.text, kept.language)
-    _save(path, voice, kept, replace)
+    _save(path, voice, dataclasses.replace(kept, clone=_clone), replace)
     _report_length(whole, kept)
     return voice
 
@@ -124,6 +126,16 @@ def find(name: str) -> Recording | None:
     except OSError:
         return None
     return _cache.get(path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+def clone_modes() -> dict[str, str]:
+    """The mode of each stored voice that has one, without reading any recording."""
+    modes = {}
+    for path in _voice_files():
+        with suppress(VoiceError), _opened(path) as (voice, archive):
+            if mode := _clone_mode(archive):
+                modes[voice.name] = mode
+    return modes
 
 
 def _key(name: str) -> str:
@@ -183,7 +195,8 @@ def _save(path: Path, voice: StoredVoice, recording: Recording, replace: bool) -
 
 
 def _write(file: BinaryIO, voice: StoredVoice, recording: Recording) -> None:
-    description = json.dumps({"version": _VERSION, **asdict(voice)}, ensure_ascii=False, indent=2)
+    fields = asdict(voice) | ({"clone": recording.clone} if recording.clone else {})
+    description = json.dumps({"version": _VERSION, **fields}, ensure_ascii=False, indent=2)
     header = wav_header(recording.rate, recording.audio.size, floating=True)
     with zipfile.ZipFile(file, "w") as archive:
         archive.writestr("voice.json", description + "\n")
@@ -212,8 +225,14 @@ def _load(path: Path) -> Recording:
     with _opened(path) as (voice, archive):
         data = _member(archive, "recording.wav")
         stored = read_recording(data, name="recording.wav", max_seconds=MAX_CLIP_SECONDS)
+        labels = voice.text, voice.language, _clone_mode(archive)
     stored.audio.flags.writeable = False  # Every request for this voice shares it.
-    return Recording(stored.audio, stored.rate, f"voice {voice.name!r}", voice.text, voice.language)
+    return Recording(stored.audio, stored.rate, f"voice {voice.name!r}", *labels)
+
+
+def _clone_mode(archive: zipfile.ZipFile) -> str | None:
+    mode = json.loads(_member(archive, "voice.json")).get("clone")
+    return mode if isinstance(mode, str) else None
 
 
 @contextmanager
