@@ -1,15 +1,16 @@
 """A conformer with relative positions, under NeMo's config keys and tensor names."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial, reduce
+from typing import Annotated
 
 import numpy as np
 
 from sonant.arrays import Floats
 from sonant.backends.graph import Graph
 from sonant.backends.ops import Attention, KvCache, Value
+from sonant.layers.bounds import Range, Size
 from sonant.layers.convolution import convolution
-from sonant.layers.qwen3 import POSITIVE
 from sonant.layers.transformer import layer_norm
 from sonant.weights.checkpoint import Checkpoint, Matrix, Tensor, stack
 
@@ -19,11 +20,11 @@ _POSITION_BASE = 1e4
 
 @dataclass(frozen=True)
 class Conformer:
-    n_layers: int = field(default=17, metadata={"range": (1, 256)})
-    d_model: int = field(default=512, metadata=POSITIVE)
-    n_heads: int = field(default=8, metadata=POSITIVE)
-    ff_expansion_factor: int = field(default=4, metadata=POSITIVE)
-    conv_kernel_size: int = field(default=9, metadata=POSITIVE)
+    n_layers: Annotated[int, Range(1, 256)] = 17
+    d_model: Size = 512
+    n_heads: Size = 8
+    ff_expansion_factor: Size = 4
+    conv_kernel_size: Size = 9
 
     def __call__(self, g: Graph, x: Value, w: Checkpoint, longest: int) -> Value:
         """Takes a whole clip of at most `longest` rows in one call."""

@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass
+from typing import Annotated, Literal
 
 import numpy as np
 
 from sonant.arrays import Array, Floats, Ints
 from sonant.backends.graph import Graph, Program
 from sonant.backends.ops import Attention, KvCache, Value
+from sonant.layers.bounds import Epsilon, HeadSize, Range, RotaryBase, Size
 from sonant.layers.codebooks import Quantizer, codebook, dequantize
 from sonant.layers.convolution import convolution, depthwise_upsample
-from sonant.layers.qwen3 import POSITIVE, attention_weights, with_layer_scales
+from sonant.layers.qwen3 import attention_weights, with_layer_scales
 from sonant.layers.seanet import Seanet
 from sonant.layers.transformer import Block, layer_norm, rotary_frequencies, transformer
 from sonant.weights.checkpoint import Checkpoint
@@ -45,21 +46,21 @@ class MimiEncoder:
 class Mimi:
     """The defaults are the published codec's. `w` is the prefix that holds `quantizer`."""
 
-    hidden_size: int = field(default=512, metadata=POSITIVE)
-    intermediate_size: int = field(default=2048, metadata=POSITIVE)
-    num_hidden_layers: int = field(default=8, metadata=POSITIVE)
-    num_attention_heads: int = field(default=8, metadata=POSITIVE)
-    num_key_value_heads: int = field(default=8, metadata=POSITIVE)
-    head_dim: int = field(default=64, metadata={"range": (2, 256)})
-    norm_eps: float = field(default=1e-5, metadata={"range": (0, 1)})
-    rope_theta: float = field(default=1e4, metadata={"range": (1, 1e12)})
-    sliding_window: int | None = field(default=250, metadata=POSITIVE)
-    num_filters: int = field(default=64, metadata=POSITIVE)
-    upsampling_ratios: tuple[int, ...] = field(default=(8, 6, 5, 4), metadata={"range": (2, 64)})
-    num_quantizers: int = field(default=32, metadata={"range": (2, 256)})
+    hidden_size: Size = 512
+    intermediate_size: Size = 2048
+    num_hidden_layers: Size = 8
+    num_attention_heads: Size = 8
+    num_key_value_heads: Size = 8
+    head_dim: HeadSize = 64
+    norm_eps: Epsilon = 1e-5
+    rope_theta: RotaryBase = 1e4
+    sliding_window: Size | None = 250
+    num_filters: Size = 64
+    upsampling_ratios: tuple[Annotated[int, Range(2, 64)], ...] = (8, 6, 5, 4)
+    num_quantizers: Annotated[int, Range(2, 256)] = 32
     num_semantic_quantizers: Literal[1] = 1
-    codebook_size: int = field(default=2048, metadata=POSITIVE)
-    codebook_dim: int = field(default=256, metadata=POSITIVE)
+    codebook_size: Size = 2048
+    codebook_dim: Size = 256
 
     @property
     def frame_samples(self) -> int:

@@ -1,24 +1,23 @@
 """The Qwen3 transformer, under the config keys and tensor names that transformers gives it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from sonant.backends.ops import Attention, KvCache, Norm
+from sonant.layers.bounds import Epsilon, HeadSize, RotaryBase, Size
 from sonant.layers.transformer import Block, rotary_frequencies
 from sonant.weights.checkpoint import Checkpoint, Matrix, stack
-
-POSITIVE = {"range": (1, 1 << 20)}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Qwen3:
-    hidden_size: int = field(metadata=POSITIVE)
-    intermediate_size: int = field(metadata=POSITIVE)
-    num_hidden_layers: int = field(metadata=POSITIVE)
-    num_attention_heads: int = field(metadata=POSITIVE)
-    num_key_value_heads: int = field(metadata=POSITIVE)
-    head_dim: int = field(default=128, metadata={"range": (2, 256)})
-    rms_norm_eps: float = field(default=1e-6, metadata={"range": (0, 1)})
-    rope_theta: float = field(default=1e6, metadata={"range": (1, 1e12)})
+    hidden_size: Size
+    intermediate_size: Size
+    num_hidden_layers: Size
+    num_attention_heads: Size
+    num_key_value_heads: Size
+    head_dim: HeadSize = 128
+    rms_norm_eps: Epsilon = 1e-6
+    rope_theta: RotaryBase = 1e6
 
     def blocks(
         self,

@@ -3,28 +3,29 @@
 Stored layers are numbered in order, and each activation takes a number too.
 """
 
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal
 
 from sonant.backends.graph import Graph
 from sonant.backends.ops import Padding, Value
+from sonant.layers.bounds import Range
 from sonant.layers.convolution import convolution, transposed_convolution
 from sonant.weights.checkpoint import Checkpoint
 
-_POSITIVE = {"range": (1, 1 << 16)}
+_Size = Annotated[int, Range(1, 1 << 16)]
 
 
 @dataclass(frozen=True)
 class Seanet:
-    dimension: int = field(metadata=_POSITIVE)
-    n_filters: int = field(metadata=_POSITIVE)
-    ratios: tuple[int, ...] = field(metadata=_POSITIVE)
-    n_residual_layers: int = field(default=1, metadata={"range": (0, 64)})
-    kernel_size: int = field(default=7, metadata=_POSITIVE)
-    residual_kernel_size: int = field(default=3, metadata=_POSITIVE)
-    last_kernel_size: int = field(default=3, metadata=_POSITIVE)
-    dilation_base: int = field(default=2, metadata=_POSITIVE)
-    compress: int = field(default=2, metadata=_POSITIVE)
+    dimension: _Size
+    n_filters: _Size
+    ratios: tuple[_Size, ...]
+    n_residual_layers: Annotated[int, Range(0, 64)] = 1
+    kernel_size: _Size = 7
+    residual_kernel_size: _Size = 3
+    last_kernel_size: _Size = 3
+    dilation_base: _Size = 2
+    compress: _Size = 2
     pad_mode: Literal["constant", "replicate"] = "constant"
 
     def encode(self, g: Graph, audio: Value, w: Checkpoint) -> Value:

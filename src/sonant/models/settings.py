@@ -1,33 +1,36 @@
 """Fills frozen dataclasses from config files and from users' options, checking each value.
 
-A field's metadata may hold `range` (lowest, highest), and `fixed` if only `load` can set it.
+A field's type may be `Annotated` with a `Range`, and with `FIXED` if only `load` can set it.
 """
 
 import math
 import types
 from collections.abc import Mapping
-from dataclasses import MISSING, Field, fields, is_dataclass, replace
+from dataclasses import MISSING, fields, is_dataclass, replace
 from numbers import Integral, Real
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from sonant.errors import InputError
+from sonant.layers.bounds import Range
 
+FIXED = "fixed"
 _T = TypeVar("_T")
+_ANY_NUMBER = Range(-math.inf, math.inf)
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 
 
 def configure(settings: _T, options: Mapping[str, object], *, loading: bool = False) -> _T:
     """`settings` with a user's options, which may be strings from a command line."""
-    known = {field.name: field for field in fields(settings)}  # type: ignore[arg-type]
+    known = {field.name: field.type for field in fields(settings)}  # type: ignore[arg-type]
     changes = {}
     for name, value in options.items():
         if name not in known:
             raise InputError(f"unknown option {name!r}; this model has {', '.join(known)}")
-        if known[name].metadata.get("fixed") and not loading:
+        if FIXED in get_args(known[name]) and not loading:
             raise InputError(f"{name} shapes the model, so set it when loading")
         try:
-            changes[name] = _field_value(known[name], _parse(value), name)
+            changes[name] = _checked(known[name], _parse(value), name)
         except ValueError as error:
             raise InputError(str(error)) from None
     return replace(settings, **changes) if changes else settings  # type: ignore[type-var]
@@ -40,7 +43,7 @@ def from_config(kind: type[_T], data: object, where: str = "") -> _T:
     values = {}
     for field in fields(kind):  # type: ignore[arg-type]
         if field.name in data:
-            values[field.name] = _field_value(field, data[field.name], where + field.name)
+            values[field.name] = _checked(field.type, data[field.name], where + field.name)
         elif field.default is MISSING and field.default_factory is MISSING:
             raise ValueError(f"{where}{field.name} is missing")
     return kind(**values)
@@ -57,17 +60,10 @@ def _parse(value: object) -> object:
     return _WORDS.get(value.lower(), value)
 
 
-def _field_value(field: Field[Any], value: object, name: str) -> Any:
-    checked = _checked(field.type, value, name)
-    lowest, highest = field.metadata.get("range", (-math.inf, math.inf))
-    for number in checked if isinstance(checked, tuple) else (checked,):
-        if isinstance(number, int | float) and not lowest <= number <= highest:
-            raise ValueError(f"{name} must be from {lowest} to {highest}, not {number}")
-    return checked
-
-
-def _checked(kind: Any, value: object, name: str) -> Any:
+def _checked(kind: Any, value: object, name: str, bounds: Range = _ANY_NUMBER) -> Any:
     origin, arguments = get_origin(kind), get_args(kind)
+    if origin is Annotated:
+        return _checked(arguments[0], value, name, arguments[1])
     if origin in (Union, types.UnionType):  # Always `X | None`.
         return None if value is None else _checked(arguments[0], value, name)
     if isinstance(kind, type) and is_dataclass(kind):
@@ -82,6 +78,10 @@ def _checked(kind: Any, value: object, name: str) -> Any:
         return {str(key): _checked(arguments[1], item, name) for key, item in value.items()}
     accepted = {int: Integral, float: Real}.get(kind, kind)
     if origin is None and isinstance(value, accepted) and isinstance(value, bool) == (kind is bool):
-        return kind(value)
+        checked = kind(value)
+        if kind in (int, float) and not bounds.lowest <= checked <= bounds.highest:
+            limits = f"from {bounds.lowest} to {bounds.highest}"
+            raise ValueError(f"{name} must be {limits}, not {checked}")
+        return checked
     expected = _KINDS.get(kind, "a list" if origin is tuple else "keys and values")
     raise ValueError(f"{name} must be {expected}, not {value!r:.40}")

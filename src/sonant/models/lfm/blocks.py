@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 
 from sonant.arrays import Floats
 from sonant.backends.graph import Graph
 from sonant.backends.ops import Attention, KvCache, Norm, State, Value
-from sonant.layers.qwen3 import POSITIVE, rms_norm
+from sonant.layers.bounds import Epsilon, HeadSize, Range, RotaryBase, Share, Size
+from sonant.layers.qwen3 import rms_norm
 from sonant.layers.transformer import rotary_frequencies
 from sonant.weights.checkpoint import Checkpoint, Matrix, stack
 
@@ -103,8 +104,8 @@ def read_layer(
 
 @dataclass(frozen=True)
 class Rope:
-    rope_theta: float = field(default=1e6, metadata={"range": (1, 1e12)})
-    partial_rotary_factor: float = field(default=1, metadata={"range": (0, 1)})
+    rope_theta: RotaryBase = 1e6
+    partial_rotary_factor: Share = 1
 
     def frequencies(self, head_size: int) -> Floats:
         """Partial rotation stills the slowest pairs, and leaves the others as in a whole head."""
@@ -117,15 +118,15 @@ class Rope:
 class Stack:
     """The config keys that both generations have."""
 
-    hidden_size: int = field(metadata=POSITIVE)
-    intermediate_size: int = field(metadata=POSITIVE)
-    num_attention_heads: int = field(metadata=POSITIVE)
-    num_key_value_heads: int = field(metadata=POSITIVE)
+    hidden_size: Size
+    intermediate_size: Size
+    num_attention_heads: Size
+    num_key_value_heads: Size
     layer_types: tuple[Kind, ...]
-    vocab_size: int = field(default=1, metadata=POSITIVE)
-    conv_L_cache: int = field(default=3, metadata={"range": (2, 64)})
-    norm_eps: float = field(default=1e-5, metadata={"range": (0, 1)})
-    sliding_window: int | None = field(default=None, metadata=POSITIVE)
+    vocab_size: Size = 1
+    conv_L_cache: Annotated[int, Range(2, 64)] = 3
+    norm_eps: Epsilon = 1e-5
+    sliding_window: Size | None = None
 
     def final_norm(self, w: Checkpoint) -> Norm:
         return rms_norm(w, "embedding_norm", self.hidden_size, self.norm_eps)
@@ -149,12 +150,12 @@ class Stack:
 
 @dataclass(frozen=True, kw_only=True)
 class Lfm2Stack(Stack):
-    rope_theta: float = field(default=1e6, metadata={"range": (1, 1e12)})
+    rope_theta: RotaryBase = 1e6
     rope_parameters: Rope | None = None
-    block_ff_dim: int | None = field(default=None, metadata=POSITIVE)
+    block_ff_dim: Size | None = None
     block_auto_adjust_ff_dim: bool = True
-    block_ffn_dim_multiplier: float = field(default=1, metadata={"range": (0, 64)})
-    block_multiple_of: int = field(default=256, metadata=POSITIVE)
+    block_ffn_dim_multiplier: Annotated[float, Range(0, 64)] = 1
+    block_multiple_of: Size = 256
 
     def layers(self, w: Checkpoint, window: int | None = None) -> list[Layer]:
         wide = self.block_ff_dim or self.intermediate_size
@@ -182,7 +183,7 @@ class Lfm2Stack(Stack):
 
 @dataclass(frozen=True, kw_only=True)
 class Lfm3Stack(Stack):
-    head_dim: int = field(metadata={"range": (2, 256)})
+    head_dim: HeadSize
     use_sandwich_norm: bool = False
     rope_parameters: Mapping[str, Rope] = field(default_factory=dict)
 

@@ -1,16 +1,17 @@
 """The two depth decoders, which turn one hidden state into a frame of codes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from sonant.arrays import Floats
 from sonant.backends.graph import Graph
 from sonant.backends.ops import Attention, KvCache, Norm, State, Value
-from sonant.layers.qwen3 import POSITIVE, rms_norm
+from sonant.layers.bounds import Range, Size
+from sonant.layers.qwen3 import rms_norm
 from sonant.models.codes import class_bias, sampler_inputs
 from sonant.models.lfm.blocks import Layer, Lfm3Stack, Rope, SelfAttention, read_layer, run_layers
 from sonant.weights.checkpoint import Checkpoint, Matrix
@@ -45,8 +46,8 @@ def _end_bias(g: Graph, classes: int) -> Value:
 class CausalDepth:
     """LFM2's: one small transformer step for each codebook."""
 
-    layers: int = field(default=6, metadata={"range": (1, 256)})
-    dim: int = field(default=1024, metadata=POSITIVE)
+    layers: Annotated[int, Range(1, 256)] = 6
+    dim: Size = 1024
 
     def draw(self, w: Checkpoint, count: int, classes: int, g: Graph, hidden: Value) -> Value:
         width, books = self.dim, _codebooks(w, count, classes, self.dim, _EPS)

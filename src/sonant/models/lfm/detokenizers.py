@@ -1,15 +1,16 @@
 """From codes to sound: a windowed LFM stack that predicts spectra, then an inverse STFT."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
 from sonant.arrays import Floats
 from sonant.backends.graph import Graph, Program
 from sonant.backends.ops import Value
+from sonant.layers.bounds import Range, Size
 from sonant.layers.istft import Istft
-from sonant.layers.qwen3 import POSITIVE
 from sonant.models.lfm.blocks import Kind, Lfm2Stack, Lfm3Stack, run_layers
 from sonant.weights.checkpoint import Checkpoint, Matrix
 
@@ -37,11 +38,11 @@ def lfm2_detokenizer(w: Checkpoint, shape: Lfm2Stack, codebooks: int, codes: int
 
 @dataclass(frozen=True)
 class Lfm3Codec:
-    encoder_dim: int = field(default=512, metadata=POSITIVE)
-    encoder_conv_dim: int = field(default=256, metadata=POSITIVE)
-    quantizer_dim: int = field(default=256, metadata=POSITIVE)
-    fsq_levels: tuple[int, ...] = field(default=(8, 7, 6, 6), metadata={"range": (2, 64)})
-    decoder_window: int = field(default=30, metadata=POSITIVE)
+    encoder_dim: Size = 512
+    encoder_conv_dim: Size = 256
+    quantizer_dim: Size = 256
+    fsq_levels: tuple[Annotated[int, Range(2, 64)], ...] = (8, 7, 6, 6)
+    decoder_window: Size = 30
 
     def decoder(self, w: Checkpoint, codebooks: int) -> Program:
         g, digits, shape = Graph("codec"), len(self.fsq_levels), self._stack()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,8 +12,8 @@ from sonant.audio.recordings import Recording
 from sonant.audio.resample import resample
 from sonant.backends.graph import Graph, Program
 from sonant.backends.ops import Value
+from sonant.layers.bounds import Size
 from sonant.layers.conformer import Conformer
-from sonant.layers.qwen3 import POSITIVE
 from sonant.layers.subsampling import FRAMES_A_STEP, Subsampler, subsampler_inputs
 from sonant.layers.transformer import layer_norm
 from sonant.models.base import Encode
@@ -34,7 +34,7 @@ _SINC_BLOCK = 4096
 class Lfm2Encoder(Conformer):
     """It sees a whole clip at once, so it cannot stream."""
 
-    subsampling_conv_channels: int = field(default=256, metadata=POSITIVE)
+    subsampling_conv_channels: Size = 256
 
     def programs(self, w: Checkpoint, width: int) -> dict[str, Program]:
         front, g, own = Graph("codec"), Graph("prefill"), w.at("conformer.pre_encode")
@@ -65,8 +65,8 @@ class Lfm3Encoder:
     """It is causal, so it streams exactly."""
 
     lfm: Lfm2Stack
-    dim_conv: int = field(default=256, metadata=POSITIVE)
-    sliding_window: int = field(default=32, metadata=POSITIVE)
+    dim_conv: Size = 256
+    sliding_window: Size = 32
 
     def programs(self, w: Checkpoint, width: int) -> dict[str, Program]:
         g, own, trunk = Graph("codec"), w.at("encoder.downsample"), w.at("encoder.lfm.lfm")

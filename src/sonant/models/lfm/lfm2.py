@@ -1,13 +1,14 @@
 """LFM2-Audio and LFM2.5-Audio."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType
+from typing import Annotated
 
 from sonant.errors import ModelError
-from sonant.layers.qwen3 import POSITIVE
+from sonant.layers.bounds import Range, Size
 from sonant.models.base import Sampling, Style, Variant
 from sonant.models.dialogue import Mode
 from sonant.models.lfm import mimi
@@ -44,9 +45,9 @@ class Config:
     lfm: Lfm2Stack
     encoder: Lfm2Encoder
     depthformer: CausalDepth
-    codebooks: int = field(default=8, metadata={"range": (2, 32)})
-    interleaved_n_text: int = field(default=6, metadata=POSITIVE)
-    interleaved_n_audio: int = field(default=12, metadata=POSITIVE)
+    codebooks: Annotated[int, Range(2, 32)] = 8
+    interleaved_n_text: Size = 6
+    interleaved_n_audio: Size = 12
 
 
 PUBLISHED = Config(

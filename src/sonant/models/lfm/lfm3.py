@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from types import MappingProxyType
-from typing import Any
+from typing import Annotated, Any
 
 from sonant.arrays import Array, Floats
-from sonant.layers.qwen3 import POSITIVE
+from sonant.layers.bounds import Range, Size, Temperature, TopK
 from sonant.models.base import Encode, Sampling, Style, Variant
 from sonant.models.dialogue import Exchange, Live, Mode
 from sonant.models.lfm.backbone import Backbone
@@ -65,12 +65,12 @@ class Config:
     lfm: Lfm3Stack
     encoder: Lfm3Encoder
     depthformer: Lfm3Stack
-    codebooks: int = field(default=12, metadata={"range": (2, 64)})
-    audio_vocab_size: int = field(default=2017, metadata=POSITIVE)
-    maskgit_steps: int = field(default=3, metadata={"range": (1, 64)})
-    maskgit_schedule: tuple[int, ...] | None = field(default=None, metadata=POSITIVE)
-    interleaved_n_text: int = field(default=6, metadata=POSITIVE)
-    interleaved_n_audio: int = field(default=12, metadata=POSITIVE)
+    codebooks: Annotated[int, Range(2, 64)] = 12
+    audio_vocab_size: Size = 2017
+    maskgit_steps: Annotated[int, Range(1, 64)] = 3
+    maskgit_schedule: tuple[Size, ...] | None = None
+    interleaved_n_text: Size = 6
+    interleaved_n_audio: Size = 12
 
     @property
     def schedule(self) -> Sequence[int]:
@@ -81,10 +81,10 @@ class Config:
 
 @dataclass(frozen=True)
 class Generation:
-    audio_temperature: float = field(default=1.0, metadata={"range": (0, 10)})
-    audio_top_k: int = field(default=128, metadata={"range": (0, 2**24)})
-    audio_repetition_penalty: float = field(default=1.1, metadata={"range": (0, 100)})
-    audio_repetition_window: int = field(default=64, metadata={"range": (0, 2**24)})
+    audio_temperature: Temperature = 1.0
+    audio_top_k: TopK = 128
+    audio_repetition_penalty: Annotated[float, Range(0, 100)] = 1.1
+    audio_repetition_window: Annotated[int, Range(0, 2**24)] = 64
 
 
 _SPARSE: tuple[Kind, ...] = ("conv", "conv", "full_attention")

@@ -2,13 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from sonant.arrays import Array, Floats
 from sonant.audio.recordings import Recording
+from sonant.layers.bounds import Temperature, TopK
 from sonant.models import draws
 from sonant.models.base import Encode, Prefix, Sampling, Script, Style
 from sonant.models.codes import BAN, sampler_rows
@@ -29,8 +30,8 @@ _TOKENS_A_ROW, _SPARE_TOKENS = 1.25, 32
 
 @dataclass(frozen=True)
 class Settings:
-    text_temperature: float = field(default=0.0, metadata={"range": (0, 10)})
-    text_top_k: int = field(default=0, metadata={"range": (0, 2**24)})
+    text_temperature: Temperature = 0.0
+    text_top_k: TopK = 0
 
 
 GREEDY = Style(Sampling(0), Settings())

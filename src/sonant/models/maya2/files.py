@@ -3,11 +3,12 @@
 import json
 import posixpath
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from sonant.errors import ModelError
+from sonant.layers.bounds import Range
 from sonant.layers.mimi import Mimi
 from sonant.layers.qwen3 import Qwen3
 from sonant.models.maya2.config import CODEBOOK_SIZE, CODEBOOKS, Config
@@ -49,7 +50,7 @@ ECAPA = Component(
 
 @dataclass(frozen=True)
 class _Manifest:
-    format_version: int = field(default=1, metadata={"range": (1, 1)})
+    format_version: Annotated[int, Range(1, 1)] = 1
     # Tensors that equal another are stored once.
     aliases: Mapping[str, str] | None = None
 

@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
 from sonant.arrays import Array, Floats
 from sonant.errors import VoiceError
+from sonant.layers.bounds import Range
 from sonant.models.maya2.config import CODEBOOK_SIZE, CODEBOOKS, SPEAKER_SIZE
 from sonant.models.maya2.priors import LANGUAGES
 from sonant.models.maya2.prompt import Reference
@@ -63,7 +64,7 @@ class Preset:
     ] = "named"
     ecapa: str | None = None
     ref_clips: tuple[_Clip, ...] | None = None
-    max_ref_clips: int = field(default=1, metadata={"range": (1, 100)})
+    max_ref_clips: Annotated[int, Range(1, 100)] = 1
 
     def voice(self, locate: Callable[[str], Path], speakers: Speakers) -> Voice:
         """`locate` finds a file that the entry names."""

@@ -4,36 +4,33 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Literal
 
 from sonant.errors import ModelError
+from sonant.layers.bounds import Range, Size
 from sonant.layers.seanet import Seanet
 from sonant.models.settings import from_config
 
 _LARGEST_FILE = 1 << 20
 
 
-def _size(**default: Any) -> Any:
-    return field(metadata={"range": (1, 1 << 20)}, **default)
-
-
 @dataclass(frozen=True)
 class Flow:
-    dim: int = _size()
-    depth: int = _size()
+    dim: Size
+    depth: Size
     type: Literal["lsd", "flow_matching", "drifting", "pointwise"] = "lsd"
 
 
 @dataclass(frozen=True)
 class Transformer:
-    d_model: int = _size()
-    num_heads: int = _size()
-    num_layers: int = _size()
-    dim_feedforward: int | None = _size(default=None)
-    hidden_scale: int = _size(default=4)
-    attn_dim: int | None = _size(default=None)
-    num_kv_heads: int | None = _size(default=None)
-    context: int | None = _size(default=None)
+    d_model: Size
+    num_heads: Size
+    num_layers: Size
+    dim_feedforward: Size | None = None
+    hidden_scale: Size = 4
+    attn_dim: Size | None = None
+    num_kv_heads: Size | None = None
+    context: Size | None = None
     max_period: float = 10000.0
 
     @property
@@ -47,10 +44,10 @@ class Transformer:
 
 @dataclass(frozen=True)
 class LookupTable:
-    n_bins: int = _size()
+    n_bins: Size
     tokenizer_path: str = ""
     tokenizer: str = "sentencepiece"
-    rank: int | None = _size(default=None)
+    rank: Size | None = None
 
 
 @dataclass(frozen=True)
@@ -58,15 +55,15 @@ class FlowLm:
     flow: Flow
     transformer: Transformer
     lookup_table: LookupTable
-    z_dim: int | None = _size(default=None)
+    z_dim: Size | None = None
     insert_bos_before_voice: bool = False
     weights_path: str | None = None
 
 
 @dataclass(frozen=True)
 class Quantizer:
-    dimension: int = _size()
-    output_dimension: int = _size()
+    dimension: Size
+    output_dimension: Size
 
 
 @dataclass(frozen=True)
@@ -76,9 +73,9 @@ class Mimi:
     quantizer: Quantizer
     decoder_seanet: Seanet | None = None
     decoder_transformer: Transformer | None = None
-    inner_dim: int | None = _size(default=None)
-    sample_rate: int = _size(default=24000)
-    frame_rate: float = _size(default=12.5)
+    inner_dim: Size | None = None
+    sample_rate: Size = 24000
+    frame_rate: Annotated[float, Range(1, 1 << 20)] = 12.5
     weights_path: str | None = None
 
     @property
@@ -103,7 +100,7 @@ class Config:
     capitalize_first_letter: bool = True
     replace_characters: Mapping[str, str] = field(default_factory=dict)
     model_recommended_frames_after_eos: int | None = None
-    default_temperature: float = field(default=0.3, metadata={"range": (0, 100)})
+    default_temperature: Annotated[float, Range(0, 100)] = 0.3
     default_eos_threshold: float = -4.0
 
 

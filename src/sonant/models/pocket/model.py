@@ -5,9 +5,10 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from sonant.audio.recordings import Recording, cut_at_pause
 from sonant.audio.resample import resample
 from sonant.backends.graph import Program
 from sonant.errors import DownloadError, VoiceError
+from sonant.layers.bounds import Range
 from sonant.models import draws
 from sonant.models.base import (
     END,
@@ -34,7 +36,7 @@ from sonant.models.pocket.config import Config
 from sonant.models.pocket.text import FEW_WORDS, PIECE_TOKENS, prepare, split_like_makers
 from sonant.models.pocket.variants import GATED_REPO, VARIANTS
 from sonant.models.pocket.voices import end_in_pause, read_voice_file
-from sonant.models.settings import configure
+from sonant.models.settings import FIXED, configure
 from sonant.models.tokenizing import Tokenizer
 from sonant.weights.checkpoint import Checkpoint, Origin
 
@@ -46,9 +48,9 @@ _log = logging.getLogger("sonant")
 @dataclass(frozen=True)
 class Settings:
     eos_threshold: float
-    frames_after_eos: int | None = field(default=None, metadata={"range": (0, 100)})
-    noise_clamp: float | None = field(default=None, metadata={"range": (0, math.inf)})
-    flow_steps: int = field(default=1, metadata={"range": (1, 256), "fixed": True})
+    frames_after_eos: Annotated[int, Range(0, 100)] | None = None
+    noise_clamp: Annotated[float, Range(0, math.inf)] | None = None
+    flow_steps: Annotated[int, Range(1, 256), FIXED] = 1
 
 
 @dataclass(frozen=True)

@@ -3,20 +3,18 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
 
+from sonant.layers.bounds import Range, Share, Size, Temperature, TopK
 from sonant.layers.mimi import Mimi
-from sonant.layers.qwen3 import POSITIVE, Qwen3
+from sonant.layers.qwen3 import Qwen3
 
 Kind = Literal["custom_voice", "voice_design", "base"]
-TEMPERATURE = {"range": (0, 10)}
-TOP_K = {"range": (0, 1 << 24)}
-TOP_P = {"range": (0, 1)}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Predictor(Qwen3):
-    vocab_size: int = field(default=2048, metadata=POSITIVE)
+    vocab_size: Size = 2048
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,10 +24,10 @@ class Talker(Qwen3):
     spk_id: Mapping[str, int] = field(default_factory=dict)
     # Only the speakers that have a dialect.
     spk_is_dialect: Mapping[str, str] = field(default_factory=dict)
-    num_code_groups: int = field(default=16, metadata={"range": (2, 64)})
-    vocab_size: int = field(default=3072, metadata=POSITIVE)
-    text_vocab_size: int = field(default=151936, metadata=POSITIVE)
-    text_hidden_size: int = field(default=2048, metadata=POSITIVE)
+    num_code_groups: Annotated[int, Range(2, 64)] = 16
+    vocab_size: Size = 3072
+    text_vocab_size: Size = 151936
+    text_hidden_size: Size = 2048
     codec_pad_id: int = 2148
     codec_bos_id: int = 2149
     codec_eos_token_id: int = 2150
@@ -52,9 +50,9 @@ class Talker(Qwen3):
 
 @dataclass(frozen=True)
 class SpeakerEncoder:
-    enc_channels: tuple[int, ...] = field(default=(512, 512, 512, 512, 1536), metadata=POSITIVE)
-    enc_attention_channels: int = field(default=128, metadata=POSITIVE)
-    enc_se_channels: int = field(default=128, metadata=POSITIVE)
+    enc_channels: tuple[Size, ...] = (512, 512, 512, 512, 1536)
+    enc_attention_channels: Size = 128
+    enc_se_channels: Size = 128
 
     def __post_init__(self) -> None:
         if len(self.enc_channels) != 5:
@@ -85,12 +83,12 @@ class Config:
 
 @dataclass(frozen=True, kw_only=True)
 class Decoder(Qwen3):
-    codebook_dim: int = field(default=512, metadata=POSITIVE)
-    latent_dim: int = field(default=1024, metadata=POSITIVE)
-    decoder_dim: int = field(default=1536, metadata=POSITIVE)
-    sliding_window: int = field(default=72, metadata={"range": (1, 4096)})
-    upsampling_ratios: tuple[int, ...] = field(default=(2, 2), metadata=POSITIVE)
-    upsample_rates: tuple[int, ...] = field(default=(8, 5, 4, 3), metadata=POSITIVE)
+    codebook_dim: Size = 512
+    latent_dim: Size = 1024
+    decoder_dim: Size = 1536
+    sliding_window: Annotated[int, Range(1, 4096)] = 72
+    upsampling_ratios: tuple[Size, ...] = (2, 2)
+    upsample_rates: tuple[Size, ...] = (8, 5, 4, 3)
 
     @property
     def frame_samples(self) -> int:
@@ -106,15 +104,15 @@ class Codec:
 @dataclass(frozen=True)
 class Generation:
     do_sample: bool = True
-    temperature: float = field(default=0.9, metadata=TEMPERATURE)
-    top_k: int = field(default=50, metadata=TOP_K)
-    top_p: float = field(default=1.0, metadata=TOP_P)
-    repetition_penalty: float = field(default=1.05, metadata={"range": (0, 100)})
+    temperature: Temperature = 0.9
+    top_k: TopK = 50
+    top_p: Share = 1.0
+    repetition_penalty: Annotated[float, Range(0, 100)] = 1.05
     subtalker_dosample: bool = True
-    subtalker_temperature: float = field(default=0.9, metadata=TEMPERATURE)
-    subtalker_top_k: int = field(default=50, metadata=TOP_K)
-    subtalker_top_p: float = field(default=1.0, metadata=TOP_P)
-    max_new_tokens: int = field(default=8192, metadata={"range": (2, 1 << 16)})
+    subtalker_temperature: Temperature = 0.9
+    subtalker_top_k: TopK = 50
+    subtalker_top_p: Share = 1.0
+    max_new_tokens: Annotated[int, Range(2, 1 << 16)] = 8192
 
 
 def _require_below(limit: int, ids: Mapping[str, int]) -> None:

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from sonant.arrays import Array
 from sonant.audio.recordings import Recording
 from sonant.backends.graph import Program
 from sonant.errors import InputError, VoiceError
+from sonant.layers.bounds import Range, Share, Temperature, TopK
 from sonant.models import draws
 from sonant.models.base import (
     END,
@@ -27,7 +28,7 @@ from sonant.models.base import (
 )
 from sonant.models.codes import BAN, sampler_rows
 from sonant.models.qwen3.codec import streaming_decoder
-from sonant.models.qwen3.config import TEMPERATURE, TOP_K, TOP_P, Codec, Config, Generation, Talker
+from sonant.models.qwen3.config import Codec, Config, Generation, Talker
 from sonant.models.qwen3.network import talker_programs
 from sonant.models.qwen3.prompt import Prompter, Row
 from sonant.models.qwen3.variants import FAMILY, VARIANTS
@@ -46,11 +47,11 @@ _USUAL_PRESET = "ryan"
 @dataclass(frozen=True)
 class Settings:
     feed: Literal["whole", "stream"]
-    predictor_temperature: float = field(metadata=TEMPERATURE)
-    predictor_top_k: int = field(metadata=TOP_K)
-    predictor_top_p: float = field(metadata=TOP_P)
+    predictor_temperature: Temperature
+    predictor_top_k: TopK
+    predictor_top_p: Share
     clone: Literal["auto", "in_context", "speaker_vector"] = "auto"
-    min_frames: int = field(default=2, metadata={"range": (0, math.inf)})
+    min_frames: Annotated[int, Range(0, math.inf)] = 2
 
 
 @dataclass(frozen=True)
