@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from sonant.backends.base import Batch, Capacity
-from sonant.backends.graph import Graph
 from sonant.weights.checkpoint import Checkpoint
 from sonant.weights.precision import Precision
 from tests.layers.mimi_case import AUDIO, BOOKS, CODES, LENGTHS, RECORDED, SHAPE
@@ -38,7 +37,6 @@ def test_clips_of_every_length_get_the_codes_that_transformers_gives(device):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("chunk", [1, 4])
 def test_streamed_audio_matches_transformers(chunk, device):
-    g, w = Graph("codec"), Checkpoint.random("a narrow Mimi")
-    program = g.finish(audio=SHAPE.decode(g, g.input("frame", BOOKS, dtype="int32"), w))
+    program = SHAPE.decoder(w := Checkpoint.random("a narrow Mimi"), BOOKS)
     audio = run_in_chunks(device, program, w, {"frame": CODES}, len(CODES), chunk)["audio"]
     assert decibels(audio.ravel(), np.load(RECORDED)["audio"]) > 80

@@ -10,7 +10,7 @@ from sonant.arrays import Floats
 from sonant.backends.graph import Graph
 from sonant.backends.ops import Attention, KvCache, Value
 from sonant.layers.bounds import Range, Size
-from sonant.layers.convolution import convolution
+from sonant.layers.convolution import convolution, depthwise_taps
 from sonant.layers.transformer import layer_norm
 from sonant.weights.checkpoint import Checkpoint, Matrix, Tensor, stack
 
@@ -65,7 +65,7 @@ class Conformer:
         gain = norm.array("weight", width) / np.sqrt(
             norm.array("running_var", width) + _BATCH_NORM_EPS
         )
-        taps = w.array("depthwise_conv.weight", width, 1, self.conv_kernel_size).transpose(1, 2, 0)
+        taps = depthwise_taps(w, "depthwise_conv", width, self.conv_kernel_size)
         centred = w.array("depthwise_conv.bias", width) - norm.array("running_mean", width)
         bias = centred * gain + norm.array("bias", width)
         hidden = g.depthwise(hidden, taps * gain, bias, "centred_zeros")

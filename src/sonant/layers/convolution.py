@@ -46,6 +46,11 @@ def transposed_convolution(
     return g.reshape(g.linear(x, matrix, before=before), outputs)
 
 
+def depthwise_taps(w: Checkpoint, name: str, channels: int, taps: int) -> Floats:
+    """The weight for `Graph.depthwise`."""
+    return np.ascontiguousarray(w.array(f"{name}.weight", channels, 1, taps).transpose(1, 2, 0))
+
+
 def depthwise_upsample(g: Graph, x: Value, w: Checkpoint, name: str, stride: int) -> Value:
     """A transposed convolution of each channel alone, with a kernel of two strides."""
     weight = w.array(f"{name}.weight", x.channels, 1, 2 * stride).reshape(x.channels, 2, stride)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 import numpy as np
@@ -13,9 +13,15 @@ from sonant.backends.ops import Attention, KvCache, Value
 from sonant.layers.bounds import Epsilon, HeadSize, Range, RotaryBase, Size
 from sonant.layers.codebooks import Quantizer, codebook, dequantize
 from sonant.layers.convolution import convolution, depthwise_upsample
-from sonant.layers.qwen3 import attention_weights, with_layer_scales
 from sonant.layers.seanet import Seanet
-from sonant.layers.transformer import Block, layer_norm, rotary_frequencies, transformer
+from sonant.layers.transformer import (
+    Block,
+    attention_weights,
+    layer_norm,
+    rotary_frequencies,
+    transformer,
+    with_layer_scales,
+)
 from sonant.weights.checkpoint import Checkpoint
 
 _ROWS_A_FRAME = 2  # in the transformers
@@ -77,13 +83,14 @@ class Mimi:
         projected = {str(i): g.linear(x, q.inward) for i, q in enumerate(quantizers)}
         return MimiEncoder(g.finish(**projected), quantizers)
 
-    def decode(self, g: Graph, codes: Value, w: Checkpoint) -> Value:
-        """Streams audio from the first `codes.channels` books."""
-        x = dequantize(g, codes, self._quantizers(w, codes.channels))
+    def decoder(self, w: Checkpoint, books: int) -> Program:
+        """A family's "codec", for frames that hold the first `books` codes."""
+        g, w = Graph("codec"), replace(w, part="codec")
+        x = dequantize(g, g.input("frame", books, dtype="int32"), self._quantizers(w, books))
         x = depthwise_upsample(g, x, w, "upsample.conv", _ROWS_A_FRAME)
         x = transformer(g, x, self._blocks(w.at("decoder_transformer")))
         seanet = Seanet(self.hidden_size, self.num_filters, self.upsampling_ratios)
-        return seanet.decode(g, x, w.at("decoder.layers"), transposed_name="conv")
+        return g.finish(audio=seanet.decode(g, x, w.at("decoder.layers"), transposed_name="conv"))
 
     def _quantizers(self, w: Checkpoint, books: int) -> list[Quantizer]:
         """Every stored book is checked, though only the first `books` are used."""

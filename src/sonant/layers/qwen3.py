@@ -4,8 +4,14 @@ from dataclasses import dataclass
 
 from sonant.backends.ops import Attention, KvCache, Norm
 from sonant.layers.bounds import Epsilon, HeadSize, RotaryBase, Size
-from sonant.layers.transformer import Block, rotary_frequencies
-from sonant.weights.checkpoint import Checkpoint, Matrix, stack
+from sonant.layers.transformer import (
+    Block,
+    attention_weights,
+    rms_norm,
+    rotary_frequencies,
+    with_layer_scales,
+)
+from sonant.weights.checkpoint import Checkpoint, stack
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,23 +64,3 @@ class Qwen3:
 
     def final_norm(self, w: Checkpoint) -> Norm:
         return rms_norm(w, "norm", self.hidden_size, self.rms_norm_eps)
-
-
-def rms_norm(w: Checkpoint, name: str, width: int, eps: float) -> Norm:
-    return Norm("rms", eps, w.array(f"{name}.weight", width))
-
-
-def attention_weights(
-    layer: Checkpoint, width: int, query_width: int, key_width: int
-) -> tuple[Matrix, Matrix]:
-    """The joined projections into attention, and the one out of it."""
-    widths = {"q": query_width, "k": key_width, "v": key_width}
-    inward = [layer.linear(f"self_attn.{name}_proj", size, width) for name, size in widths.items()]
-    return stack(inward), layer.linear("self_attn.o_proj", width, query_width)
-
-
-def with_layer_scales(layer: Checkpoint, out: Matrix, down: Matrix) -> tuple[Matrix, Matrix]:
-    return (
-        out.scaled(layer.array("self_attn_layer_scale.scale", out.outputs)),
-        down.scaled(layer.array("mlp_layer_scale.scale", down.outputs)),
-    )

@@ -9,7 +9,7 @@ import numpy as np
 from sonant.arrays import Floats
 from sonant.backends.graph import Graph
 from sonant.backends.ops import Attention, Function, KvCache, Norm, Value
-from sonant.weights.checkpoint import Checkpoint, Matrix
+from sonant.weights.checkpoint import Checkpoint, Matrix, stack
 
 
 @dataclass(frozen=True)
@@ -49,5 +49,25 @@ def layer_norm(w: Checkpoint, name: str, width: int, eps: float = 1e-5) -> Norm:
     return Norm("layer", eps, w.array(f"{name}.weight", width), w.array(f"{name}.bias", width))
 
 
+def rms_norm(w: Checkpoint, name: str, width: int, eps: float) -> Norm:
+    return Norm("rms", eps, w.array(f"{name}.weight", width))
+
+
 def rotary_frequencies(head_size: int, base: float) -> Floats:
     return (base ** -(np.arange(0, head_size, 2) / head_size)).astype(np.float32)
+
+
+def attention_weights(
+    layer: Checkpoint, width: int, query_width: int, key_width: int
+) -> tuple[Matrix, Matrix]:
+    """The joined projections into attention and the one out of it, under transformers' names."""
+    widths = {"q": query_width, "k": key_width, "v": key_width}
+    inward = [layer.linear(f"self_attn.{name}_proj", size, width) for name, size in widths.items()]
+    return stack(inward), layer.linear("self_attn.o_proj", width, query_width)
+
+
+def with_layer_scales(layer: Checkpoint, out: Matrix, down: Matrix) -> tuple[Matrix, Matrix]:
+    return (
+        out.scaled(layer.array("self_attn_layer_scale.scale", out.outputs)),
+        down.scaled(layer.array("mlp_layer_scale.scale", down.outputs)),
+    )

@@ -17,7 +17,7 @@ import numpy as np
 from sonant.arrays import Floats
 from sonant.errors import ModelError
 from sonant.weights.checkpoint import ComputedTensor, Tensor
-from sonant.weights.tensors import StoredTensor
+from sonant.weights.tensors import StoredTensor, refuse_lfs_pointer
 
 _DTYPES = {
     "DoubleStorage": "F64",
@@ -85,8 +85,7 @@ def open_pickle(path: Path) -> dict[str, Tensor]:
     try:
         with path.open("rb") as file:
             opening = file.read(9)
-            if opening.startswith(b"version h"):
-                raise ModelError(f"{path} is a Git LFS pointer; run `git lfs pull` to get the file")
+            refuse_lfs_pointer(path, opening)
             file.seek(0)
             views, offsets = (_read_zip if opening.startswith(b"PK") else _read_legacy)(file, path)
         return {name: _tensor(path, view, offsets) for name, view in views.items()}

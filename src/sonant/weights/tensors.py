@@ -90,13 +90,17 @@ def shard_names(index: Path) -> list[str]:
         raise ModelError(f"{index} is not a readable shard index; download it again") from error
 
 
+def refuse_lfs_pointer(path: Path, opening: bytes) -> None:
+    if opening.startswith(b"version h"):
+        raise ModelError(f"{path} is a Git LFS pointer; run `git lfs pull` to get the file")
+
+
 def _open_file(path: Path) -> dict[str, StoredTensor]:
     try:
         with path.open("rb") as file:
             size = path.stat().st_size
             opening = file.read(9)
-            if opening.startswith(b"version h"):
-                raise ModelError(f"{path} is a Git LFS pointer; run `git lfs pull` to get the file")
+            refuse_lfs_pointer(path, opening)
             length = int.from_bytes(opening[:8], "little")
             if len(opening) == 9 and (opening[8:] != b"{" or length > _MAX_HEADER_BYTES):
                 raise ModelError(f"{path} is not a safetensors file; download it again")

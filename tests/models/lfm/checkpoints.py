@@ -7,9 +7,9 @@ from unittest import mock
 
 import numpy as np
 
+from sonant.layers.lfm import Lfm2Stack
 from sonant.layers.mimi import Mimi
 from sonant.models.lfm import lfm2, lfm3, mimi
-from sonant.models.lfm.blocks import Lfm2Stack
 from sonant.models.lfm.detokenizers import Lfm3Codec
 from sonant.models.lfm.family import Source
 from sonant.models.lfm.vocabulary import RandomTokenizer

@@ -12,8 +12,8 @@ import numpy as np
 from sonant.arrays import Floats
 from sonant.backends.graph import Graph, Program
 from sonant.backends.ops import Norm, State, Value
+from sonant.layers.lfm import Layer, run_layers
 from sonant.models.codes import BAN, sampler_inputs
-from sonant.models.lfm.blocks import Layer, run_layers
 from sonant.models.lfm.depth import Penalty
 from sonant.weights.checkpoint import Checkpoint, Matrix, Tensor
 

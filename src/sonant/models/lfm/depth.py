@@ -11,9 +11,9 @@ from sonant.arrays import Floats
 from sonant.backends.graph import Graph
 from sonant.backends.ops import Attention, KvCache, Norm, State, Value
 from sonant.layers.bounds import Range, Size
-from sonant.layers.qwen3 import rms_norm
+from sonant.layers.lfm import Layer, Lfm3Stack, Rope, SelfAttention, read_layer, run_layers
+from sonant.layers.transformer import rms_norm
 from sonant.models.codes import class_bias, sampler_inputs
-from sonant.models.lfm.blocks import Layer, Lfm3Stack, Rope, SelfAttention, read_layer, run_layers
 from sonant.weights.checkpoint import Checkpoint, Matrix
 
 # LFM2's config leaves these out.

@@ -11,7 +11,7 @@ from sonant.backends.graph import Graph, Program
 from sonant.backends.ops import Value
 from sonant.layers.bounds import Range, Size
 from sonant.layers.istft import Istft
-from sonant.models.lfm.blocks import Kind, Lfm2Stack, Lfm3Stack, run_layers
+from sonant.layers.lfm import Kind, Lfm2Stack, Lfm3Stack, run_layers
 from sonant.weights.checkpoint import Checkpoint, Matrix
 
 _FFT, _HOP, _ROWS_A_FRAME = 1280, 320, 6

@@ -14,10 +14,10 @@ from sonant.backends.graph import Graph, Program
 from sonant.backends.ops import Value
 from sonant.layers.bounds import Size
 from sonant.layers.conformer import Conformer
+from sonant.layers.lfm import Lfm2Stack, run_layers
 from sonant.layers.subsampling import FRAMES_A_STEP, Subsampler, subsampler_inputs
 from sonant.layers.transformer import layer_norm
 from sonant.models.base import Encode
-from sonant.models.lfm.blocks import Lfm2Stack, run_layers
 from sonant.weights.checkpoint import Checkpoint, Matrix
 
 RATE = 16000

@@ -9,11 +9,11 @@ from typing import Annotated
 
 from sonant.errors import ModelError
 from sonant.layers.bounds import Range, Size
+from sonant.layers.lfm import Lfm2Stack
 from sonant.models.base import Sampling, Style, Variant
 from sonant.models.dialogue import Mode
 from sonant.models.lfm import mimi
 from sonant.models.lfm.backbone import Backbone
-from sonant.models.lfm.blocks import Lfm2Stack
 from sonant.models.lfm.depth import CausalDepth
 from sonant.models.lfm.detokenizers import LFM2_DETOKENIZER, lfm2_detokenizer
 from sonant.models.lfm.family import (

@@ -9,10 +9,10 @@ from typing import Annotated, Any
 
 from sonant.arrays import Array, Floats
 from sonant.layers.bounds import Range, Size, Temperature, TopK
+from sonant.layers.lfm import Kind, Lfm2Stack, Lfm3Stack, Rope
 from sonant.models.base import Encode, Sampling, Style, Variant
 from sonant.models.dialogue import Exchange, Live, Mode
 from sonant.models.lfm.backbone import Backbone
-from sonant.models.lfm.blocks import Kind, Lfm2Stack, Lfm3Stack, Rope
 from sonant.models.lfm.depth import MaskedDepth, fixing_rows
 from sonant.models.lfm.detokenizers import Lfm3Codec
 from sonant.models.lfm.family import (

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from sonant.arrays import Floats
-from sonant.backends.graph import Graph, Program
+from sonant.backends.graph import Program
 from sonant.layers.mimi import Mimi
 from sonant.weights.checkpoint import Checkpoint, ComputedTensor, Tensor
 
@@ -33,8 +33,7 @@ _RENAMES = {
 
 def decoder(w: Checkpoint, codebooks: int) -> Program:
     SHAPE.encoder(w, codebooks)  # Nothing runs it, but its tensors are in the file.
-    g = Graph("codec")
-    return g.finish(audio=SHAPE.decode(g, g.input("frame", codebooks, dtype="int32"), w))
+    return SHAPE.decoder(w, codebooks)
 
 
 def renamed(stored: Mapping[str, Tensor]) -> dict[str, Tensor]:

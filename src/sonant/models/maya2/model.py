@@ -64,7 +64,7 @@ class Maya(Model[Voice]):
         self.raw_gap = round(self.settings.gap_s * self.sample_rate)
 
         self.programs = network.speech_programs(w, config, self.settings.penalty_window) | {
-            "codec": network.codec_program(replace(codec, part="codec"), config)
+            "codec": config.mimi.decoder(codec, CODEBOOKS)
         }
         self._prompter = Prompter(w, config, sources.vocabulary)
         self._speakers = Speakers(w, config)

@@ -55,9 +55,3 @@ def _frame(
     first = g.sample(logits, first_settings, memory=penalty_window, additive=True, end=end)
     codes = depth_codes(g, w.at("depth", "head"), config, hidden, first, speaker, depth_settings)
     return reduce(g.beside, codes), g.load(end)
-
-
-def codec_program(w: Checkpoint, config: Config) -> Program:
-    g = Graph("codec")
-    audio = config.mimi.decode(g, g.input("frame", CODEBOOKS, dtype="int32"), w)
-    return g.finish(audio=audio)

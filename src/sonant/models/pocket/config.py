@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 from sonant.errors import ModelError
 from sonant.layers.bounds import Range, Size
+from sonant.layers.moshi import Transformer
 from sonant.layers.seanet import Seanet
 from sonant.models.settings import from_config
 
@@ -19,27 +20,6 @@ class Flow:
     dim: Size
     depth: Size
     type: Literal["lsd", "flow_matching", "drifting", "pointwise"] = "lsd"
-
-
-@dataclass(frozen=True)
-class Transformer:
-    d_model: Size
-    num_heads: Size
-    num_layers: Size
-    dim_feedforward: Size | None = None
-    hidden_scale: Size = 4
-    attn_dim: Size | None = None
-    num_kv_heads: Size | None = None
-    context: Size | None = None
-    max_period: float = 10000.0
-
-    @property
-    def head_size(self) -> int:
-        return (self.attn_dim or self.d_model) // self.num_heads
-
-    @property
-    def kv_heads(self) -> int:
-        return self.num_kv_heads or self.num_heads
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,11 @@ import numpy as np
 
 from sonant.arrays import Floats
 from sonant.backends.graph import Graph, Program
-from sonant.backends.ops import Attention, KvCache, Norm, State, Value
+from sonant.backends.ops import KvCache, Norm, State, Value
 from sonant.layers.convolution import convolution, depthwise_upsample
-from sonant.layers.transformer import Block, layer_norm, rotary_frequencies, transformer
-from sonant.models.pocket.config import Config, Flow, Mimi, Transformer
+from sonant.layers.moshi import Transformer
+from sonant.layers.transformer import layer_norm, transformer
+from sonant.models.pocket.config import Config, Flow, Mimi
 from sonant.weights.checkpoint import Checkpoint, Matrix, stack
 
 _TIME_INPUTS = {"lsd": 2, "flow_matching": 1, "drifting": 0, "pointwise": 0}
@@ -20,7 +21,7 @@ _HEAD_EPS = 1e-6
 def speech_programs(w: Checkpoint, config: Config, flow_steps: int) -> dict[str, Program]:
     lm, width = w.at("flow_lm", "backbone"), config.flow_lm.transformer.d_model
     latent_size, z_dim = config.mimi.quantizer.dimension, config.flow_lm.z_dim
-    blocks = _blocks(lm.at("transformer"), config.flow_lm.transformer, layer_scale=False)
+    blocks = config.flow_lm.transformer.blocks(lm.at("transformer"), layer_scale=False)
     out_norm = layer_norm(lm, "out_norm", width)
     z_proj = lm.linear("z_proj", z_dim, width, part="exact") if z_dim else None
     hidden, latent = State(1, z_dim or width), State(1, latent_size)
@@ -64,33 +65,6 @@ def encoder_program(w: Checkpoint, config: Config) -> Program:
 def _speaker_projection(w: Checkpoint, config: Config, inputs: int) -> Matrix:
     name, width = "flow_lm.speaker_proj_weight", config.flow_lm.transformer.d_model
     return Matrix(name, width, inputs, w.tensor(name, width, inputs).read, "exact")
-
-
-def _blocks(w: Checkpoint, shape: Transformer, *, layer_scale: bool) -> list[Block]:
-    width, size = shape.d_model, shape.head_size
-    wide = shape.dim_feedforward or shape.hidden_scale * width
-    frequencies = rotary_frequencies(size, shape.max_period)
-    blocks = []
-    for index in range(shape.num_layers):
-        layer = w.at(f"layers.{index}")
-        out = layer.linear("self_attn.out_proj", width, shape.num_heads * size)
-        down = layer.linear("linear2", width, wide)
-        if layer_scale:
-            out = out.scaled(layer.array("layer_scale_1.scale", width))
-            down = down.scaled(layer.array("layer_scale_2.scale", width))
-        block = Block(
-            layer_norm(layer, "norm1", width),
-            layer.linear("self_attn.in_proj", (shape.num_heads + 2 * shape.kv_heads) * size, width),
-            Attention(shape.num_heads, frequencies, interleaved=True),
-            KvCache(shape.kv_heads, size, shape.context),
-            out,
-            layer_norm(layer, "norm2", width),
-            layer.linear("linear1", wide, width),
-            "gelu_tanh",
-            down,
-        )
-        blocks.append(block)
-    return blocks
 
 
 def _restore(caches: list[KvCache]) -> Program:
@@ -168,5 +142,5 @@ def _projected_transformer(g: Graph, x: Value, w: Checkpoint, shape: Transformer
     outer, inner = x.channels, shape.d_model
     if outer != inner:
         x = g.linear(x, w.linear("input_proj", inner, outer))
-    x = transformer(g, x, _blocks(w.at("transformer"), shape, layer_scale=True))
+    x = transformer(g, x, shape.blocks(w.at("transformer"), layer_scale=True))
     return x if outer == inner else g.linear(x, w.linear("output_projs.0", outer, inner))

@@ -2,16 +2,9 @@
 
 from dataclasses import dataclass, replace
 
+from sonant.layers.moshi import Transformer
 from sonant.layers.seanet import Seanet
-from sonant.models.pocket.config import (
-    Config,
-    Flow,
-    FlowLm,
-    LookupTable,
-    Mimi,
-    Quantizer,
-    Transformer,
-)
+from sonant.models.pocket.config import Config, Flow, FlowLm, LookupTable, Mimi, Quantizer
 from sonant.weights.hub import HubFile
 
 GATED_REPO = "kyutai/pocket-tts"

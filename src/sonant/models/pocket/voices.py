@@ -7,8 +7,8 @@ import numpy as np
 
 from sonant.arrays import Floats
 from sonant.errors import ModelError, VoiceError
+from sonant.layers.moshi import Transformer
 from sonant.models.base import Segment
-from sonant.models.pocket.config import Transformer
 from sonant.weights.tensors import StoredTensor, open_tensors
 
 _BLOCK_S = 0.02

@@ -9,7 +9,7 @@ from sonant.arrays import Ints
 from sonant.backends.graph import Graph, Program
 from sonant.backends.ops import Depthwise, Linear, Snake, Value
 from sonant.layers.codebooks import Quantizer, codebook, dequantize
-from sonant.layers.convolution import convolution, transposed_convolution
+from sonant.layers.convolution import convolution, depthwise_taps, transposed_convolution
 from sonant.layers.transformer import layer_norm, transformer
 from sonant.models.base import Segment
 from sonant.models.qwen3.config import Decoder, Talker
@@ -72,7 +72,7 @@ def _transformer(g: Graph, x: Value, w: Checkpoint, shape: Decoder) -> Value:
 
 def _convnext(g: Graph, x: Value, w: Checkpoint) -> Value:
     width, wide = x.channels, _CONVNEXT_WIDENING * x.channels
-    taps = np.ascontiguousarray(w.array("dwconv.conv.weight", width, 1, _TAPS).transpose(1, 2, 0))
+    taps = depthwise_taps(w, "dwconv.conv", width, _TAPS)
     y = g.depthwise(x, taps, w.array("dwconv.conv.bias", width))
     norm = layer_norm(w, "norm", width, _CONVNEXT_EPS)
     y = g.linear(y, w.linear("pwconv1", wide, width, bias=True), norm=norm, activation="gelu")

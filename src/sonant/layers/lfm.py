@@ -1,17 +1,15 @@
-"""The LFM stack: gated short convolutions and attention. Every network here is one."""
+"""The LFM stack: gated short convolutions and attention, under transformers' keys and names."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-import numpy as np
-
 from sonant.arrays import Floats
 from sonant.backends.graph import Graph
 from sonant.backends.ops import Attention, KvCache, Norm, State, Value
 from sonant.layers.bounds import Epsilon, HeadSize, Range, RotaryBase, Share, Size
-from sonant.layers.qwen3 import rms_norm
-from sonant.layers.transformer import rotary_frequencies
+from sonant.layers.convolution import depthwise_taps
+from sonant.layers.transformer import rms_norm, rotary_frequencies
 from sonant.weights.checkpoint import Checkpoint, Matrix, stack
 
 Kind = Literal["conv", "full_attention", "sliding_attention"]
@@ -135,7 +133,7 @@ class Stack:
         w, width, count = layer.at("conv"), self.hidden_size, self.conv_L_cache
         return ShortConvolution(
             w.linear("in_proj", 3 * width, width),
-            np.ascontiguousarray(w.array("conv.weight", width, 1, count).transpose(1, 2, 0)),
+            depthwise_taps(w, "conv", width, count),
             State(count - 1, width),
             w.linear("out_proj", width, width),
         )
