@@ -29,9 +29,23 @@ def sampler_rows(samplers: Sequence[Sampling], draws: Floats, *, additive: bool 
     return rows.reshape(len(draws), len(samplers) * _WIDTH)
 
 
-def class_bias(g: Graph, amount: Value, classes: int, chosen: int) -> Value:
-    """A row to add to logits, which holds the one-channel `amount` at `chosen` and 0 elsewhere."""
-    return g.multiply(g.constant((np.arange(classes) == chosen).astype(np.float32)), amount)
+def end_bias(g: Graph, name: str, classes: int) -> Value:
+    """A row to add to logits, which holds the input `name` at the last class and 0 elsewhere."""
+    last = (np.arange(classes) == classes - 1).astype(np.float32)
+    return g.multiply(g.constant(last), g.input(name, 1))
+
+
+def end_bans(frames: int, minimum: int) -> Floats:
+    """The feed for `end_bias` that rules out an end before `minimum` frames."""
+    bans = np.zeros((frames, 1), np.float32)
+    bans[:minimum] = BAN
+    return bans
+
+
+def witness(g: Graph, hidden: Value) -> Value:
+    """A signal that tells the engine of an overflow. A drawn class cannot show a NaN, but a norm
+    spreads one to every channel."""
+    return g.columns(hidden, 0, 1)
 
 
 def _settings(sampler: Sampling, no_penalty: float) -> list[float]:

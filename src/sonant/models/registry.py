@@ -6,10 +6,11 @@ import logging
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sonant.errors import DownloadError, ModelError
+from sonant.errors import DownloadError, ModelError, SonantError
 from sonant.models.base import Family, Model
 from sonant.weights import hub
 
@@ -55,11 +56,13 @@ def load_model(name: str | os.PathLike[str] | None, options: Mapping[str, object
     if name is None:
         return _load_default(options)
     if isinstance(name, str) and (found := find_variant(name)):
-        return found[0].load(found[1], options)
+        with _misfits_explained(name):
+            return found[0].load(found[1], options)
     path = _locate(name)
     for family in families():
-        if model := family.load_path(path, options):
-            return model
+        with _misfits_explained(path):
+            if model := family.load_path(path, options):
+                return model
     raise ModelError(
         f"{path} holds no model that sonant knows; it needs the published files of "
         f"{', '.join(_PACKAGES)}"
@@ -75,6 +78,19 @@ def load_random(name: str | None, options: Mapping[str, object]) -> Model[Any]:
 def _family(name: str) -> Family:
     family: Family = importlib.import_module(_PACKAGES[name]).family
     return family
+
+
+@contextmanager
+def _misfits_explained(name: str | Path) -> Iterator[None]:
+    """Sizes that are each in range may still not suit each other, which recording finds out."""
+    try:
+        yield
+    except SonantError:
+        raise
+    except ValueError as error:
+        raise ModelError(
+            f"the files of {name} do not fit together ({error}); download them again"
+        ) from error
 
 
 def _load_default(options: Mapping[str, object]) -> Model[Any]:

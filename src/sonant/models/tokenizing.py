@@ -49,7 +49,7 @@ class JsonTokenizer:
         return found
 
     def encode(self, text: str) -> list[int]:
-        return list(self._tokenizer.encode(text, **self._options).ids)
+        return list(self._tokenizer.encode(_encodable(text), **self._options).ids)
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._tokenizer.decode(list(ids)))
@@ -68,7 +68,7 @@ class SentencePieceTokenizer:
         self.unknown: int | None = self._processor.unk_id()
 
     def encode(self, text: str) -> list[int]:
-        return list(self._processor.encode(text))
+        return list(self._processor.encode(_encodable(text)))
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._processor.decode(list(ids)))
@@ -83,14 +83,36 @@ class StandInTokenizer:
         self.size = size
         self._seen: dict[int, str] = {}
 
+    def token_id(self, token: str) -> None:
+        return None
+
     def encode(self, text: str) -> list[int]:
-        tokens = re.findall(r" ?\w{1,4}|.", text)
+        tokens = re.findall(r" ?\w{1,4}|.", _encodable(text))
         ids = [zlib.crc32(token.encode()) % self.size for token in tokens]
         self._seen.update(zip(ids, tokens, strict=True))
         return ids
 
     def decode(self, ids: Sequence[int]) -> str:
-        return "".join(self._seen[id] for id in ids)
+        return "".join(self._seen.get(id, f" {id}") for id in ids)
+
+
+def encode_typed(tokenizer: Tokenizer, text: str, markers: str = r"\|") -> list[int]:
+    """A tokenizer matches an added token even in plain text, unless the token is marked special.
+    So the text is cut after each "<" that the pattern `markers` follows."""
+    return [id for part in re.split(f"(?<=<)(?={markers})", text) for id in tokenizer.encode(part)]
+
+
+def require_rows(tokenizer_path: Path, tokens: int, rows: int) -> None:
+    if tokens > rows:
+        raise ModelError(
+            f"{tokenizer_path} has {tokens} tokens, but the model has {rows}; "
+            "use the tokenizer that belongs with these weights"
+        )
+
+
+def _encodable(text: str) -> str:
+    """Tokenizers refuse lone surrogates."""
+    return text.encode(errors="replace").decode()
 
 
 def _unreadable(path: Path, error: Exception) -> ModelError:

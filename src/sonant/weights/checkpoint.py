@@ -12,6 +12,7 @@ import numpy as np
 from sonant.arrays import Array, Floats
 from sonant.errors import ModelError
 from sonant.weights.precision import Part
+from sonant.weights.tensors import StoredTensor
 
 
 class Tensor(Protocol):
@@ -90,6 +91,13 @@ class Origin:
         files = sorted({path.resolve() for path in paths})
         stamps = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, files)]
         return cls(", ".join(map(str, files)), repr(stamps))
+
+    @classmethod
+    def of_tensors(cls, *files: Mapping[str, StoredTensor]) -> "Origin":
+        return cls.of_files(tensor.path for file in files for tensor in file.values())
+
+    def __add__(self, other: "Origin") -> "Origin":
+        return Origin(f"{self.name}, {other.name}", f"{self.version} {other.version}")
 
 
 @dataclass(frozen=True)

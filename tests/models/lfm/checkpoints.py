@@ -2,18 +2,23 @@
 
 import json
 import re
-from functools import partial
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
 
 from sonant.layers.lfm import Lfm2Stack
 from sonant.layers.mimi import Mimi
-from sonant.models.lfm import lfm2, lfm3, mimi
-from sonant.models.lfm.detokenizers import Lfm3Codec
-from sonant.models.lfm.family import Source
-from sonant.models.lfm.vocabulary import RandomTokenizer
+from sonant.models.lfm.lfm2 import config as config2
+from sonant.models.lfm.lfm2 import files as files2
+from sonant.models.lfm.lfm2 import mimi
+from sonant.models.lfm.lfm2.model import Lfm2
+from sonant.models.lfm.lfm3 import config as config3
+from sonant.models.lfm.lfm3 import files as files3
+from sonant.models.lfm.lfm3.codec import Codec
+from sonant.models.lfm.lfm3.model import Lfm3
 from sonant.models.settings import from_config
+from sonant.models.tokenizing import StandInTokenizer
 from sonant.weights.checkpoint import random_tensor
 from tests.support.checkpoints import listing, write_tensors
 
@@ -124,16 +129,20 @@ _TO_MOSHI = {
 }
 
 
-def shapes(build):
+def shapes(generation, **changes):
     """What a loader asks for: (the main file's tensors, the codec's)."""
-    used = listing(lambda w: build(Source(w, RandomTokenizer(1), build)))
+    if generation == 2:
+        Lfm2(sources := replace(files2.random_sources("2.5"), **changes), {})
+    else:
+        Lfm3(sources := replace(files3.random_sources(), **changes), {})
+    used = sources.weights.used
     main = {name: t.shape for name, t in used.items() if not name.startswith("codec.")}
     return main, {name[6:]: t.shape for name, t in used.items() if name not in main}
 
 
 def write_lfm2(folder):
-    config, detokenizer = from_config(lfm2.Config, LFM2), from_config(Lfm2Stack, DETOKENIZER)
-    main, codec = shapes(partial(lfm2.build, "2.5", config, detokenizer))
+    config, detokenizer = from_config(config2.Config, LFM2), from_config(Lfm2Stack, DETOKENIZER)
+    main, codec = shapes(2, config=config, detokenizer=detokenizer, tokenizer=StandInTokenizer(1))
     _write(folder, LFM2, main, bf16=True)
     _write(folder / "audio_detokenizer", DETOKENIZER, codec, bf16=False)
     _write_tokenizer(folder, LFM2["lfm"]["vocab_size"], LFM2_TOKENS)
@@ -160,8 +169,8 @@ def narrow_mimi():
 
 
 def write_lfm3(folder):
-    config, codec = from_config(lfm3.Config, LFM3), from_config(Lfm3Codec, CODEC)
-    main, codec = shapes(partial(lfm3.build, config, codec, lfm3.PUBLISHED_GENERATION))
+    config, codec = from_config(config3.Config, LFM3), from_config(Codec, CODEC)
+    main, codec = shapes(3, config=config, codec=codec, tokenizer=StandInTokenizer(1))
     _write(folder, LFM3, main, bf16=True)
     _write(folder / "audio_tokenizer", CODEC, codec, bf16=False)
     (folder / "generation_config.json").write_text(json.dumps(GENERATION))

@@ -14,8 +14,8 @@ from tests.support.hub import StandInHub
 
 # The count and the digest of the published main file, and of the codec's.
 LISTINGS = {
-    lfm2.family: [(931, "8af402657dba6ee8"), (79, "2dd97ca0fa91881f")],
-    lfm3.family: [(539, "bd8e7cb7a5e72b8b"), (203, "03fcb16a1a4dc36f")],
+    2: [(931, "8af402657dba6ee8"), (79, "2dd97ca0fa91881f")],
+    3: [(539, "bd8e7cb7a5e72b8b"), (203, "03fcb16a1a4dc36f")],
 }
 FAMILIES = {2: lfm2.family, 3: lfm3.family}
 
@@ -35,10 +35,9 @@ def edit_tensors(folder, change):
     write_tensors(path, change({name: t.read() for name, t in open_tensors(path).items()}))
 
 
-@pytest.mark.parametrize("family", LISTINGS, ids=lambda family: family.name)
-def test_loaders_ask_for_exactly_the_published_tensors(family):
-    files = shapes(family.random_source(next(iter(family.variants))).build)
-    assert [(len(file), listing_digest(file)) for file in files] == LISTINGS[family]
+def test_loaders_ask_for_exactly_the_published_tensors(generation):
+    files = shapes(generation)
+    assert [(len(file), listing_digest(file)) for file in files] == LISTINGS[generation]
 
 
 @pytest.mark.parametrize("name", ["lfm2-audio:2.5-jp", "lfm2-audio:2", "LiquidAI/LFM3-Audio-2B"])

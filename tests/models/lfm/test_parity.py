@@ -7,7 +7,7 @@ import pytest
 
 import sonant
 from sonant.audio.recordings import Recording
-from sonant.models.lfm import mimi
+from sonant.models.lfm.lfm2 import mimi
 from tests.models.lfm import checkpoints
 from tests.models.lfm.cases import CASES, CHAT, LOGIT_STRIDE, STRIDE, tone
 from tests.support.devices import DEVICES

@@ -48,7 +48,7 @@ def test_an_ordinary_request_keeps_within_its_minimum_and_cap(engine):
 
 
 def test_the_end_bias_reaches_the_depth_decoder(engine, monkeypatch):
-    monkeypatch.setattr("sonant.models.lfm.talk.BAN", 1e9)
+    monkeypatch.setattr("sonant.models.codes.BAN", 1e9)
     assert engine.generate(TEXT, temperature=0).stats.frames == 0
 
 

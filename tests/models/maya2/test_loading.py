@@ -9,7 +9,7 @@ from sonant.errors import InputError, ModelError, VoiceError
 from sonant.models import registry
 from sonant.models.base import Script, Style
 from sonant.models.maya2 import family
-from sonant.models.maya2.files import ECAPA, MIMI, RELEASE
+from sonant.models.maya2.variants import ECAPA, MIMI, RELEASE
 from sonant.weights.tensors import open_tensors
 from tests.models.maya2.cases import CLIP, NARROW, agreement, tokenizer, write_json
 from tests.support.checkpoints import write_tensors
@@ -76,11 +76,11 @@ def test_the_hub_and_then_its_cache_give_all_three_components(maya_folder, tmp_p
     say = "say", "Hello.", "-m", "maya2", "--device", "cpu", "--seed", 1, "--max-frames", 2, *clip
     with StandInHub(tmp_path / "hub") as hub:
         for component in RELEASE, MIMI, ECAPA:
-            hub.add_folder(component.repo, maya_folder / component.folder)
+            hub.add_folder(component.repo.id, maya_folder / component.folder)
         online = hub.sonant(*say, "-o", tmp_path / "online.wav")
         assert online.returncode == 0, online.stderr
         for component in RELEASE, MIMI, ECAPA:
-            pinned = f"/{component.repo}/resolve/{component.revision}/"
+            pinned = f"/{component.repo.id}/resolve/{component.repo.revision}/"
             assert any(path.startswith(pinned) for _, path in hub.requests)
         hub.requests.clear()
         assert hub.sonant(*say, "-o", tmp_path / "cached.wav").returncode == 0

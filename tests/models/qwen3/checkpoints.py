@@ -6,8 +6,9 @@ from dataclasses import asdict
 import numpy as np
 
 from sonant.models.qwen3.config import Codec, Config, Generation
-from sonant.models.qwen3.model import Qwen3Tts, Sources
-from sonant.models.qwen3.variants import CODEC, VARIANTS
+from sonant.models.qwen3.files import Sources
+from sonant.models.qwen3.model import Qwen3Tts
+from sonant.models.qwen3.variants import CODEC, CONFIGS
 from sonant.models.settings import from_config
 from sonant.models.tokenizing import StandInTokenizer
 from sonant.weights.checkpoint import Checkpoint
@@ -48,7 +49,7 @@ def _vocabulary():
 
 def _configs(variant):
     """The published shapes under the makers' keys, with a text table that fits our vocabulary."""
-    config, tokens = asdict(VARIANTS[variant].config), len(_vocabulary()[0])
+    config, tokens = asdict(CONFIGS[variant]), len(_vocabulary()[0])
     config |= {name: tokens + index for index, name in enumerate(_CONTROLS)}
     config |= {"model_type": "qwen3_tts", "tokenizer_type": "qwen3_tts_tokenizer_12hz"}
     talker = config["talker_config"]

@@ -1,6 +1,7 @@
 import json
 import shutil
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,7 +11,8 @@ from sonant.models import registry
 from sonant.models.base import Script, Style
 from sonant.models.codes import BAN
 from sonant.models.qwen3 import family
-from sonant.models.qwen3.variants import VARIANTS
+from sonant.models.qwen3.files import random_sources
+from sonant.models.qwen3.variants import CONFIGS, PUBLISHED
 from tests.models.qwen3.cases import CASES
 from tests.models.qwen3.checkpoints import write_checkpoint
 from tests.support.hub import StandInHub
@@ -90,6 +92,15 @@ def test_a_config_that_does_not_fit_is_explained(change, problem, folder):
         family.load_path(folder, {})
 
 
+def test_heads_that_cannot_be_grouped_are_explained(monkeypatch):
+    sources = random_sources("", CONFIGS["0.6b-base"])
+    talker = replace(sources.config.talker_config, num_key_value_heads=3)
+    sources = replace(sources, config=replace(sources.config, talker_config=talker))
+    monkeypatch.setattr("sonant.models.qwen3.read_sources", lambda *_: sources)
+    with pytest.raises(sonant.ModelError, match=r"do not fit together .*share KV heads evenly"):
+        registry.load_model("qwen3-tts", {})
+
+
 def test_files_as_other_tools_save_them(folder):
     expected, merges = say(folder), folder / "merges.txt"
     merges.write_bytes(
@@ -116,7 +127,9 @@ def test_a_fine_tuned_speaker_and_its_defaults(folder):
 def test_the_hub_is_asked_for_pinned_files_and_for_one_codec(tmp_path):
     with StandInHub(tmp_path / "cache") as hub:
         for variant in ("0.6b-custom-voice", "1.7b-voice-design"):
-            hub.add_folder(VARIANTS[variant].repo, write_checkpoint(tmp_path / variant, variant))
+            hub.add_folder(
+                PUBLISHED[variant].repo.id, write_checkpoint(tmp_path / variant, variant)
+            )
             arguments = (
                 "say",
                 "Hi.",

@@ -6,7 +6,7 @@ import pytest
 from sonant.backends.base import Batch, Capacity
 from sonant.backends.cpu import CpuBackend
 from sonant.engine.jobs import Job
-from sonant.models.qwen3.variants import CODEC, VARIANTS
+from sonant.models.qwen3.variants import CODEC, CONFIGS
 from sonant.weights.precision import Precision
 from tests.models.qwen3.cases import CASES, RECORDED, THINNING
 from tests.models.qwen3.checkpoints import listings
@@ -114,7 +114,7 @@ def test_priming_leaves_the_state_of_a_full_decode(heard, engines):
 def test_the_loader_reads_exactly_the_published_tensors(variant, count, parameters, digest):
     talker, codec = (
         {name: tensor.shape for name, tensor in listing.items()}
-        for listing in listings(VARIANTS[variant].config, CODEC)
+        for listing in listings(CONFIGS[variant], CODEC)
     )
     assert (len(talker), sum(map(np.prod, talker.values()))) == (count, parameters)
     assert digest in (None, listing_digest(talker))

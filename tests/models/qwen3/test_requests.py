@@ -132,7 +132,7 @@ def test_a_long_recording_is_cut_and_loses_its_transcript(engines, caplog):
     long = np.tile(CLIP[0], 36), CLIP[1]
     with caplog.at_level(logging.WARNING, "sonant"):
         assert len(say(engines(BASE), voice=long, ref_text="Many words.", raw=False))
-    assert "transcript is not used" in caplog.text
+    assert "without its transcript" in caplog.text
     with pytest.raises(sonant.VoiceError, match="too long"):
         say(engines(BASE), voice=long)
 

@@ -12,10 +12,10 @@ from sonant.audio.recordings import Recording
 from sonant.layers.bounds import Temperature, TopK
 from sonant.models import draws
 from sonant.models.base import Encode, Prefix, Sampling, Script, Style
-from sonant.models.codes import BAN, sampler_rows
+from sonant.models.codes import end_bans, sampler_rows
 from sonant.models.dialogue import Dialogue, Exchange, Mode, rows_segment
 from sonant.models.lfm.answer import LfmAnswer
-from sonant.models.lfm.hearing import LONGEST_CLIP_S, Lfm2Encoder, Lfm3Encoder
+from sonant.models.lfm.hearing import LONGEST_CLIP_S, Encoder
 from sonant.models.lfm.machines import Blocks, Controls, Machine
 from sonant.models.lfm.vocabulary import Piece, Vocabulary
 
@@ -44,7 +44,7 @@ class Talk(Dialogue):
     def __init__(
         self,
         vocabulary: Vocabulary,
-        encoder: Lfm2Encoder | Lfm3Encoder,
+        encoder: Encoder,
         blocks: Blocks,
         *,
         endless: bool,
@@ -132,11 +132,10 @@ class Talk(Dialogue):
         # The seed's own stream is left for the depth decoder's orders.
         uniform = draws.uniform(seed + 2**64, steps, books + 1)
         bans = [i if id in banned else -1 for i, id in enumerate(self.control_tokens.values())]
-        too_early = np.arange(steps) < (steps if self._endless else minimum)
         feed = self._depth_feed(seed, steps) | {
             "sampler": sampler_rows([style.sampling] * books, uniform[:, :books]),
             "text_sampler": sampler_rows([text], uniform[:, books:]),
             "banned": np.broadcast_to(np.array(bans, np.int32), (steps, len(bans))),
-            "end_bias": np.where(too_early, BAN, 0).astype(np.float32)[:, None],
+            "end_bias": end_bans(steps, steps if self._endless else minimum),
         }
         return LfmAnswer(self._vocabulary, machine, feed, closing or (self.controls.im_end, "\n"))

@@ -1,6 +1,5 @@
 """From text, tokens and frames to the backbone's input rows, and from tokens back to text."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -8,26 +7,17 @@ from itertools import groupby
 import numpy as np
 
 from sonant.arrays import Array, Floats
-from sonant.models.tokenizing import JsonTokenizer, StandInTokenizer
+from sonant.models.tokenizing import JsonTokenizer, StandInTokenizer, encode_typed
 from sonant.weights.checkpoint import Tensor
 
 # A control token, text, or rows that are ready.
 Piece = int | str | Floats
-# A tokenizer matches an added token even in plain text, unless the token is marked special.
-_INSIDE_A_MARKER = re.compile(r"(?<=<)(?=\||/?think>)")
-
-
-class RandomTokenizer(StandInTokenizer):
-    def token_id(self, token: str) -> None:
-        return None
-
-    def decode(self, ids: Sequence[int]) -> str:
-        return "".join(f" {id}" for id in ids)
+_MARKERS = r"\||/?think>"
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    tokenizer: JsonTokenizer | RandomTokenizer
+    tokenizer: JsonTokenizer | StandInTokenizer
     controls: Mapping[str, int]
     tokens: Tensor
     codes: Tensor  # for each codebook in turn, its codes and then its end code
@@ -37,13 +27,17 @@ class Vocabulary:
     # Whether neighbouring pieces of text are tokenised as one.
     joins_text: bool
 
+    def __post_init__(self) -> None:
+        needed = max(self.tokenizer.size, max(self.controls.values()) + 1)
+        if needed > self.tokens.shape[0]:
+            raise ValueError(f"it needs {needed} tokens and has {self.tokens.shape[0]}")
+
     @property
     def end_code(self) -> int:
         return self.codes.shape[0] // self.codebooks - 1
 
     def encode(self, text: str) -> list[int]:
-        text = text.encode(errors="replace").decode()  # Tokenizers refuse lone surrogates.
-        return [id for part in _INSIDE_A_MARKER.split(text) for id in self.tokenizer.encode(part)]
+        return encode_typed(self.tokenizer, text, _MARKERS)
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode([id for id in ids if id not in self.controls.values()])

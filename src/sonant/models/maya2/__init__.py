@@ -7,25 +7,23 @@ from pathlib import Path
 from sonant.errors import ModelError
 from sonant.models.base import Family, Variant
 from sonant.models.maya2.config import Config
-from sonant.models.maya2.files import RELEASE, Files, find_release, is_downloaded
-from sonant.models.maya2.model import Maya, Sources
+from sonant.models.maya2.files import find_release, is_downloaded, random_sources, read_sources
+from sonant.models.maya2.model import Maya
 from sonant.models.maya2.priors import LANGUAGES
-from sonant.models.maya2.prompt import CONTROLS, Vocabulary
 from sonant.models.maya2.settings import LONGEST_PIECE
-from sonant.models.maya2.voices import NAMES, PLAIN, Preset
-from sonant.models.tokenizing import StandInTokenizer
-from sonant.weights.checkpoint import Checkpoint
+from sonant.models.maya2.variants import FAMILY, NAMES, RELEASE
+from sonant.models.maya2.voices import PLAIN
 
 _FOLDER_VARIABLE = "MAYA_MODEL_DIR"
 
 
 class _Maya(Family):
-    name = "maya2"
+    name = FAMILY
     licence = "Apache-2.0, and CC-BY-4.0 for the Mimi codec"
 
     def __init__(self) -> None:
         self.variants = {"native": Variant("2.5B parameters, cloning", LANGUAGES, (PLAIN, *NAMES))}
-        self.aliases = {RELEASE.repo: "native"}
+        self.aliases = {RELEASE.repo.id: "native"}
 
     def load(self, variant: str, options: Mapping[str, object]) -> Maya:
         release = _chosen_release()
@@ -34,7 +32,7 @@ class _Maya(Family):
                 f"{_FOLDER_VARIABLE} is {folder}, which holds no {RELEASE.folder} folder; "
                 "correct it, or unset it to use the hub"
             )
-        return Maya(Files(release).sources(self.name), options)
+        return Maya(read_sources(self.name, release), options)
 
     def load_random(self, variant: str, options: Mapping[str, object]) -> Maya:
         never_ending = {"min_frames": LONGEST_PIECE, "loop_guard": "off"}
@@ -42,7 +40,7 @@ class _Maya(Family):
 
     def load_path(self, path: Path, options: Mapping[str, object]) -> Maya | None:
         release = find_release(path.absolute())
-        return Maya(Files(release).sources(str(path)), options) if release else None
+        return Maya(read_sources(str(path), release), options) if release else None
 
     def is_cached(self, variant: str) -> bool:
         return _chosen_release() is not None or is_downloaded()
@@ -51,21 +49,6 @@ class _Maya(Family):
 def _chosen_release() -> Path | None:
     folder = os.environ.get(_FOLDER_VARIABLE)
     return find_release(Path(folder).expanduser().absolute()) if folder else None
-
-
-def random_sources(config: Config) -> Sources:
-    words = config.vocabulary - len(CONTROLS)
-    controls = {name: words + index for index, name in enumerate(CONTROLS)}
-    return Sources(
-        _Maya.name,
-        config,
-        Checkpoint.random(_Maya.name),
-        Checkpoint.random("Mimi"),
-        lambda: Checkpoint.random("ECAPA"),
-        Vocabulary(StandInTokenizer(words), controls),
-        {name: Preset(name) for name in NAMES},
-        Path,
-    )
 
 
 family = _Maya()

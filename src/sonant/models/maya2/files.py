@@ -1,51 +1,45 @@
 """Finds and reads Maya 2's three components: the release, the codec and the speaker encoder."""
 
-import json
 import posixpath
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any
 
 from sonant.errors import ModelError
 from sonant.layers.bounds import Range
 from sonant.layers.mimi import Mimi
 from sonant.layers.qwen3 import Qwen3
+from sonant.models.files import CONFIG, WEIGHTS, Files, Folder
 from sonant.models.maya2.config import CODEBOOK_SIZE, CODEBOOKS, Config
-from sonant.models.maya2.model import Sources
 from sonant.models.maya2.prompt import CONTROLS, Vocabulary
+from sonant.models.maya2.variants import ECAPA, FAMILY, MIMI, NAMES, RELEASE, Component
 from sonant.models.maya2.voices import Preset, parse_presets
 from sonant.models.settings import from_config
-from sonant.models.tokenizing import JsonTokenizer
-from sonant.weights import hub
+from sonant.models.tokenizing import JsonTokenizer, StandInTokenizer, require_rows
 from sonant.weights.checkpoint import Checkpoint, Origin, Tensor
 from sonant.weights.pickles import open_pickle
-from sonant.weights.tensors import open_tensors, shard_names
 
-_T = TypeVar("_T")
 _MANIFEST = "maya3_config.json"
-_WEIGHTS = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
+_TOKENIZER = "backbone/tokenizer.json"
 _VOICES = "voices/voices.json"
 _UNUSED_ALIAS = "backbone.lm.lm_head.weight"
 
 
-class Component(NamedTuple):
-    folder: str
-    repo: str
-    revision: str
+@dataclass(frozen=True)
+class Sources:
+    """What differs between the published model, a folder and random weights."""
 
-    def file(self, path: str) -> hub.HubFile:
-        return hub.HubFile(self.repo, path, self.revision)
-
-
-RELEASE = Component(
-    "maya2-native", "maya-research/maya2-native", "1403b841a6af0f920781319e851d4d6bdeb596c6"
-)
-MIMI = Component("mimi", "kyutai/mimi", "89091b3e466eb6a9d11e537bf26b144f194978f7")
-ECAPA = Component(
-    "ecapa", "speechbrain/spkrec-ecapa-voxceleb", "0f99f2d0ebe89ac095bcc5903c4dd8f72b367286"
-)
+    name: str
+    config: Config
+    weights: Checkpoint
+    codec_weights: Checkpoint
+    speaker_weights: Callable[[], Checkpoint]
+    vocabulary: Vocabulary
+    presets: Mapping[str, Preset]
+    voice_file: Callable[[str], Path]
 
 
 @dataclass(frozen=True)
@@ -59,96 +53,76 @@ def find_release(path: Path) -> Path | None:
     """The release's own folder, given that or the one that holds all three components."""
     if (path / RELEASE.folder).is_dir():
         return path / RELEASE.folder
-    folder = path.parent if path.name in (_MANIFEST, _WEIGHTS, _INDEX) else path
+    folder = path.parent if path.name in (_MANIFEST, WEIGHTS, _INDEX) else path
     return folder if (folder / _MANIFEST).is_file() else None
 
 
 def is_downloaded() -> bool:
-    index = hub.cached(RELEASE.file(_INDEX))
-    if index is None or not hub.cached(MIMI.file(_WEIGHTS)):
-        return False
-    return all(hub.cached(RELEASE.file(shard)) for shard in shard_names(index))
+    return RELEASE.repo.is_cached(_INDEX) and MIMI.repo.is_cached(WEIGHTS)
 
 
-@dataclass(frozen=True)
-class Files:
+def read_sources(name: str, release: Path | None) -> Sources:
     """A component with no folder inside or beside `release` comes from the hub."""
+    files = Folder(release, RELEASE.repo.id) if release else RELEASE.repo
+    codec_files = _component(MIMI, release)
+    manifest = files.config(_MANIFEST, _Manifest)
+    backbone = files.config("backbone/config.json", Qwen3, _with_flat_rope)
+    mimi = codec_files.json(CONFIG, _parse_mimi)
+    presets = {} if files.lacks(_VOICES) else files.json(_VOICES, parse_presets)
+    tokenizer, codec = files.tokenizer(_TOKENIZER), codec_files.checkpoint()
+    stored = files.tensors(WEIGHTS if release and not files.lacks(WEIGHTS) else _INDEX)
 
-    release: Path | None = None
-
-    def sources(self, name: str) -> Sources:
-        """Small files come first, so that a fault in one shows before a long download."""
-        manifest = self._json(RELEASE, _MANIFEST, lambda data: from_config(_Manifest, data))
-        backbone = self._json(RELEASE, "backbone/config.json", _parse_backbone)
-        mimi = self._json(MIMI, "config.json", _parse_mimi)
-        presets, tokenizer_path = self._presets(), self._locate(RELEASE, "backbone/tokenizer.json")
-        tokenizer = JsonTokenizer.read(tokenizer_path)
-        codec = open_tensors(self._locate(MIMI, _WEIGHTS))
-        stored = open_tensors(self._weights())
-
-        tensors = _with_aliases(stored, manifest.aliases or {})
-        config = Config.of_tensors(backbone, mimi, tensors)
-        return Sources(
-            name,
-            config,
-            Checkpoint(tensors, Origin.of_files(tensor.path for tensor in stored.values())),
-            Checkpoint(codec, Origin.of_files(tensor.path for tensor in codec.values())),
-            self._speaker_encoder,
-            _vocabulary(tokenizer, tokenizer_path, config.vocabulary),
-            presets,
-            self._voice_file,
-        )
-
-    def _folder(self, component: Component) -> Path | None:
-        if self.release is None or component is RELEASE:
-            return self.release
-        places = (self.release / component.folder, self.release.parent / component.folder)
-        return next(filter(Path.is_dir, places), None)
-
-    def _locate(self, component: Component, name: str) -> Path:
-        if (folder := self._folder(component)) is None:
-            return hub.fetch(component.file(name))
-        if not (folder / name).is_file():
-            raise ModelError(f"{name} is missing from {folder}; copy it from {component.repo}")
-        return folder / name
-
-    def _weights(self) -> Path:
-        if self.release and (self.release / _WEIGHTS).is_file():
-            return self.release / _WEIGHTS
-        index = self._locate(RELEASE, _INDEX)
-        for shard in shard_names(index):
-            self._locate(RELEASE, shard)
-        return index
-
-    def _speaker_encoder(self) -> Checkpoint:
-        path = self._locate(ECAPA, "embedding_model.ckpt")
-        tensors = {k: v for k, v in open_pickle(path).items() if "num_batches_tracked" not in k}
-        return Checkpoint(tensors, Origin.of_files([path]))
-
-    def _presets(self) -> dict[str, Preset]:
-        if self.release and not (self.release / _VOICES).exists():
-            return {}
-        return self._json(RELEASE, _VOICES, parse_presets)
-
-    def _voice_file(self, name: str) -> Path:
-        path = posixpath.normpath(posixpath.join("voices", name.replace("\\", "/")))
-        if path.startswith(("/", "..")):
-            raise ModelError(f"{_VOICES} names {name!r:.80}, which is outside the model's folder")
-        return self._locate(RELEASE, path)
-
-    def _json(self, component: Component, name: str, parse: Callable[[Any], _T]) -> _T:
-        path = self._locate(component, name)
-        try:
-            return parse(json.loads(path.read_bytes()))
-        except OSError as error:
-            raise ModelError(f"cannot read {path}: {error.strerror}") from error
-        except ValueError as error:
-            raise ModelError(f"cannot use {path} ({error}); fix it or download it again") from error
+    tensors = _with_aliases(stored, manifest.aliases or {})
+    config = Config.of_tensors(backbone, mimi, tensors)
+    return Sources(
+        name,
+        config,
+        Checkpoint(tensors, Origin.of_tensors(stored)),
+        codec,
+        lambda: _speaker_encoder(_component(ECAPA, release)),
+        _vocabulary(tokenizer, files.path(_TOKENIZER), config.vocabulary),
+        presets,
+        partial(_voice_file, files),
+    )
 
 
-def _parse_backbone(data: Any) -> Qwen3:
-    rope = data.get("rope_parameters") if isinstance(data, dict) else None
-    return from_config(Qwen3, data | rope if isinstance(rope, dict) else data)
+def random_sources(config: Config) -> Sources:
+    words = config.vocabulary - len(CONTROLS)
+    controls = {name: words + index for index, name in enumerate(CONTROLS)}
+    return Sources(
+        FAMILY,
+        config,
+        Checkpoint.random(FAMILY),
+        Checkpoint.random("Mimi"),
+        lambda: Checkpoint.random("ECAPA"),
+        Vocabulary(StandInTokenizer(words), controls),
+        {name: Preset(name) for name in NAMES},
+        Path,
+    )
+
+
+def _component(component: Component, release: Path | None) -> Files:
+    places = (release / component.folder, release.parent / component.folder) if release else ()
+    folder = next(filter(Path.is_dir, places), None)
+    return Folder(folder, component.repo.id) if folder else component.repo
+
+
+def _speaker_encoder(files: Files) -> Checkpoint:
+    path = files.path("embedding_model.ckpt")
+    tensors = {k: v for k, v in open_pickle(path).items() if "num_batches_tracked" not in k}
+    return Checkpoint(tensors, Origin.of_files([path]))
+
+
+def _voice_file(files: Files, name: str) -> Path:
+    path = posixpath.normpath(posixpath.join("voices", name.replace("\\", "/")))
+    if path.startswith(("/", "..")):
+        raise ModelError(f"{_VOICES} names {name!r:.80}, which is outside the model's folder")
+    return files.path(path)
+
+
+def _with_flat_rope(config: dict[str, Any]) -> dict[str, Any]:
+    rope = config.get("rope_parameters")
+    return config | rope if isinstance(rope, dict) else config
 
 
 def _parse_mimi(data: Any) -> Mimi:
@@ -170,9 +144,5 @@ def _vocabulary(tokenizer: JsonTokenizer, path: Path, rows: int) -> Vocabulary:
         known = tokenizer.token_id(f"<|{name}|>")
         controls[name] = size if known is None else known
         size += known is None
-    if size > rows:
-        raise ModelError(
-            f"{path} has {size} tokens, but the model has {rows}; "
-            "use the tokenizer that belongs with these weights"
-        )
+    require_rows(path, size, rows)
     return Vocabulary(tokenizer, controls)

@@ -1,50 +1,36 @@
 """Maya 2's voices and prompts, as the engine sees them."""
 
-import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
-from sonant.audio.recordings import Recording, cut_at_pause
+from sonant.audio.recordings import Recording
 from sonant.audio.resample import resample
 from sonant.backends.graph import Program
 from sonant.errors import ModelError, VoiceError
 from sonant.layers.ecapa import SpeakerEncoder
 from sonant.models.base import Encode, Model, Prefix, Sampling, Script, Style, Take, VoiceSource
+from sonant.models.cloning import fitted_clip
 from sonant.models.maya2 import network
-from sonant.models.maya2.config import CODEBOOKS, Config
+from sonant.models.maya2.config import CODEBOOKS
+from sonant.models.maya2.files import Sources
 from sonant.models.maya2.priors import LANGUAGES, PRIORS, split_like_makers, spoken_language
-from sonant.models.maya2.prompt import Prompter, Reference, Vocabulary
+from sonant.models.maya2.prompt import Prompter, Reference
 from sonant.models.maya2.settings import Settings
 from sonant.models.maya2.speakers import ECAPA, Speakers, filter_bank
 from sonant.models.maya2.stopping import ENDINGS
 from sonant.models.maya2.take import MayaTake, piece_seed
 from sonant.models.maya2.voices import PLAIN, Preset, Voice, read_speaker_vector, require_language
 from sonant.models.settings import configure
-from sonant.weights.checkpoint import Checkpoint, Origin
+from sonant.weights.checkpoint import Origin
 
 _LONGEST_CLIP_S = 30
 # Languages that a transcript's script cannot tell from the one that it suggests.
 _SCRIPT_MATES = {"hi": "mr", "bn": "as"}
-_log = logging.getLogger("sonant")
-
-
-@dataclass(frozen=True)
-class Sources:
-    """What differs between the published model, a folder and random weights."""
-
-    name: str
-    config: Config
-    weights: Checkpoint
-    codec_weights: Checkpoint
-    speaker_weights: Callable[[], Checkpoint]
-    vocabulary: Vocabulary
-    presets: Mapping[str, Preset]
-    voice_file: Callable[[str], Path]
 
 
 class Maya(Model[Voice]):
@@ -58,12 +44,12 @@ class Maya(Model[Voice]):
         config, w, codec = sources.config, sources.weights, sources.codec_weights
         self._sources, self.name = sources, sources.name
         self._presets = {PLAIN: Preset(PLAIN, mode="plain"), **sources.presets}
-        self.presets, self.origin = list(self._presets), _joined(w.origin, codec.origin)
+        self.presets, self.origin = list(self._presets), w.origin + codec.origin
         self.settings = configure(Settings(), options, loading=True)
         self.frame_samples, self.piece_limit = config.mimi.frame_samples, self.settings.piece_frames
         self.raw_gap = round(self.settings.gap_s * self.sample_rate)
 
-        self.programs = network.speech_programs(w, config, self.settings.penalty_window) | {
+        self.programs = network.programs(w, config, self.settings.penalty_window) | {
             "codec": config.mimi.decoder(codec, CODEBOOKS)
         }
         self._prompter = Prompter(w, config, sources.vocabulary)
@@ -85,7 +71,7 @@ class Maya(Model[Voice]):
     def encoders(self) -> tuple[Mapping[str, Program], Origin]:
         ecapa, origin = self._ecapa
         programs = {"mimi": self._mimi.program, "ecapa": ecapa.program}
-        return programs, _joined(self._sources.codec_weights.origin, origin)
+        return programs, self._sources.codec_weights.origin + origin
 
     @cached_property
     def _ecapa(self) -> tuple[SpeakerEncoder, Origin]:
@@ -98,7 +84,8 @@ class Maya(Model[Voice]):
 
     def voice(self, source: VoiceSource, encode: Encode, raw: bool) -> Voice:
         if isinstance(source, Recording):
-            return self._clone(_fitted(source, raw), encode)
+            clip = fitted_clip(source, _LONGEST_CLIP_S, raw=raw, advice="3 to 10 s work best")
+            return self._clone(clip, encode)
         if isinstance(source, Path):
             return Voice(speaker=self._speakers.of(read_speaker_vector(source)))
         return self._presets[source or PLAIN].voice(self._sources.voice_file, self._speakers)
@@ -138,25 +125,6 @@ class Maya(Model[Voice]):
         announced = None if set(heard) == {language} else language
         prompt = self._prompter.text(voice.label(script.text), announced, speaker)
         return MayaTake(prefix, prompt, script, PRIORS[language])
-
-
-def _joined(first: Origin, second: Origin) -> Origin:
-    return Origin(f"{first.name}, {second.name}", f"{first.version} {second.version}")
-
-
-def _fitted(clip: Recording, raw: bool) -> Recording:
-    if raw and clip.seconds > _LONGEST_CLIP_S:
-        raise VoiceError(
-            f"{clip.name} lasts {clip.seconds:.1f} s, and a raw request takes at most "
-            f"{_LONGEST_CLIP_S}; use a shorter recording"
-        )
-    cut = cut_at_pause(clip, _LONGEST_CLIP_S)
-    if clip.text and not cut.text:
-        _log.warning(
-            "%s is over %d s, so it is cut and cloned without its transcript; 3 to 10 s work best",
-            *(clip.name, _LONGEST_CLIP_S),
-        )
-    return cut
 
 
 def _placed(reference: Reference, target: str, raw: bool) -> Reference:

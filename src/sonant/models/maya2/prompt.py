@@ -5,7 +5,6 @@
 The part in brackets is a cloned voice's. After it, <lang:B> is left out if B is A.
 """
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,7 +16,7 @@ from sonant.models.maya2.config import CODEBOOKS, TEXT_TABLE, Config
 from sonant.models.maya2.network import AUDIO_EPS
 from sonant.models.maya2.priors import LANGUAGES
 from sonant.models.maya2.speakers import Speaker
-from sonant.models.tokenizing import Tokenizer
+from sonant.models.tokenizing import Tokenizer, encode_typed
 from sonant.weights.checkpoint import Checkpoint
 
 # In the order of their ids.
@@ -62,9 +61,7 @@ class Prompter:
     def _span(self, text: str, language: str | None, speaker: Speaker) -> Floats:
         tokenizer, controls = self._vocabulary
         ids = [controls[f"lang:{language}"]] if language else []
-        # Cut inside each "<|", so that no tokenizer can take typed text for a control token.
-        for part in re.split(r"(?<=<)(?=\|)", text.encode(errors="replace").decode()):
-            ids += tokenizer.encode(part)
+        ids += encode_typed(tokenizer, text)
         rows = self._table.read_rows(np.array([*ids, controls["audio"]]))
         rows[-1] += speaker.anchor
         return rows

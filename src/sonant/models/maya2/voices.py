@@ -18,12 +18,6 @@ from sonant.models.maya2.speakers import Speaker, Speakers
 from sonant.models.settings import from_config
 
 PLAIN = "plain"
-NAMES = (
-    *("Ahana", "Vaidehi", "Malini", "Charvi", "Jahnavi"),
-    *("Nivedita", "Ishwari", "Vrinda", "Kayal", "Tanushree"),
-    *("Anirban", "Nakul", "Vasant", "Siddhant", "Satvik"),
-    *("Abhay", "Ritvik", "Sreekar", "Shaunak", "Akshat"),
-)
 _TEMPLATE = "{{{name}}}: {text}"
 
 

@@ -1,119 +1,124 @@
-"""Finds the files that a config names, and reads the tensor names of training exports."""
+"""Tells which model a name, a config or a folder holds, or stands in with random weights."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
-
-import numpy as np
+from functools import partial
+from pathlib import Path
 
 from sonant.arrays import Floats
 from sonant.errors import ModelError
-from sonant.models.pocket.config import Config
-from sonant.models.tokenizing import JsonTokenizer, SentencePieceTokenizer, Tokenizer
+from sonant.models.files import WEIGHTS
+from sonant.models.pocket import codec, network
+from sonant.models.pocket.addresses import Addresses, beside_weights
+from sonant.models.pocket.config import Config, read_config
+from sonant.models.pocket.variants import FAMILY, PRESETS, VARIANTS, Published
+from sonant.models.tokenizing import StandInTokenizer, Tokenizer
 from sonant.weights import hub
-from sonant.weights.checkpoint import Checkpoint, ComputedTensor, Origin, Tensor
-from sonant.weights.tensors import StoredTensor, open_tensors
+from sonant.weights.checkpoint import Checkpoint, Origin, random_tensor
+from sonant.weights.tensors import open_tensors
 
-_CONDITIONERS = "condition_provider.conditioners"
-_LM_NAMES = {
-    f"{_CONDITIONERS}.transcript_in_segment.embed.weight": "conditioner.embed.weight",
-    f"{_CONDITIONERS}.speaker_wavs.output_proj.weight": "speaker_proj_weight",
-    "fuser.padding_value": "bos_before_voice",
-}
-_TRAINING_ONLY = re.compile(
-    r"^flow\.w_s_t\.|learnt_padding$|^num_ema_updates$|quantizer\.vq\.|_codebook|logvar|wavlm"
-)
-_HUB_URL = re.compile(r"https://huggingface\.co/([^/]+/[^/]+)/(?:resolve|blob)/([^/]+)/([^?]+).*")
+_TINY = Path(__file__).with_name("tiny")
+_TYPICAL_VOICE_FRAMES = 125
+_Presets = dict[str, Callable[[], Path | Floats]]
 
 
 @dataclass(frozen=True)
-class Files:
+class Sources:
+    """What differs between a published model, a folder and random weights."""
+
+    name: str
     config: Config
-    folder: Path | None = None  # where the config is
-
-    def checkpoint(self, *, cloning: bool = False) -> Checkpoint:
-        """For `cloning`, the weights without an encoder will not do."""
-        config, tensors, paths = self.config, dict[str, Tensor](), set[Path]()
-        spare = None if cloning else config.weights_path_without_voice_cloning
-        if bundles := [path for path in (config.weights_path, spare) if path]:
-            stored = open_tensors(self._locate(*bundles))
-            tensors |= stored
-            paths |= {tensor.path for tensor in stored.values()}
-        lm_path = None if bundles else config.flow_lm.weights_path
-        for part, path in ("flow_lm", lm_path), ("mimi", config.mimi.weights_path):
-            if path:
-                stored = open_tensors(self._locate(path))
-                tensors = {name: t for name, t in tensors.items() if not name.startswith(part)}
-                tensors |= _exported(stored, part)
-                paths |= {tensor.path for tensor in stored.values()}
-        if not paths:
-            raise ModelError(f"the config in {self.folder} names no weights; set weights_path")
-        return Checkpoint(tensors, Origin.of_files(paths))
-
-    def tokenizer(self) -> Tokenizer:
-        table = self.config.flow_lm.lookup_table
-        path = self._locate(table.tokenizer_path)
-        as_json = path.suffix == ".json" or table.tokenizer in ("tokenizers", "json")
-        tokenizer = JsonTokenizer.read(path) if as_json else SentencePieceTokenizer(path)
-        if tokenizer.size > table.n_bins + 1:
-            raise ModelError(
-                f"{path} has {tokenizer.size} tokens, but the model has {table.n_bins}; "
-                "use the tokenizer that belongs with these weights"
-            )
-        return tokenizer
-
-    def _locate(self, *addresses: str) -> Path:
-        """The first that can be had. A file beside the config wins over the hub."""
-        remote = []
-        for address in addresses:
-            if match := _HUB_URL.fullmatch(address):
-                address = f"hf://{match[1]}/{match[3]}@{match[2]}"
-            if address.startswith("hf://"):
-                remote.append(hub.HubFile.parse(address))
-                address = remote[-1].path
-            for path in self._nearby(address):
-                if path.is_file() or path.with_name(f"{path.name}.index.json").is_file():
-                    return path
-        if remote:
-            return hub.fetch(*remote)
-        raise ModelError(f"{addresses[0]} is missing; download or copy it into {self.folder}")
-
-    def _nearby(self, address: str) -> Iterator[Path]:
-        if self.folder:
-            yield self.folder / Path(address).expanduser()
-            # The folder may have been copied from where its config was written.
-            yield self.folder / PurePosixPath(address.replace("\\", "/")).name
+    weights: Checkpoint
+    tokenizer: Tokenizer
+    # Each gives a voice file, or input rows. The default comes first.
+    presets: Mapping[str, Callable[[], Path | Floats]]
+    cloning_weights: Callable[[], Checkpoint]
+    languages: Sequence[str] = ()
 
 
-def beside_weights(config: Config, folder: Path) -> Files:
-    """For a published folder, which holds no config."""
-    found = [name for name in ("tokenizer.json", "tokenizer.model") if (folder / name).is_file()]
-    table = config.flow_lm.lookup_table
-    table = replace(table, tokenizer_path=found[0]) if found else table
-    return Files(replace(config, flow_lm=replace(config.flow_lm, lookup_table=table)), folder)
+def named_sources(variant: str) -> Sources:
+    if variant == "tiny":
+        return _tiny()
+    return _published(VARIANTS[variant], Addresses(VARIANTS[variant].config))
 
 
-def _exported(stored: Mapping[str, StoredTensor], part: str) -> dict[str, Tensor]:
-    if current := {name: t for name, t in stored.items() if name.startswith(f"{part}.")}:
-        return dict(current)
-    tensors: dict[str, Tensor] = {}
-    for name, tensor in stored.items():
-        if _TRAINING_ONLY.search(name) or name.endswith(".weight_v"):
+def sources_at(path: Path) -> Sources | None:
+    return _configured(path) or _unconfigured(path)
+
+
+def random_sources(variant: str) -> Sources:
+    config = _tiny().config if variant == "tiny" else VARIANTS[variant].config
+    name, lm = f"{FAMILY}:{variant}", config.flow_lm
+    weights = Checkpoint.random(name)
+    shape = (_TYPICAL_VOICE_FRAMES, lm.transformer.d_model)
+    presets: _Presets = {voice: partial(random_tensor, voice, shape) for voice in PRESETS}
+    tokenizer = StandInTokenizer(lm.lookup_table.n_bins)
+    return Sources(name, config, weights, tokenizer, presets, lambda: weights)
+
+
+def _sources(name: str, files: Addresses, presets: _Presets) -> Sources:
+    cloning_weights = partial(files.checkpoint, cloning=True)
+    weights = files.checkpoint()
+    return Sources(name, files.config, weights, files.tokenizer(), presets, cloning_weights)
+
+
+def _published(variant: Published, files: Addresses) -> Sources:
+    voices = (variant.default_voice, *PRESETS)
+    presets: _Presets = {name: partial(hub.fetch, variant.preset_file(name)) for name in voices}
+    if files.folder and (own := _voices_in(files.folder)):
+        presets = {name: own[name] for name in voices if name in own} | own
+    sources = _sources(f"{FAMILY}:{variant.name}", files, presets)
+    return replace(sources, languages=[variant.language])
+
+
+def _tiny() -> Sources:
+    sources = _configured(_TINY)
+    if sources is None:
+        raise ModelError(f"the built-in model is missing from {_TINY}; reinstall sonant")
+    presets = {name: sources.presets[name] for name in ("lj", "john")}
+    return replace(sources, name="tiny", presets=presets, languages=["en"])
+
+
+def _voices_in(folder: Path) -> _Presets:
+    found = [*folder.glob("voice.safetensors"), *sorted(folder.glob("embeddings/*.safetensors"))]
+    return {path.stem: partial(Path, path) for path in found if not path.name.startswith(".")}
+
+
+def _configured(path: Path) -> Sources | None:
+    """A config file, or a folder with one."""
+    candidates = [path] if path.is_file() else sorted(path.glob("[!.]*"))
+    candidates = [file for file in candidates if file.suffix in (".yaml", ".yml")]
+    candidates = [file for file in candidates if file.stem == "config"] or candidates
+    configs = {file: config for file in candidates if (config := read_config(file))}
+    if len(configs) > 1:
+        raise ModelError(f"{path} holds several configs; pass one, such as {next(iter(configs))}")
+    for file, config in configs.items():
+        files = Addresses(config, file.parent)
+        for variant in VARIANTS.values():
+            if variant.config.weights_path == config.weights_path:
+                return _published(variant, files)
+        return _sources(str(path), files, _voices_in(file.parent))
+    return None
+
+
+def _unconfigured(path: Path) -> Sources | None:
+    """A copy of a published folder, or of a whole repository. Its name or its shapes tell which."""
+    folder = path.parent if path.name == WEIGHTS else path
+    if (folder / "languages/english").is_dir():
+        folder /= "languages/english"
+    weights = folder / WEIGHTS
+    if not weights.exists() or "flow_lm.bos_emb" not in (tensors := open_tensors(weights)):
+        return None
+    if named := VARIANTS.get(folder.resolve().name):
+        return _published(named, beside_weights(named.config, folder))
+    for variant in VARIANTS.values():
+        try:
+            network.programs(w := Checkpoint(tensors, Origin("", "")), variant.config, 1)
+            codec.decoder(w, variant.config.mimi)
+            codec.encoder(w, variant.config)
+        except ModelError:
             continue
-        key = _LM_NAMES.get(name, name).removeprefix("model.").removesuffix("_g")
-        key = key.replace("in_proj_weight", "in_proj.weight")
-        # Only the two resamplers keep a doubled name.
-        key = re.sub(r"(\.conv(?:tr)?)\1+\.", r"\1\1." if "sample." in key else r"\1.", key)
-        direction = stored.get(f"{name[:-2]}_v") if name.endswith(".weight_g") else None
-        tensors[f"{part}.{key}"] = _weight_norm(tensor, direction) if direction else tensor
-    return tensors
-
-
-def _weight_norm(length: StoredTensor, direction: StoredTensor) -> Tensor:
-    def fold() -> Floats:
-        values = direction.read()
-        norms = np.sqrt(np.square(values).sum(tuple(range(1, values.ndim)), keepdims=True))
-        return np.asarray(values * length.read().reshape(norms.shape) / norms)
-
-    return ComputedTensor(direction.shape, fold)
+        if not any("layers." in name or "time_embed" in name for name in tensors.keys() - w.used):
+            files = beside_weights(variant.config, folder)
+            return _sources(str(path), files, _voices_in(folder))
+    raise ModelError(f"{weights} has no published shape; put its config.yaml beside it")

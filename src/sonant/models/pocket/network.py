@@ -1,4 +1,4 @@
-"""Pocket TTS as programs: a transformer, a flow head that draws one latent, and a Mimi variant."""
+"""Pocket TTS as programs: a transformer, and a flow head that draws one latent."""
 
 from dataclasses import replace
 
@@ -7,10 +7,8 @@ import numpy as np
 from sonant.arrays import Floats
 from sonant.backends.graph import Graph, Program
 from sonant.backends.ops import KvCache, Norm, State, Value
-from sonant.layers.convolution import convolution, depthwise_upsample
-from sonant.layers.moshi import Transformer
 from sonant.layers.transformer import layer_norm, transformer
-from sonant.models.pocket.config import Config, Flow, Mimi
+from sonant.models.pocket.config import Config, Flow
 from sonant.weights.checkpoint import Checkpoint, Matrix, stack
 
 _TIME_INPUTS = {"lsd": 2, "flow_matching": 1, "drifting": 0, "pointwise": 0}
@@ -18,7 +16,7 @@ _TIME_FREQUENCIES = 128
 _HEAD_EPS = 1e-6
 
 
-def speech_programs(w: Checkpoint, config: Config, flow_steps: int) -> dict[str, Program]:
+def programs(w: Checkpoint, config: Config, flow_steps: int) -> dict[str, Program]:
     lm, width = w.at("flow_lm", "backbone"), config.flow_lm.transformer.d_model
     latent_size, z_dim = config.mimi.quantizer.dimension, config.flow_lm.z_dim
     blocks = config.flow_lm.transformer.blocks(lm.at("transformer"), layer_scale=False)
@@ -45,35 +43,7 @@ def speech_programs(w: Checkpoint, config: Config, flow_steps: int) -> dict[str,
         "prefill": backbone(prefill, prefill.input("rows", width)),
         "step": backbone(step, step.linear(step.load(latent), feedback)),
         "head": head.finish(frame=drawn, signals=eos),
-        "codec": _decoder(w, config.mimi),
     }
-
-
-def encoder_program(w: Checkpoint, config: Config) -> Program:
-    """From a clip to the backbone's input rows."""
-    g, mimi, shape = Graph("codec"), w.at("mimi"), config.mimi
-    audio = g.input("audio", 1, rows=shape.frame_samples)
-    x = shape.seanet.encode(g, audio, mimi.at("encoder.model"))
-    x = _projected_transformer(g, x, mimi.at("encoder_transformer"), shape.transformer)
-    if shape.stride > 1:
-        inner, taps = shape.inner_dim or x.channels, 2 * shape.stride
-        down = convolution(mimi, "downsample.conv.conv", inner, x.channels, taps, bias=False)
-        x = g.linear(x, down, stride=shape.stride, padding="repeat")
-    return g.finish(rows=g.linear(x, _speaker_projection(w, config, x.channels)))
-
-
-def _speaker_projection(w: Checkpoint, config: Config, inputs: int) -> Matrix:
-    name, width = "flow_lm.speaker_proj_weight", config.flow_lm.transformer.d_model
-    return Matrix(name, width, inputs, w.tensor(name, width, inputs).read, "exact")
-
-
-def _restore(caches: list[KvCache]) -> Program:
-    """Loads a voice file: for each position, every layer's keys and values side by side."""
-    g, width = Graph("prefill"), 2 * caches[0].heads * caches[0].head_size
-    stored = g.input("keys_and_values", len(caches) * width)
-    for index, cache in enumerate(caches):
-        g.remember(g.columns(stored, index * width, width), cache)
-    return g.finish()
 
 
 def _flow(g: Graph, condition: Value, x: Value, w: Checkpoint, flow: Flow, steps: int) -> Value:
@@ -124,23 +94,10 @@ def _time(w: Checkpoint, moment: float, width: int) -> Floats:
     return np.asarray(x * w.array("mlp.3.alpha", width) / np.sqrt(1e-5 + x.var(ddof=1)))
 
 
-def _decoder(w: Checkpoint, shape: Mimi) -> Program:
-    g, mimi, size = Graph("codec"), w.at("mimi", "codec"), shape.quantizer.dimension
-    x = g.multiply(g.input("frame", size), g.constant(w.array("flow_lm.emb_std", size)))
-    x = g.add(x, g.constant(w.array("flow_lm.emb_mean", size)))
-    quantizer, width = mimi.at("quantizer", "exact"), shape.quantizer.output_dimension
-    x = g.linear(x, convolution(quantizer, "output_proj", width, size, 1, bias=False))
-    if shape.stride > 1:
-        x = depthwise_upsample(g, x, mimi, "upsample.convtr.convtr", shape.stride)
-    layers = shape.decoder_transformer or shape.transformer
-    x = _projected_transformer(g, x, mimi.at("decoder_transformer"), layers)
-    seanet = shape.decoder_seanet or shape.seanet
-    return g.finish(audio=seanet.decode(g, x, mimi.at("decoder.model")))
-
-
-def _projected_transformer(g: Graph, x: Value, w: Checkpoint, shape: Transformer) -> Value:
-    outer, inner = x.channels, shape.d_model
-    if outer != inner:
-        x = g.linear(x, w.linear("input_proj", inner, outer))
-    x = transformer(g, x, shape.blocks(w.at("transformer"), layer_scale=True))
-    return x if outer == inner else g.linear(x, w.linear("output_projs.0", outer, inner))
+def _restore(caches: list[KvCache]) -> Program:
+    """Loads a voice file: for each position, every layer's keys and values side by side."""
+    g, width = Graph("prefill"), 2 * caches[0].heads * caches[0].head_size
+    stored = g.input("keys_and_values", len(caches) * width)
+    for index, cache in enumerate(caches):
+        g.remember(g.columns(stored, index * width, width), cache)
+    return g.finish()

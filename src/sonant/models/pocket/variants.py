@@ -7,6 +7,7 @@ from sonant.layers.seanet import Seanet
 from sonant.models.pocket.config import Config, Flow, FlowLm, LookupTable, Mimi, Quantizer
 from sonant.weights.hub import HubFile
 
+FAMILY = "pocket-tts"
 GATED_REPO = "kyutai/pocket-tts"
 OPEN_REPO = "kyutai/pocket-tts-without-voice-cloning"
 PRESETS = (

@@ -43,18 +43,13 @@ def _oldest_format(prompt: StoredTensor, shape: Transformer) -> Floats | None:
 def _keys_and_values(tensors: Mapping[str, StoredTensor], shape: Transformer) -> Floats | None:
     if sum(name.endswith("/cache") for name in tensors) != shape.num_layers:
         return None
-    layers = []
+    layers, expected = [], (2, 1, shape.kv_heads, shape.head_size)
     for index in range(shape.num_layers):
         cache, offset, end = (
             tensors.get(f"transformer.layers.{index}.self_attn/{name}")
             for name in ("cache", "offset", "current_end")
         )
-        if not cache or cache.shape[:2] + cache.shape[3:] != (
-            2,
-            1,
-            shape.kv_heads,
-            shape.head_size,
-        ):
+        if not cache or cache.shape[:2] + cache.shape[3:] != expected:
             return None
         # Older files give the count as a tensor's length. Positions past it may hold NaN.
         count = int(offset.read().sum()) if offset else end.read().size if end else cache.shape[2]

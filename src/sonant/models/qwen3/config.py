@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
+from sonant.errors import InputError
 from sonant.layers.bounds import Range, Share, Size, Temperature, TopK
 from sonant.layers.mimi import Mimi
 from sonant.layers.qwen3 import Qwen3
+from sonant.text import language_code
 
 Kind = Literal["custom_voice", "voice_design", "base"]
 
@@ -46,6 +49,15 @@ class Talker(Qwen3):
     @property
     def codebook_size(self) -> int:
         return self.code_predictor_config.vocab_size
+
+    def language_names(self) -> dict[str, str]:
+        """The makers' name for each ISO code. A dialect has none, and cannot be asked for."""
+        names = {}
+        for name in self.codec_language_id:
+            if "dialect" not in name:
+                with suppress(InputError):
+                    names[language_code(name)] = name
+        return names
 
 
 @dataclass(frozen=True)

@@ -1,83 +1,53 @@
-"""Reads a checkpoint's files, from a folder or from the hub."""
+"""Reads a checkpoint's files, or stands in for them with random weights."""
 
-import json
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any
 
-from sonant.errors import ModelError
+from sonant.models.files import CONFIG, WEIGHTS, Files
 from sonant.models.qwen3.config import Codec, Config, Generation
-from sonant.models.qwen3.model import Sources
 from sonant.models.qwen3.tokenizer import read_tokenizer
-from sonant.models.qwen3.variants import VARIANTS, Published
-from sonant.models.settings import from_config
-from sonant.weights import hub
+from sonant.models.qwen3.variants import CODEC, CODEC_CONFIG, CODEC_WEIGHTS, FAMILY
+from sonant.models.tokenizing import StandInTokenizer, Tokenizer
 from sonant.weights.checkpoint import Checkpoint, Origin
-from sonant.weights.tensors import open_tensors
 
-_T = TypeVar("_T")
-_WEIGHTS = "model.safetensors"
-_CODEC_FOLDER = "speech_tokenizer"
-_CODEC_WEIGHTS = f"{_CODEC_FOLDER}/{_WEIGHTS}"
+_GENERATION = "generation_config.json"
 
 
-def own_folder(path: Path) -> Path | None:
-    """The folder of the Qwen3-TTS checkpoint that `path` is, or is the main file of."""
-    folder = path.parent if path.name in ("config.json", _WEIGHTS) else path
-    try:
-        ours = json.loads((folder / "config.json").read_bytes())["model_type"] == "qwen3_tts"
-    except (OSError, ValueError, KeyError, TypeError):
-        ours = (folder / _CODEC_WEIGHTS).is_file()  # Loading will say what is wrong.
-    return folder if ours else None
+@dataclass(frozen=True)
+class Sources:
+    """What differs between published and random weights."""
+
+    name: str
+    config: Config
+    codec: Codec
+    generation: Generation
+    weights: Checkpoint
+    codec_weights: Checkpoint
+    origin: Origin
+    tokenizer: Tokenizer
 
 
-def from_folder(folder: Path) -> Sources:
-    return _sources(str(folder), folder.joinpath)
+def read_sources(name: str, files: Files) -> Sources:
+    config = files.config(CONFIG, Config, _with_dialects_only)
+    codec = files.config(CODEC_CONFIG, Codec)
+    usual = Generation() if files.lacks(_GENERATION) else files.config(_GENERATION, Generation)
+    tokenizer = read_tokenizer(
+        files.path("vocab.json"), files.path("merges.txt"), config.talker_config.text_vocab_size
+    )
+    stored = files.tensors(WEIGHTS), files.tensors(CODEC_WEIGHTS)
+    w, codec_w = (Checkpoint(tensors, Origin.of_tensors(tensors)) for tensors in stored)
+    return Sources(name, config, codec, usual, w, codec_w, Origin.of_tensors(*stored), tokenizer)
 
 
-def from_hub(name: str, variant: Published) -> Sources:
-    return _sources(name, lambda path: _cached(variant, path) or hub.fetch(_file(variant, path)))
+def random_sources(name: str, config: Config) -> Sources:
+    w = Checkpoint.random(f"{FAMILY}:{config.size}")
+    tokenizer = StandInTokenizer(config.im_start_token_id)
+    return Sources(name, config, CODEC, Generation(), w, w, w.origin, tokenizer)
 
 
-def is_cached(variant: Published) -> bool:
-    return all(_cached(variant, path) for path in (_WEIGHTS, _CODEC_WEIGHTS))
-
-
-def _file(variant: Published, path: str) -> hub.HubFile:
-    return hub.HubFile(variant.repo, path, variant.revision)
-
-
-def _cached(variant: Published, path: str) -> Path | None:
-    """Every repository holds the same codec, so one download serves them all."""
-    holders = [variant, *VARIANTS.values()] if path == _CODEC_WEIGHTS else [variant]
-    return next(filter(None, (hub.cached(_file(holder, path)) for holder in holders)), None)
-
-
-def _sources(name: str, locate: Callable[[str], Path]) -> Sources:
-    config = _read(Config, locate("config.json"))
-    codec = _read(Codec, locate(f"{_CODEC_FOLDER}/config.json"))
-    defaults = locate("generation_config.json")
-    generation = _read(Generation, defaults) if defaults.exists() else Generation()
-    talker = config.talker_config
-    tokenizer = read_tokenizer(locate("vocab.json"), locate("merges.txt"), talker.text_vocab_size)
-    stored = [open_tensors(locate(path)) for path in (_WEIGHTS, _CODEC_WEIGHTS)]
-    paths = [{tensor.path for tensor in tensors.values()} for tensors in stored]
-    w, codec_w = map(Checkpoint, stored, map(Origin.of_files, paths))
-    origin = Origin.of_files(paths[0] | paths[1])
-    return Sources(name, config, codec, generation, w, codec_w, origin, tokenizer)
-
-
-def _read(kind: type[_T], path: Path) -> _T:
-    try:
-        return from_config(kind, json.loads(path.read_bytes(), object_hook=_with_dialects_only))
-    except OSError as error:
-        raise ModelError(f"cannot read {path}: {error.strerror}; download it again") from error
-    except ValueError as error:
-        raise ModelError(f"cannot use {path}: {error}; download it again") from error
-
-
-def _with_dialects_only(entries: dict[str, Any]) -> dict[str, Any]:
+def _with_dialects_only(config: dict[str, Any]) -> dict[str, Any]:
     """A speaker with no dialect is listed as false."""
-    if isinstance(dialects := entries.get("spk_is_dialect"), dict):
-        entries["spk_is_dialect"] = {name: dialect for name, dialect in dialects.items() if dialect}
-    return entries
+    talker = config.get("talker_config")
+    if isinstance(talker, dict) and isinstance(dialects := talker.get("spk_is_dialect"), dict):
+        talker["spk_is_dialect"] = {name: dialect for name, dialect in dialects.items() if dialect}
+    return config

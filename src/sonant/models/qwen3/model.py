@@ -1,21 +1,12 @@
-"""What each Qwen3-TTS checkpoint can be asked for, and how a take is drawn and ended."""
+"""What each Qwen3-TTS checkpoint can be asked for, as the engine sees it."""
 
-import math
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Any
 
-import numpy as np
-
-from sonant.arrays import Array
 from sonant.audio.recordings import Recording
 from sonant.backends.graph import Program
 from sonant.errors import InputError, VoiceError
-from sonant.layers.bounds import Range, Share, Temperature, TopK
-from sonant.models import draws
 from sonant.models.base import (
-    END,
     Encode,
     Model,
     Prefix,
@@ -26,16 +17,14 @@ from sonant.models.base import (
     Take,
     VoiceSource,
 )
-from sonant.models.codes import BAN, sampler_rows
+from sonant.models.qwen3 import network
 from sonant.models.qwen3.codec import streaming_decoder
-from sonant.models.qwen3.config import Codec, Config, Generation, Talker
-from sonant.models.qwen3.network import talker_programs
+from sonant.models.qwen3.files import Sources
 from sonant.models.qwen3.prompt import Prompter, Row
-from sonant.models.qwen3.variants import FAMILY, VARIANTS
+from sonant.models.qwen3.take import Qwen3Take, Settings
+from sonant.models.qwen3.variants import CONFIGS, FAMILY
 from sonant.models.qwen3.voices import Cloner, Voice, codec_encoder
 from sonant.models.settings import configure
-from sonant.models.tokenizing import Tokenizer
-from sonant.text import language_code
 from sonant.weights.checkpoint import Checkpoint, Origin
 
 _PIECE_TOKENS = 80
@@ -44,48 +33,12 @@ _DESIGNED_PIECE_TOKENS = 200
 _USUAL_PRESET = "ryan"
 
 
-@dataclass(frozen=True)
-class Settings:
-    feed: Literal["whole", "stream"]
-    predictor_temperature: Temperature
-    predictor_top_k: TopK
-    predictor_top_p: Share
-    clone: Literal["auto", "in_context", "speaker_vector"] = "auto"
-    min_frames: Annotated[int, Range(0, math.inf)] = 2
-
-
-@dataclass(frozen=True)
-class Sources:
-    """What differs between a folder and random weights."""
-
-    name: str
-    config: Config
-    codec: Codec
-    generation: Generation
-    weights: Checkpoint
-    codec_weights: Checkpoint
-    origin: Origin
-    tokenizer: Tokenizer
-
-
-class _Take(Take):
-    def __init__(
-        self, prefix: Prefix, prompt: Segment, feed: Mapping[str, Array], end_class: int
-    ) -> None:
-        super().__init__(prefix, [prompt], feed, len(feed["samplers"]))
-        self._end_class = end_class
-
-    def observe(self, index: int, frame: Array, signals: Array | None) -> None:
-        if frame[0] == self._end_class:
-            self.stop(index, END)
-
-
 class Qwen3Tts(Model[Voice]):
     def __init__(self, sources: Sources, options: Mapping[str, object]) -> None:
         config, talker, usual = sources.config, sources.config.talker_config, sources.generation
         self._sources, self._kind = sources, config.tts_model_type
         self.name, self.origin = sources.name, sources.origin
-        self._language_names = language_names(talker)
+        self._language_names = talker.language_names()
         self.languages, self.presets = sorted(self._language_names), sorted(talker.spk_id)
         self.default_voice = next(iter(talker.spk_id), None)
         if _USUAL_PRESET in self.presets:
@@ -112,7 +65,7 @@ class Qwen3Tts(Model[Voice]):
         encoder = codec_encoder(codec_w, codec.encoder_config, talker.num_code_groups)
         self._cloner = Cloner(w, config, encoder) if self._kind == "base" else None
         self.programs = {
-            **talker_programs(w, talker, self._prompter.padding),
+            **network.programs(w, talker, self._prompter.padding),
             "codec": self._decoder.codec,
             **({"listen": self._decoder.listen} if self._cloner else {}),
         }
@@ -134,8 +87,8 @@ class Qwen3Tts(Model[Voice]):
         return f"choose from {', '.join(self.languages)}, or auto"
 
     def voice_advice(self, name: str) -> str | None:
-        for variant in VARIANTS.values():
-            if not self.presets and name.casefold() in variant.config.talker_config.spk_id:
+        for config in CONFIGS.values():
+            if not self.presets and name.casefold() in config.talker_config.spk_id:
                 return f"that preset needs {self._sibling('custom-voice')}"
         return "describe a voice in the instruction" if self._kind == "voice_design" else None
 
@@ -180,16 +133,8 @@ class Qwen3Tts(Model[Voice]):
         prefix = Prefix((voice, heard.transcript, shared), lambda: self._opening(shared, heard))
         # The makers count the draw that ends speech as a token.
         frames = self._sources.generation.max_new_tokens - 1
-        frames = min(frames, script.cap or frames)
-        end_bias = np.zeros(frames, np.float32)
-        end_bias[: max(settings.min_frames, script.minimum)] = BAN
-        samplers = _samplers(style, talker.num_code_groups)
-        feed = {
-            "text": self._prompter.text_feed(queue, frames),
-            "samplers": sampler_rows(samplers, draws.uniform(script.seed, frames, len(samplers))),
-            "end_bias": end_bias,
-        }
-        return _Take(prefix, self._prompter.segment(own, heard), feed, talker.codebook_size)
+        text = self._prompter.text_feed(queue, min(frames, script.cap or frames))
+        return Qwen3Take(prefix, self._prompter.segment(own, heard), text, script, talker)
 
     def _opening(self, rows: Sequence[Row], voice: Voice) -> list[Segment]:
         priming = [] if voice.frames is None else self._decoder.priming(voice.frames)
@@ -197,20 +142,3 @@ class Qwen3Tts(Model[Voice]):
 
     def _sibling(self, kind: str) -> str:
         return f"{FAMILY}:{self._sources.config.size}-{kind}"
-
-
-def language_names(talker: Talker) -> dict[str, str]:
-    """The makers' name for each ISO code. A dialect has none, and cannot be asked for."""
-    names = {}
-    for name in talker.codec_language_id:
-        if "dialect" not in name:
-            with suppress(InputError):
-                names[language_code(name)] = name
-    return names
-
-
-def _samplers(style: Style, count: int) -> list[Sampling]:
-    settings: Settings = style.settings
-    temperature = settings.predictor_temperature if style.sampling.temperature else 0
-    predictor = Sampling(temperature, settings.predictor_top_k, settings.predictor_top_p)
-    return [style.sampling] + [predictor] * (count - 1)

@@ -14,7 +14,7 @@ from sonant.arrays import Array, Floats
 from sonant.backends.graph import Graph, Program
 from sonant.backends.ops import State, Value
 from sonant.layers.transformer import transformer
-from sonant.models.codes import class_bias, sampler_inputs
+from sonant.models.codes import end_bias, sampler_inputs, witness
 from sonant.models.qwen3.config import Talker
 from sonant.weights.checkpoint import Checkpoint, Matrix, stack
 
@@ -22,7 +22,7 @@ from sonant.weights.checkpoint import Checkpoint, Matrix, stack
 _WHOLE_PIECE = 1 << 20
 
 
-def talker_programs(w: Checkpoint, shape: Talker, padding: Floats) -> dict[str, Program]:
+def programs(w: Checkpoint, shape: Talker, padding: Floats) -> dict[str, Program]:
     network = _Network(w.at("talker", "backbone"), shape, padding)
     return {"prefill": network.prefill(), "step": network.step(), "head": network.head()}
 
@@ -59,13 +59,11 @@ class _Network:
         head = self._w.linear("codec_head", shape.vocab_size, hidden.channels, part="head")
         # Every other class is banned, so its logit is never computed.
         allowed = _rows(head, size, shape.codec_eos_token_id)
-        end_bias = class_bias(g, g.input("end_bias", 1), size + 1, size)
-        first = g.sample(g.linear(hidden, allowed, add=end_bias), samplers[0], memory=_WHOLE_PIECE)
+        logits = g.linear(hidden, allowed, add=end_bias(g, "end_bias", size + 1))
+        first = g.sample(logits, samplers[0], memory=_WHOLE_PIECE)
         frame, predicted = self._predict(g, hidden, first, samplers[1:])
         g.store(self._frame_row(g, frame), self._feedback)
-        # Codes are always finite, so these tell the engine if what they were drawn from was not.
-        signals = g.beside(g.columns(hidden, 0, 1), g.columns(predicted, 0, 1))
-        return g.finish(frame=frame, signals=signals)
+        return g.finish(frame=frame, signals=g.beside(witness(g, hidden), witness(g, predicted)))
 
     def _talk(self, g: Graph, sound: Value) -> Program:
         w, wide = self._w.at("text_projection"), self._shape.text_hidden_size

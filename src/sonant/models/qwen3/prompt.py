@@ -88,7 +88,6 @@ class Prompter:
 
     def _turn(self, role: str, text: str) -> list[int]:
         """Tokenised together as the makers do, so a leading newline joins the role's."""
-        text = text.encode(errors="replace").decode()  # Tokenizers refuse lone surrogates.
         return [self._config.im_start_token_id, *self._tokenizer.encode(f"{role}\n{text}")]
 
     def _instruction(self, instruction: str | None) -> list[int]:

@@ -1,6 +1,5 @@
 """A Qwen3-TTS voice is a preset's name, or what two encoders make of a recording."""
 
-import logging
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -8,12 +7,12 @@ import numpy as np
 
 from sonant.arrays import Floats, Ints
 from sonant.audio import mel
-from sonant.audio.recordings import Recording, cut_at_pause
+from sonant.audio.recordings import Recording
 from sonant.audio.resample import resample
-from sonant.errors import VoiceError
 from sonant.layers.ecapa import Ecapa
 from sonant.layers.mimi import Mimi, MimiEncoder
 from sonant.models.base import Encode
+from sonant.models.cloning import fitted_clip
 from sonant.models.qwen3.config import Config, SpeakerEncoder
 from sonant.weights.checkpoint import Checkpoint
 
@@ -22,7 +21,6 @@ _FFT, _HOP, _BANDS = 1024, 256, 128
 _LONGEST_CLIP_S = 40
 # Speech would otherwise begin by finishing the recording's last sound.
 _PAUSE_S = 0.5
-_log = logging.getLogger("sonant")
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,11 +53,7 @@ class Cloner:
         self.programs = {"speaker": self._speaker.program, "frames": frames.program}
 
     def clone(self, clip: Recording, encode: Encode, raw: bool) -> Voice:
-        clip = clip if raw else _shortened(clip)
-        if clip.seconds > _LONGEST_CLIP_S:
-            raise VoiceError(
-                f"{clip.name} is too long to clone whole; use at most {_LONGEST_CLIP_S} s"
-            )
+        clip = fitted_clip(clip, _LONGEST_CLIP_S, raw=raw)
         audio = resample(clip.audio, clip.rate, _RATE)
         vector = self._speaker.vector(_log_mel(audio), partial(encode, "speaker"))
         if not clip.text:
@@ -67,16 +61,6 @@ class Cloner:
         audio = audio if raw else np.pad(audio, (0, int(_PAUSE_S * _RATE)))
         frames = self._frames.codes(audio, partial(encode, "frames"))
         return Voice(vector=vector, transcript=clip.text, frames=frames)
-
-
-def _shortened(clip: Recording) -> Recording:
-    short = cut_at_pause(clip, _LONGEST_CLIP_S)
-    if clip.text and not short.text:
-        _log.warning(
-            "%s is longer than %d s, so its transcript is not used; a shorter one clones better",
-            *(clip.name, _LONGEST_CLIP_S),
-        )
-    return short
 
 
 def _log_mel(audio: Floats) -> Floats:

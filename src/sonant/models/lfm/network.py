@@ -1,4 +1,4 @@
-"""The backbone and its two heads as programs.
+"""The backbone and its two heads as programs. Each generation brings its depth decoder.
 
 A step's input is the last frame's embedding, which stays on the device, times `own`, plus a `row`
 from the host. That row stands for a token or an end frame, so text and audio share a batch.
@@ -6,6 +6,7 @@ from the host. That row stands for a token or an end frame, so text and audio sh
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +14,9 @@ from sonant.arrays import Floats
 from sonant.backends.graph import Graph, Program
 from sonant.backends.ops import Norm, State, Value
 from sonant.layers.lfm import Layer, run_layers
-from sonant.models.codes import BAN, sampler_inputs
-from sonant.models.lfm.depth import Penalty
+from sonant.layers.transformer import rms_norm
+from sonant.models.codes import BAN, sampler_inputs, witness
+from sonant.models.lfm.penalty import Penalty
 from sonant.weights.checkpoint import Checkpoint, Matrix, Tensor
 
 
@@ -25,15 +27,14 @@ class Backbone:
     tokens: Matrix  # also the text head
     codes: Matrix  # every codebook's rows, one codebook after another
     controls: Sequence[int]  # the tokens that can be banned
+    draw: Callable[[Graph, Value], Value]  # a frame from a hidden state
+    penalty: Penalty | None = None
 
     def tables(self, w: Checkpoint) -> tuple[Tensor, Tensor]:
         """Tokens and codes as they are stored, for looking rows up on the host."""
         return w.used[f"{self.tokens.name}.weight"], w.used[f"{self.codes.name}.weight"]
 
-    def programs(
-        self, draw: Callable[[Graph, Value], Value], penalty: Penalty | None = None
-    ) -> dict[str, Program]:
-        """`draw` makes a frame from a hidden state."""
+    def programs(self) -> dict[str, Program]:
         width = self.tokens.inputs
         hidden, feedback = State(1, width), State(1, width)
 
@@ -44,27 +45,25 @@ class Backbone:
 
         prefill, step, peek, logits = Graph("prefill"), *(Graph("frame") for _ in range(3))
         text = Graph("frame")
-        if penalty:
-            penalty.clear(prefill)
-            penalty.take_back(text, text.input("ended", 1))
+        if self.penalty:
+            self.penalty.clear(prefill)
+            self.penalty.take_back(text, text.input("ended", 1))
         own = step.multiply(step.load(feedback), step.input("own", 1))
         return {
             "prefill": forward(prefill, prefill.input("rows", width)),
             "step": forward(step, step.add(own, step.input("row", width))),
-            "head": self._frame_head(draw, hidden, feedback),
+            "head": self._frame_head(hidden, feedback),
             "text": self._text_head(text, hidden),
             "hidden": peek.finish(frame=peek.load(hidden)),
             "logits": logits.finish(frame=logits.linear(logits.input("row", width), self.tokens)),
         }
 
-    def _frame_head(
-        self, draw: Callable[[Graph, Value], Value], hidden: State, feedback: State
-    ) -> Program:
+    def _frame_head(self, hidden: State, feedback: State) -> Program:
         g = Graph("frame")
         x = g.load(hidden)
-        codes = draw(g, x)
+        codes = self.draw(g, x)
         g.store(g.embed(codes, self.codes, self.codes.outputs // codes.channels), feedback)
-        return g.finish(frame=codes, signals=_witness(g, x))
+        return g.finish(frame=codes, signals=witness(g, x))
 
     def _text_head(self, g: Graph, hidden: State) -> Program:
         count, size = len(self.controls), self.tokens.outputs
@@ -78,9 +77,23 @@ class Backbone:
         x, banned = g.load(hidden), g.embed(g.input("banned", count, dtype="int32"), table)
         (sampler,) = sampler_inputs(g, "text_sampler", 1)
         token = g.sample(g.linear(x, self.tokens, add=banned), sampler)
-        return g.finish(frame=token, signals=_witness(g, x))
+        return g.finish(frame=token, signals=witness(g, x))
 
 
-def _witness(g: Graph, hidden: Value) -> Value:
-    """A drawn class cannot show a NaN, but the final norm spreads one to every channel."""
-    return g.columns(hidden, 0, 1)
+class Codebook(NamedTuple):
+    table: Matrix
+    norm: Norm
+    to_logits: Matrix
+
+
+def read_codebooks(
+    w: Checkpoint, count: int, classes: int, width: int, eps: float
+) -> list[Codebook]:
+    return [
+        Codebook(
+            own.linear("embedding", classes, width),
+            rms_norm(own, "embedding_norm", width, eps),
+            own.linear("to_logits", classes, width),
+        )
+        for own in (w.at(f"depth_embeddings.{index}") for index in range(count))
+    ]

@@ -1,4 +1,4 @@
-"""From codes to sound: a windowed LFM stack that predicts spectra, then an inverse STFT."""
+"""LFM3's codec, whose codes each stand for a few coarse digits."""
 
 import math
 from dataclasses import dataclass
@@ -8,36 +8,14 @@ import numpy as np
 
 from sonant.arrays import Floats
 from sonant.backends.graph import Graph, Program
-from sonant.backends.ops import Value
 from sonant.layers.bounds import Range, Size
-from sonant.layers.istft import Istft
-from sonant.layers.lfm import Kind, Lfm2Stack, Lfm3Stack, run_layers
+from sonant.layers.lfm import Lfm3Stack, run_layers
+from sonant.models.lfm.codec import CODEC_LAYERS, FFT, ROWS_A_FRAME, repeat_rows, sound
 from sonant.weights.checkpoint import Checkpoint, Matrix
-
-_FFT, _HOP, _ROWS_A_FRAME = 1280, 320, 6
-_CODEC_LAYERS: tuple[Kind, ...] = ("conv", *("conv", "sliding_attention") * 3, "conv")
-LFM2_DETOKENIZER = Lfm2Stack(
-    hidden_size=512,
-    intermediate_size=3328,
-    num_attention_heads=16,
-    num_key_value_heads=8,
-    layer_types=_CODEC_LAYERS,
-    vocab_size=65536,
-    sliding_window=30,
-)
-
-
-def lfm2_detokenizer(w: Checkpoint, shape: Lfm2Stack, codebooks: int, codes: int) -> Program:
-    g, trunk = Graph("codec"), w.at("lfm")
-    trunk.tensor("embed_tokens.weight", shape.vocab_size, shape.hidden_size)  # Never read.
-    table = w.linear("emb.emb", codebooks * codes, shape.hidden_size)
-    x = g.embed(g.input("frame", codebooks, dtype="int32"), table, codes)
-    layers = shape.layers(trunk, shape.sliding_window or LFM2_DETOKENIZER.sliding_window)
-    return _sound(g, run_layers(g, _repeat(g, x, 1 / codebooks), layers), w, shape)
 
 
 @dataclass(frozen=True)
-class Lfm3Codec:
+class Codec:
     encoder_dim: Size = 512
     encoder_conv_dim: Size = 256
     quantizer_dim: Size = 256
@@ -56,8 +34,8 @@ class Lfm3Codec:
         ):
             x = g.linear(x, w.linear(name, width, x.channels, bias=True, part="exact"))
         self._check_encoder(w, codebooks * digits)
-        x = run_layers(g, _repeat(g, x, 1), shape.layers(w.at("decoder.lfm")))
-        return _sound(g, x, w.at("decoder"), shape)
+        x = run_layers(g, repeat_rows(g, x, 1), shape.layers(w.at("decoder.lfm")))
+        return sound(g, x, w.at("decoder"), shape)
 
     def _stack(self) -> Lfm3Stack:
         """The config leaves most of this out."""
@@ -67,7 +45,7 @@ class Lfm3Codec:
             num_attention_heads=8,
             num_key_value_heads=2,
             head_dim=64,
-            layer_types=_CODEC_LAYERS,
+            layer_types=CODEC_LAYERS,
             conv_L_cache=7,
             sliding_window=self.decoder_window,
             use_sandwich_norm=True,
@@ -84,22 +62,11 @@ class Lfm3Codec:
         self._stack().layers(trunk)
         self._stack().final_norm(trunk)
         for name, shape in {
-            "frontend.in_proj": (narrow, 3 * (_FFT // 2 + 1), 1),
+            "frontend.in_proj": (narrow, 3 * (FFT // 2 + 1), 1),
             "frontend.conv": (narrow, narrow, 3),
-            "frontend.out": (width, narrow, _ROWS_A_FRAME),
+            "frontend.out": (width, narrow, ROWS_A_FRAME),
             "to_quantizer": (self.quantizer_dim, width),
             "quantizer.project_in": (latents, self.quantizer_dim),
         }.items():
             w.tensor(f"{name}.weight", *shape)
             w.tensor(f"{name}.bias", shape[0])
-
-
-def _repeat(g: Graph, x: Value, gain: float) -> Value:
-    return g.depthwise(x, np.full((_ROWS_A_FRAME, 1, x.channels), gain, np.float32))
-
-
-def _sound(g: Graph, x: Value, w: Checkpoint, shape: Lfm2Stack | Lfm3Stack) -> Program:
-    istft = Istft(f"{w.prefix}istft", w.array("istft.window", _FFT), _HOP)
-    # An error in a phase or a log-magnitude is heard at once.
-    to_polar = w.linear("lin", 2 * istft.bins, x.channels, bias=True, part="exact")
-    return g.finish(**istft(g, g.linear(x, to_polar, norm=shape.final_norm(w.at("lfm")))))

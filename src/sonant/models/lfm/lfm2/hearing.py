@@ -1,0 +1,51 @@
+"""LFM2's speech encoder, a conformer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sonant.arrays import Floats
+from sonant.audio.mel import filtered, hann, power_spectrogram, slaney_filters
+from sonant.audio.recordings import Recording
+from sonant.backends.graph import Graph, Program
+from sonant.layers.bounds import Size
+from sonant.layers.conformer import Conformer
+from sonant.layers.subsampling import FRAMES_A_STEP, Subsampler, subsampler_inputs
+from sonant.models.base import Encode
+from sonant.models.lfm.hearing import BANDS, HOP, LONGEST_CLIP_S, RATE, WINDOW, adapt
+from sonant.models.lfm.lfm2.resampling import sinc_resample
+from sonant.weights.checkpoint import Checkpoint
+
+_LONGEST_ROWS = LONGEST_CLIP_S * RATE // HOP // FRAMES_A_STEP + 1
+_SHORTEST_SAMPLES = 9 * HOP
+_PRE_EMPHASIS, _FFT = 0.97, 512
+
+
+@dataclass(frozen=True)
+class Lfm2Encoder(Conformer):
+    """It sees a whole clip at once, so it cannot stream."""
+
+    subsampling_conv_channels: Size = 256
+
+    def programs(self, w: Checkpoint, width: int) -> dict[str, Program]:
+        front, g, own = Graph("codec"), Graph("prefill"), w.at("conformer.pre_encode")
+        channels, names = self.subsampling_conv_channels, [f"conv.{i}" for i in (0, 2, 3, 5, 6)]
+        out = own.linear("out", self.d_model, channels * BANDS // 8, bias=True)
+        shrunk = Subsampler(names, BANDS, channels, "relu", time_first=True)(front, own, out)
+        x = self(g, g.input("rows", self.d_model), w.at("conformer"), _LONGEST_ROWS)
+        return {
+            "subsampler": front.finish(rows=shrunk),
+            "conformer": g.finish(rows=adapt(g, x, w.at("audio_adapter.model"), width)),
+        }
+
+    def hear(self, clip: Recording, encode: Encode) -> Floats:
+        audio = sinc_resample(clip.audio, clip.rate)
+        audio = np.pad(audio, (0, max(_SHORTEST_SAMPLES - len(audio), 0)))
+        emphasised = np.append(audio[:1], audio[1:] - np.float32(_PRE_EMPHASIS) * audio[:-1])
+        window, padded = hann(WINDOW, periodic=False), np.pad(emphasised, _FFT // 2)
+        power = power_spectrogram(padded, window, HOP, _FFT)[:-1]
+        mel = np.log(filtered(power, slaney_filters(RATE, _FFT, BANDS)) + 2**-24, dtype=float)
+        mel = (mel - mel.mean(0)) / (mel.std(0, ddof=1) + 1e-5)
+        # The makers zero the last frame, and still count it.
+        inputs, steps = subsampler_inputs(np.pad(mel.astype(np.float32), ((0, 1), (0, 0))))
+        return encode("conformer", encode("subsampler", inputs, steps), steps)["rows"]

@@ -1,0 +1,77 @@
+"""LFM3's system prompts, who goes next in each mode, and live transcription."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from sonant.arrays import Array, Floats
+from sonant.models.base import Encode, Sampling, Style
+from sonant.models.dialogue import Exchange, Live, Mode
+from sonant.models.lfm.hearing import RATE
+from sonant.models.lfm.lfm3.config import Config
+from sonant.models.lfm.lfm3.network import fixing_rows
+from sonant.models.lfm.lfm3.variants import LANGUAGES
+from sonant.models.lfm.machines import Blocks, Controls, Machine, Modal, Writing
+from sonant.models.lfm.talk import Talk, Task
+from sonant.models.lfm.vocabulary import Piece, Vocabulary
+from sonant.text import guess_language, language_name
+
+PLACEHOLDERS = {"<|audio|>": 125031, "<|audio_out|>": 125032}
+# Live transcription: the rows of a chunk, its tokens, and the rows that training put in a context.
+_LIVE_ROWS, _LIVE_TOKENS, _LIVE_CONTEXT = 12, 48, 375
+
+
+class Lfm3Talk(Talk):
+    controls = Controls(124894, 124895, 124899, 124900, 125012, 125014, 125015, 125016)
+
+    def __init__(
+        self, vocabulary: Vocabulary, config: Config, sampling: Sampling, *, endless: bool
+    ) -> None:
+        blocks = Blocks(config.interleaved_n_text, config.interleaved_n_audio)
+        super().__init__(vocabulary, config.encoder, blocks, endless=endless)
+        self._config, self.sampling, self.live = config, sampling, Live(RATE, self._follow)
+        self._not_text = {
+            *PLACEHOLDERS.values(),
+            self.controls.audio_start,
+            self.controls.mixed_start,
+        }
+
+    def speech_system(self, text: str, style: Style, voice: str | None) -> str:
+        british, _, sex = (voice or "").rpartition("-")
+        code = style.language or guess_language(text)
+        language = "British English" if british else "American English"
+        if code != "en" and code in LANGUAGES:
+            language = language_name(code)
+        return f"Perform TTS in {language} using a {sex} voice."
+
+    def _transcription_system(self, language: str | None) -> str:
+        return f"Perform ASR in {language_name(language)}." if language else "Perform ASR."
+
+    def _lead_in(self, task: Task) -> Sequence[Piece]:
+        if task == "text":  # An empty thought, so that the answer starts at once.
+            return [self._vocabulary.tokenizer.token_id(t) or t for t in ("<think>", "</think>")]
+        markers = {"speech": self.controls.audio_start, "interleaved": self.controls.mixed_start}
+        return [markers[task]] if task in markers else []
+
+    def _machine(self, mode: Mode) -> tuple[Machine, Collection[int]]:
+        if mode == "text":
+            return Writing([self.controls.im_end, self.controls.text_end]), self._not_text
+        machine = Modal(self.controls, self._blocks, mixed=mode == "interleaved")
+        return machine, PLACEHOLDERS.values()
+
+    def _depth_feed(self, seed: int, frames: int) -> dict[str, Array]:
+        return {"fixing": fixing_rows(seed, frames, self._config.schedule)}
+
+    def _follow(self, audio: Iterable[Floats], encode: Encode) -> Iterator[Exchange]:
+        """Audio and its words alternate inside one answer, which starts again every 30 s."""
+        controls, rows = self.controls, self._vocabulary.rows
+        opening = rows(self.opening("Perform live ASR.", "text"), controls.im_start, "assistant\n")
+        endings = {controls.im_end, controls.endoftext}
+        chunks = self._config.encoder.follow(audio, _LIVE_ROWS, encode)
+        for index, (heard, last) in enumerate(chunks):
+            stops, banned, steps = {controls.text_end}, self._not_text, _LIVE_TOKENS
+            if last:
+                stops, steps = {*stops, *endings, controls.im_start}, 2 * steps
+            else:
+                banned = {*banned, *endings, controls.mixed_end}
+            answer = self._answer(Writing(stops), banned, steps, closing=[controls.text_end])
+            continues = index % (_LIVE_CONTEXT // _LIVE_ROWS)
+            yield Exchange(None if continues else opening, heard, answer)
