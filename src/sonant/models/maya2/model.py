@@ -101,7 +101,8 @@ class Maya(Model[Voice]):
         if not clip.text:
             return voice
         codes = self._mimi.codes(audio, partial(encode, "mimi"))
-        return replace(voice, references=(Reference(clip.text, clip.language, codes),))
+        references = (Reference(clip.text, clip.language, codes),)
+        return replace(voice, references=references, usual_mode=clip.clone or "auto")
 
     def check(self, style: Style, voice: Voice) -> None:
         super().check(style, voice)
@@ -116,6 +117,7 @@ class Maya(Model[Voice]):
         style = script.style
         language = spoken_language(script.text, style.language)
         mode = style.settings.clone if voice.cloned else "auto"
+        mode = voice.usual_mode if mode == "auto" else mode
         speaker = (None if mode == "icl" else voice.speaker) or self._speakers.nobody
         references = [_placed(r, language, style.raw) for r in voice.references if mode != "spk"]
         heard, prefix = tuple(reference.language for reference in references), None

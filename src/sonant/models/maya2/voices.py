@@ -30,6 +30,7 @@ class Voice:
     references: tuple[Reference, ...] = ()
     speaker: Speaker | None = None
     cloned: bool = False
+    usual_mode: str = "auto"  # for a request that names none
 
     def label(self, text: str) -> str:
         """A named voice is chosen by its name in the text."""
