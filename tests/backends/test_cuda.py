@@ -15,7 +15,7 @@ from sonant.backends.graph import Graph
 from sonant.backends.ops import Attention, KvCache, State
 from sonant.backends.reference import ReferenceBackend
 from sonant.errors import InputError, ModelError
-from sonant.layers.transformer import Block, rotary_frequencies, transformer
+from sonant.layers.transformer import Block, SelfAttention, rotary_frequencies, transformer
 from sonant.weights.checkpoint import Origin
 from sonant.weights.precision import Precision
 from tests.backends.test_ops import expected, run_case
@@ -33,10 +33,12 @@ def blocks(width, hidden, count=2, window=None, kind="rms", heads=(2, 1, 32)):
     return [
         Block(
             norm(kind, width),
-            matrix((queries + 2 * keys) * size, width),
-            Attention(queries, rotary_frequencies(size, 1e4), False, head_norm, head_norm),
-            KvCache(keys, size, window),
-            matrix(width, queries * size),
+            SelfAttention(
+                matrix((queries + 2 * keys) * size, width),
+                Attention(queries, rotary_frequencies(size, 1e4), False, head_norm, head_norm),
+                KvCache(keys, size, window),
+                matrix(width, queries * size),
+            ),
             norm(kind, width),
             matrix(hidden * (1 + swiglu), width),
             "swiglu" if swiglu else "gelu",

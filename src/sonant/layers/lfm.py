@@ -1,6 +1,6 @@
 """The LFM stack: gated short convolutions and attention, under transformers' keys and names."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
@@ -9,7 +9,7 @@ from sonant.backends.graph import Graph
 from sonant.backends.ops import Attention, KvCache, Norm, State, Value
 from sonant.layers.bounds import Epsilon, HeadSize, Range, RotaryBase, Share, Size
 from sonant.layers.convolution import depthwise_taps
-from sonant.layers.transformer import rms_norm, rotary_frequencies
+from sonant.layers.transformer import Block, Mixer, SelfAttention, rms_norm, rotary_frequencies
 from sonant.weights.checkpoint import Checkpoint, Matrix, stack
 
 Kind = Literal["conv", "full_attention", "sliding_attention"]
@@ -22,79 +22,33 @@ class ShortConvolution:
     history: State  # Prefill and steps are separate programs, which must share it.
     out: Matrix
 
-    def mix(self, g: Graph, x: Value, _: int | None) -> Value:
+    def mix(self, g: Graph, x: Value, position: int | None) -> Value:
         width = self.out.inputs
         before, after, values = (g.columns(x, index * width, width) for index in range(3))
         mixed = g.depthwise(g.multiply(before, values), self.taps, history=self.history)
         return g.multiply(mixed, after)
 
 
-@dataclass(frozen=True)
-class SelfAttention:
-    inward: Matrix  # queries, keys, values and, in LFM3, a gate for each head
-    attention: Attention
-    cache: KvCache
-    out: Matrix
+class GatedAttention(SelfAttention):
+    """`inward` also gives a gate for each head."""
 
     def mix(self, g: Graph, x: Value, position: int | None) -> Value:
         heads = self.attention.heads
-        width = (heads + 2 * self.cache.heads) * self.cache.head_size
-        if x.channels == width:
-            return g.attend(x, self.cache, self.attention, position)
-        attended = g.attend(g.columns(x, 0, width), self.cache, self.attention, position)
-        return g.multiply(attended, g.activate(g.columns(x, width, heads), "sigmoid"))
+        attended = super().mix(g, g.columns(x, 0, x.channels - heads), position)
+        return g.multiply(attended, g.activate(g.columns(x, x.channels - heads, heads), "sigmoid"))
 
 
-@dataclass(frozen=True)
-class Layer:
-    operator_norm: Norm
-    operator: ShortConvolution | SelfAttention
-    ffn_norm: Norm
-    up: Matrix
-    down: Matrix
-    post_operator_norm: Norm | None = None
-    post_ffn_norm: Norm | None = None
-
-
-def run_layers(
-    g: Graph,
-    x: Value,
-    layers: Sequence[Layer],
-    *,
-    position: int | None = None,
-    last_row: bool = False,
-) -> Value:
-    """With `last_row`, gives only that, which spares the other rows most of the last layer."""
-
-    def join(branch: Value, out: Matrix, norm: Norm | None) -> Value:
-        return g.norm(g.linear(branch, out), norm, add=x) if norm else g.linear(branch, out, add=x)
-
-    for layer in layers:
-        operator = layer.operator
-        mixed = operator.mix(g, g.linear(x, operator.inward, norm=layer.operator_norm), position)
-        if last_row and layer is layers[-1]:
-            x, mixed = g.pool(x, "last"), g.pool(mixed, "last")
-        x = join(mixed, operator.out, layer.post_operator_norm)
-        hidden = g.linear(x, layer.up, norm=layer.ffn_norm, activation="swiglu")
-        x = join(hidden, layer.down, layer.post_ffn_norm)
-    return x
-
-
-def read_layer(
-    w: Checkpoint,
-    operator: ShortConvolution | SelfAttention,
-    wide: int,
-    eps: float,
-    *,
-    sandwich: bool = False,
-) -> Layer:
+def lfm_block(
+    w: Checkpoint, operator: Mixer, wide: int, eps: float, *, sandwich: bool = False
+) -> Block:
     width, ffn = operator.out.outputs, w.at("feed_forward")
     after = ("post_operator_norm", "post_ffn_norm") if sandwich else ()
-    return Layer(
+    return Block(
         rms_norm(w, "operator_norm", width, eps),
         operator,
         rms_norm(w, "ffn_norm", width, eps),
         stack([ffn.linear("w1", wide, width), ffn.linear("w3", wide, width)]),
+        "swiglu",
         ffn.linear("w2", width, wide),
         *(rms_norm(w, name, width, eps) for name in after),
     )
@@ -155,17 +109,17 @@ class Lfm2Stack(Stack):
     block_ffn_dim_multiplier: Annotated[float, Range(0, 64)] = 1
     block_multiple_of: Size = 256
 
-    def layers(self, w: Checkpoint, window: int | None = None) -> list[Layer]:
+    def blocks(self, w: Checkpoint, window: int | None = None) -> list[Block]:
         wide = self.block_ff_dim or self.intermediate_size
         if self.block_auto_adjust_ff_dim:
             wide = int(self.block_ffn_dim_multiplier * (2 * wide // 3))
             wide += -wide % self.block_multiple_of
-        layers = []
+        blocks = []
         for index, kind in enumerate(self.layer_types):
             own = w.at(f"layers.{index}")
             operator = self._convolution(own) if kind == "conv" else self._attention(own, window)
-            layers.append(read_layer(own, operator, wide, self.norm_eps))
-        return layers
+            blocks.append(lfm_block(own, operator, wide, self.norm_eps))
+        return blocks
 
     def _attention(self, layer: Checkpoint, window: int | None) -> SelfAttention:
         w, width, heads = layer.at("self_attn"), self.hidden_size, self.num_attention_heads
@@ -185,24 +139,24 @@ class Lfm3Stack(Stack):
     use_sandwich_norm: bool = False
     rope_parameters: Mapping[str, Rope] = field(default_factory=dict)
 
-    def layers(self, w: Checkpoint, two_way_rows: int | None = None) -> list[Layer]:
+    def blocks(self, w: Checkpoint, two_way_rows: int | None = None) -> list[Block]:
         """With `two_way_rows`, attention runs both ways over that many rows and keeps nothing."""
-        layers = []
+        blocks = []
         for index, kind in enumerate(self.layer_types):
             own = w.at(f"layers.{index}")
             operator = (
                 self._convolution(own) if kind == "conv" else self._gated(own, kind, two_way_rows)
             )
             wide, sandwich = self.intermediate_size, self.use_sandwich_norm
-            layers.append(read_layer(own, operator, wide, self.norm_eps, sandwich=sandwich))
-        return layers
+            blocks.append(lfm_block(own, operator, wide, self.norm_eps, sandwich=sandwich))
+        return blocks
 
     def _gated(self, layer: Checkpoint, kind: Kind, two_way_rows: int | None) -> SelfAttention:
         w, width, heads = layer.at("self_attn"), self.hidden_size, self.num_attention_heads
         size, window = self.head_dim, self.sliding_window if kind == "sliding_attention" else None
         query, key = (rms_norm(w, f"{name}_norm", size, self.norm_eps) for name in "qk")
         frequencies = self.rope_parameters.get(kind, Rope()).frequencies(size)
-        return SelfAttention(
+        return GatedAttention(
             stack([*self._projections(w, size), w.linear("gate_proj", heads, width)]),
             Attention(heads, frequencies, False, query, key, causal=not two_way_rows),
             KvCache(self.num_key_value_heads, size, two_way_rows or window),

@@ -16,6 +16,7 @@ from sonant.layers.convolution import convolution, depthwise_upsample
 from sonant.layers.seanet import Seanet
 from sonant.layers.transformer import (
     Block,
+    SelfAttention,
     attention_weights,
     layer_norm,
     rotary_frequencies,
@@ -120,10 +121,7 @@ class Mimi:
             out, down = with_layer_scales(layer, out, layer.linear("mlp.fc2", width, wide))
             block = Block(
                 layer_norm(layer, "input_layernorm", width, self.norm_eps),
-                qkv,
-                attention,
-                KvCache(kv_heads, size, self.sliding_window),
-                out,
+                SelfAttention(qkv, attention, KvCache(kv_heads, size, self.sliding_window), out),
                 layer_norm(layer, "post_attention_layernorm", width, self.norm_eps),
                 layer.linear("mlp.fc1", wide, width),
                 "gelu",

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sonant.backends.ops import Attention, KvCache
 from sonant.layers.bounds import Size
-from sonant.layers.transformer import Block, layer_norm, rotary_frequencies
+from sonant.layers.transformer import Block, SelfAttention, layer_norm, rotary_frequencies
 from sonant.weights.checkpoint import Checkpoint
 
 
@@ -29,25 +29,21 @@ class Transformer:
         return self.num_kv_heads or self.num_heads
 
     def blocks(self, w: Checkpoint, *, layer_scale: bool) -> list[Block]:
-        width, size = self.d_model, self.head_size
+        width, heads, size = self.d_model, self.num_heads, self.head_size
         wide = self.dim_feedforward or self.hidden_scale * width
-        frequencies = rotary_frequencies(size, self.max_period)
+        attention = Attention(heads, rotary_frequencies(size, self.max_period), interleaved=True)
         blocks = []
         for index in range(self.num_layers):
             layer = w.at(f"layers.{index}")
-            out = layer.linear("self_attn.out_proj", width, self.num_heads * size)
+            out = layer.linear("self_attn.out_proj", width, heads * size)
             down = layer.linear("linear2", width, wide)
             if layer_scale:
                 out = out.scaled(layer.array("layer_scale_1.scale", width))
                 down = down.scaled(layer.array("layer_scale_2.scale", width))
+            qkv = layer.linear("self_attn.in_proj", (heads + 2 * self.kv_heads) * size, width)
             block = Block(
                 layer_norm(layer, "norm1", width),
-                layer.linear(
-                    "self_attn.in_proj", (self.num_heads + 2 * self.kv_heads) * size, width
-                ),
-                Attention(self.num_heads, frequencies, interleaved=True),
-                KvCache(self.kv_heads, size, self.context),
-                out,
+                SelfAttention(qkv, attention, KvCache(self.kv_heads, size, self.context), out),
                 layer_norm(layer, "norm2", width),
                 layer.linear("linear1", wide, width),
                 "gelu_tanh",

@@ -6,6 +6,7 @@ from sonant.backends.ops import Attention, KvCache, Norm
 from sonant.layers.bounds import Epsilon, HeadSize, RotaryBase, Size
 from sonant.layers.transformer import (
     Block,
+    SelfAttention,
     attention_weights,
     rms_norm,
     rotary_frequencies,
@@ -50,10 +51,12 @@ class Qwen3:
             )
             block = Block(
                 rms_norm(layer, "input_layernorm", width, eps),
-                qkv,
-                Attention(heads, frequencies, query_norm=query_norm, key_norm=key_norm),
-                KvCache(kv_heads, size, window),
-                out,
+                SelfAttention(
+                    qkv,
+                    Attention(heads, frequencies, query_norm=query_norm, key_norm=key_norm),
+                    KvCache(kv_heads, size, window),
+                    out,
+                ),
                 rms_norm(layer, "post_attention_layernorm", width, eps),
                 stack([layer.linear(f"mlp.{name}_proj", wide, width) for name in ("gate", "up")]),
                 "swiglu",

@@ -2,27 +2,49 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Protocol
 
 import numpy as np
 
 from sonant.arrays import Floats
-from sonant.backends.graph import Graph
-from sonant.backends.ops import Attention, Function, KvCache, Norm, Value
+from sonant.backends.graph import Graph, Program
+from sonant.backends.ops import Attention, Function, KvCache, Norm, State, Value
 from sonant.weights.checkpoint import Checkpoint, Matrix, stack
+
+
+class Mixer(Protocol):
+    """The half of a block that looks at other rows, between a product in and a product out."""
+
+    @property
+    def inward(self) -> Matrix: ...
+
+    @property
+    def out(self) -> Matrix: ...
+
+    def mix(self, g: Graph, x: Value, position: int | None) -> Value: ...
+
+
+@dataclass(frozen=True)
+class SelfAttention:
+    inward: Matrix  # queries, keys and values
+    attention: Attention
+    cache: KvCache
+    out: Matrix
+
+    def mix(self, g: Graph, x: Value, position: int | None) -> Value:
+        return g.attend(x, self.cache, self.attention, position)
 
 
 @dataclass(frozen=True)
 class Block:
-    attention_norm: Norm
-    qkv: Matrix
-    attention: Attention
-    cache: KvCache
-    out: Matrix
+    mixer_norm: Norm
+    mixer: Mixer
     mlp_norm: Norm
     up: Matrix
     activation: Function | Literal["swiglu"]
     down: Matrix
+    post_mixer_norm: Norm | None = None
+    post_mlp_norm: Norm | None = None
 
 
 def transformer(
@@ -35,14 +57,26 @@ def transformer(
 ) -> Value:
     """With `last_row`, gives only that, which spares the other rows most of the last block."""
     for block in blocks:
-        qkv = g.linear(x, block.qkv, norm=block.attention_norm)
-        attended = g.attend(qkv, block.cache, block.attention, position)
+        mixer = block.mixer
+        mixed = mixer.mix(g, g.linear(x, mixer.inward, norm=block.mixer_norm), position)
         if last_row and block is blocks[-1]:
-            x, attended = g.pool(x, "last"), g.pool(attended, "last")
-        x = g.linear(attended, block.out, add=x)
+            x, mixed = g.pool(x, "last"), g.pool(mixed, "last")
+        x = _join(g, x, mixed, mixer.out, block.post_mixer_norm)
         hidden = g.linear(x, block.up, norm=block.mlp_norm, activation=block.activation)
-        x = g.linear(hidden, block.down, add=x)
+        x = _join(g, x, hidden, block.down, block.post_mlp_norm)
     return x
+
+
+def backbone_program(
+    g: Graph, x: Value, blocks: Sequence[Block], norm: Norm, hidden: State
+) -> Program:
+    """Ends a "prefill" or a "step", leaving the normed last row in `hidden` for a head."""
+    g.store(g.norm(transformer(g, x, blocks, last_row=x.stepped), norm), hidden)
+    return g.finish()
+
+
+def _join(g: Graph, x: Value, branch: Value, out: Matrix, norm: Norm | None) -> Value:
+    return g.norm(g.linear(branch, out), norm, add=x) if norm else g.linear(branch, out, add=x)
 
 
 def layer_norm(w: Checkpoint, name: str, width: int, eps: float = 1e-5) -> Norm:

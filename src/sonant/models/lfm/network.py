@@ -6,6 +6,7 @@ from the host. That row stands for a token or an end frame, so text and audio sh
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +14,7 @@ import numpy as np
 from sonant.arrays import Floats
 from sonant.backends.graph import Graph, Program
 from sonant.backends.ops import Norm, State, Value
-from sonant.layers.lfm import Layer, run_layers
-from sonant.layers.transformer import rms_norm
+from sonant.layers.transformer import Block, backbone_program, rms_norm
 from sonant.models.codes import BAN, sampler_inputs, witness
 from sonant.models.lfm.penalty import Penalty
 from sonant.weights.checkpoint import Checkpoint, Matrix, Tensor
@@ -22,7 +22,7 @@ from sonant.weights.checkpoint import Checkpoint, Matrix, Tensor
 
 @dataclass(frozen=True)
 class Backbone:
-    layers: Sequence[Layer]
+    blocks: Sequence[Block]
     norm: Norm
     tokens: Matrix  # also the text head
     codes: Matrix  # every codebook's rows, one codebook after another
@@ -37,12 +37,7 @@ class Backbone:
     def programs(self) -> dict[str, Program]:
         width = self.tokens.inputs
         hidden, feedback = State(1, width), State(1, width)
-
-        def forward(g: Graph, x: Value) -> Program:
-            x = run_layers(g, x, self.layers, last_row=x.stepped)
-            g.store(g.norm(x, self.norm), hidden)
-            return g.finish()
-
+        forward = partial(backbone_program, blocks=self.blocks, norm=self.norm, hidden=hidden)
         prefill, step, peek, logits = Graph("prefill"), *(Graph("frame") for _ in range(3))
         text = Graph("frame")
         if self.penalty:

@@ -8,7 +8,13 @@ import numpy as np
 
 from sonant.backends.graph import Graph, Program
 from sonant.backends.ops import Attention, KvCache, Norm, State, Value
-from sonant.layers.transformer import Block, layer_norm, transformer
+from sonant.layers.transformer import (
+    Block,
+    SelfAttention,
+    backbone_program,
+    layer_norm,
+    transformer,
+)
 from sonant.models.codes import end_bias, sampler_inputs
 from sonant.models.maya2.config import CODEBOOK_SIZE, CODEBOOKS, DEPTH_HEADS, Config
 from sonant.weights.checkpoint import Checkpoint, Matrix
@@ -28,10 +34,7 @@ def programs(w: Checkpoint, config: Config, penalty_window: int) -> dict[str, Pr
     audio_norm = Norm("rms", CODEBOOKS * AUDIO_EPS, w.array("audio_in.norm.weight", width))
     hidden, feedback = State(1, width), State(1, width)
     speaker = State(1, config.depth_layers * config.depth_width)
-
-    def backbone(g: Graph, x: Value) -> Program:
-        g.store(g.norm(transformer(g, x, blocks, last_row=x.stepped), final_norm), hidden)
-        return g.finish()
+    backbone = partial(backbone_program, blocks=blocks, norm=final_norm, hidden=hidden)
 
     prefill, step, head = Graph("prefill"), Graph("frame"), Graph("frame")
     prefill.store(prefill.input("speaker", speaker.channels, stepped=False), speaker)
@@ -103,10 +106,12 @@ def _depth_blocks(w: Checkpoint, config: Config, caches: Sequence[KvCache]) -> l
     return [
         Block(
             layer_norm(w, f"{index}.n1", width),
-            w.linear(f"{index}.qkv", 3 * width, width),
-            Attention(DEPTH_HEADS),
-            cache,
-            w.linear(f"{index}.o", width, width),
+            SelfAttention(
+                w.linear(f"{index}.qkv", 3 * width, width),
+                Attention(DEPTH_HEADS),
+                cache,
+                w.linear(f"{index}.o", width, width),
+            ),
             layer_norm(w, f"{index}.n2", width),
             w.linear(f"{index}.f1", config.depth_mlp_width, width),
             "gelu",

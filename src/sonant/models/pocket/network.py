@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from sonant.arrays import Floats
-from sonant.backends.graph import Graph, Program
+from sonant.backends.graph import Graph, Program, resources
 from sonant.backends.ops import KvCache, Norm, State, Value
 from sonant.layers.transformer import layer_norm, transformer
 from sonant.models.pocket.config import Config, Flow
@@ -38,9 +38,10 @@ def programs(w: Checkpoint, config: Config, flow_steps: int) -> dict[str, Progra
         head, condition, noise, lm.at("flow_net", "head"), config.flow_lm.flow, flow_steps
     )
     head.store(drawn, latent)
+    reading = backbone(prefill, prefill.input("rows", width))
     return {
-        "restore": _restore([block.cache for block in blocks]),
-        "prefill": backbone(prefill, prefill.input("rows", width)),
+        "restore": _restore(resources([reading], KvCache)),
+        "prefill": reading,
         "step": backbone(step, step.linear(step.load(latent), feedback)),
         "head": head.finish(frame=drawn, signals=eos),
     }

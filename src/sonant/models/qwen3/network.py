@@ -13,7 +13,7 @@ import numpy as np
 from sonant.arrays import Array, Floats
 from sonant.backends.graph import Graph, Program
 from sonant.backends.ops import State, Value
-from sonant.layers.transformer import transformer
+from sonant.layers.transformer import backbone_program, transformer
 from sonant.models.codes import end_bias, sampler_inputs, witness
 from sonant.models.qwen3.config import Talker
 from sonant.weights.checkpoint import Checkpoint, Matrix, stack
@@ -70,9 +70,8 @@ class _Network:
         text = g.add(g.input("text", wide), g.constant(self._padding))
         text = g.linear(text, w.linear("linear_fc1", wide, wide, bias=True), activation="silu")
         x = g.linear(text, w.linear("linear_fc2", sound.channels, wide, bias=True), add=sound)
-        x = transformer(g, x, self._blocks, last_row=x.stepped)
-        g.store(g.norm(x, self._shape.final_norm(self._w.at("model"))), self._hidden)
-        return g.finish()
+        norm = self._shape.final_norm(self._w.at("model"))
+        return backbone_program(g, x, self._blocks, norm, self._hidden)
 
     def _frame_row(self, g: Graph, frame: Value) -> Value:
         return g.embed(frame, stack(self._tables), self._shape.codebook_size)

@@ -6,8 +6,8 @@ from functools import partial, reduce
 
 from sonant.backends.graph import Graph
 from sonant.backends.ops import Attention, KvCache, Value
-from sonant.layers.lfm import Layer, Rope, SelfAttention, read_layer, run_layers
-from sonant.layers.transformer import rms_norm
+from sonant.layers.lfm import Rope, lfm_block
+from sonant.layers.transformer import Block, SelfAttention, rms_norm, transformer
 from sonant.models.codes import end_bias, sampler_inputs
 from sonant.models.lfm.lfm2.config import CODES, Config
 from sonant.models.lfm.network import Backbone, read_codebooks
@@ -27,7 +27,7 @@ def backbone(w: Checkpoint, config: Config, controls: Sequence[int]) -> Backbone
     w.tensor("audio_loss_weights", books)
     w.tensor("codebook_offsets", books)
     return Backbone(
-        shape.layers(trunk),
+        shape.blocks(trunk),
         shape.final_norm(trunk),
         trunk.linear("embed_tokens", shape.vocab_size, width),
         w.linear("audio_embedding.embedding", entries, width, part="backbone"),
@@ -40,7 +40,7 @@ def _draw(w: Checkpoint, config: Config, g: Graph, hidden: Value) -> Value:
     """One small transformer step for each codebook."""
     count, classes, width = config.codebooks, CODES + 1, config.depthformer.dim
     books, trunk = read_codebooks(w, count, classes, width, _EPS), w.at("depthformer.layers")
-    layers = [_layer(trunk.at(str(i)), width, count) for i in range(config.depthformer.layers)]
+    blocks = [_block(trunk.at(str(i)), width, count) for i in range(config.depthformer.layers)]
     spread = w.linear("depth_linear", count * width, hidden.channels, bias=True)
     slices, ending = g.linear(hidden, spread), end_bias(g, "end_bias", classes)
     codes: list[Value] = []
@@ -48,13 +48,13 @@ def _draw(w: Checkpoint, config: Config, g: Graph, hidden: Value) -> Value:
         x, book = g.columns(slices, index * width, width), books[index]
         if codes:
             x = g.add(x, g.embed(codes[-1], books[index - 1].table))
-        x = run_layers(g, x, layers, position=index)
+        x = transformer(g, x, blocks, position=index)
         logits = g.linear(x, book.to_logits, norm=book.norm, add=ending)
         codes.append(g.sample(logits, sampler))
     return reduce(g.beside, codes)
 
 
-def _layer(w: Checkpoint, width: int, positions: int) -> Layer:
+def _block(w: Checkpoint, width: int, positions: int) -> Block:
     size, own = width // _HEADS, w.at("operator")
     query, key = (rms_norm(own, f"bounded_attention.{n}_layernorm", size, _EPS) for n in "qk")
     operator = SelfAttention(
@@ -64,4 +64,4 @@ def _layer(w: Checkpoint, width: int, positions: int) -> Layer:
         own.linear("out_proj", width, width),
     )
     wide = 8 * width // 3
-    return read_layer(w, operator, wide + -wide % _FFN_MULTIPLE, _EPS)
+    return lfm_block(w, operator, wide + -wide % _FFN_MULTIPLE, _EPS)

@@ -9,7 +9,8 @@ import numpy as np
 from sonant.arrays import Floats
 from sonant.backends.graph import Graph, Program
 from sonant.layers.bounds import Range, Size
-from sonant.layers.lfm import Lfm3Stack, run_layers
+from sonant.layers.lfm import Lfm3Stack
+from sonant.layers.transformer import transformer
 from sonant.models.lfm.codec import CODEC_LAYERS, FFT, ROWS_A_FRAME, repeat_rows, sound
 from sonant.weights.checkpoint import Checkpoint, Matrix
 
@@ -34,7 +35,7 @@ class Codec:
         ):
             x = g.linear(x, w.linear(name, width, x.channels, bias=True, part="exact"))
         self._check_encoder(w, codebooks * digits)
-        x = run_layers(g, repeat_rows(g, x, 1), shape.layers(w.at("decoder.lfm")))
+        x = transformer(g, repeat_rows(g, x, 1), shape.blocks(w.at("decoder.lfm")))
         return sound(g, x, w.at("decoder"), shape)
 
     def _stack(self) -> Lfm3Stack:
@@ -59,7 +60,7 @@ class Codec:
     def _check_encoder(self, w: Checkpoint, latents: int) -> None:
         """The file also holds the codec's encoder, which nothing here runs."""
         width, narrow, trunk = self.encoder_dim, self.encoder_conv_dim, w.at("encoder.lfm")
-        self._stack().layers(trunk)
+        self._stack().blocks(trunk)
         self._stack().final_norm(trunk)
         for name, shape in {
             "frontend.in_proj": (narrow, 3 * (FFT // 2 + 1), 1),

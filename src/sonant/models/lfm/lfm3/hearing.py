@@ -12,8 +12,9 @@ from sonant.audio.resample import resample
 from sonant.backends.graph import Graph, Program
 from sonant.layers.bounds import Size
 from sonant.layers.convolution import convolution
-from sonant.layers.lfm import Lfm2Stack, run_layers
+from sonant.layers.lfm import Lfm2Stack
 from sonant.layers.subsampling import FRAMES_A_STEP, Subsampler, subsampler_inputs
+from sonant.layers.transformer import transformer
 from sonant.models.base import Encode
 from sonant.models.lfm.hearing import BANDS, HOP, RATE, WINDOW, adapt
 from sonant.weights.checkpoint import Checkpoint
@@ -33,7 +34,7 @@ class Lfm3Encoder:
         inner, flat = self.lfm.hidden_size, self.dim_conv * BANDS // 8
         out = convolution(own, "lin_out", inner, flat, 1)
         x = Subsampler(names, BANDS, self.dim_conv, "silu", time_first=False)(g, own, out)
-        x = run_layers(g, x, self.lfm.layers(trunk, self.sliding_window))
+        x = transformer(g, x, self.lfm.blocks(trunk, self.sliding_window))
         x = g.norm(x, self.lfm.final_norm(trunk))
         return {"encoder": g.finish(rows=adapt(g, x, w.at("mlp.model"), width))}
 

@@ -9,7 +9,8 @@ import numpy as np
 from sonant.arrays import Floats
 from sonant.backends.graph import Graph
 from sonant.backends.ops import Value
-from sonant.layers.lfm import Lfm3Stack, run_layers
+from sonant.layers.lfm import Lfm3Stack
+from sonant.layers.transformer import transformer
 from sonant.models.codes import end_bias, sampler_inputs
 from sonant.models.lfm.lfm3.config import Config
 from sonant.models.lfm.network import Backbone, Codebook, read_codebooks
@@ -23,7 +24,7 @@ def backbone(w: Checkpoint, config: Config, controls: Sequence[int], memory: int
     trunk, width = w.at("lfm.model", "backbone"), shape.hidden_size
     depth = _MaskedDepth(config.depthformer, books, classes, len(config.schedule), memory)
     return Backbone(
-        shape.layers(trunk),
+        shape.blocks(trunk),
         shape.final_norm(trunk),
         trunk.linear("embed_tokens", shape.vocab_size, width),
         w.linear("codebook_embedding", books * classes, width, part="backbone"),
@@ -48,7 +49,7 @@ class _MaskedDepth:
     def draw(self, w: Checkpoint, g: Graph, hidden: Value) -> Value:
         shape, count, width = self._shape, self._count, self._shape.hidden_size
         trunk, mask = w.at("depthformer.model"), w.array("mask_embedding", width)
-        layers, norm = shape.layers(trunk, two_way_rows=count), shape.final_norm(trunk)
+        blocks, norm = shape.blocks(trunk, two_way_rows=count), shape.final_norm(trunk)
         books = read_codebooks(w, count, self._classes, width, shape.norm_eps)
         unmasking = [_less(book.table, mask) for book in books]
         spread = w.linear("depth_linear", count * width, hidden.channels)
@@ -68,7 +69,7 @@ class _MaskedDepth:
                 embedded = reduce(g.beside, map(g.embed, draw_all(kept[-1]), unmasking))
                 x = g.add(masked, g.multiply(embedded, known[-1]))
                 undo_draws()  # Only the last pass's count towards the penalty.
-            y = g.norm(run_layers(g, g.reshape(x, width), layers, position=0), norm)
+            y = g.norm(transformer(g, g.reshape(x, width), blocks, position=0), norm)
             now = g.columns(fixing, index * count, count)
             fixed = g.multiply(g.reshape(y, count * width), now)
             kept.append(g.add(kept[-1], fixed) if kept else fixed)
