@@ -49,14 +49,10 @@ class Qwen3:
                 rms_norm(layer, f"self_attn.{name}_norm", size, eps) if head_norms else None
                 for name in "qk"
             )
+            attention = Attention(heads, frequencies, query_norm=query_norm, key_norm=key_norm)
             block = Block(
                 rms_norm(layer, "input_layernorm", width, eps),
-                SelfAttention(
-                    qkv,
-                    Attention(heads, frequencies, query_norm=query_norm, key_norm=key_norm),
-                    KvCache(kv_heads, size, window),
-                    out,
-                ),
+                SelfAttention(qkv, attention, KvCache(kv_heads, size, window), out),
                 rms_norm(layer, "post_attention_layernorm", width, eps),
                 stack([layer.linear(f"mlp.{name}_proj", wide, width) for name in ("gate", "up")]),
                 "swiglu",

@@ -4,6 +4,7 @@ import math
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Protocol
 
@@ -170,13 +171,13 @@ class _RandomTensor:
         return self._scaled(np.random.RandomState(self._bits()).random_sample(self.shape))
 
     def read_rows(self, indices: Array) -> Floats:
+        rows = [_random_row(self, index) for index in np.ravel(indices).tolist()]
+        return np.array(rows, np.float32).reshape(*np.shape(indices), *self.shape[1:])
+
+    def row(self, index: int) -> Floats:
         """Skips through the stream, since a text table would take seconds to draw whole."""
-        bits, width, position = self._bits(), math.prod(self.shape[1:]), 0
-        generator, draws = np.random.RandomState(bits), np.empty((np.size(indices), width))
-        for row, index in zip(draws, np.ravel(indices).tolist(), strict=True):
-            bits.advance((index - position) * width)
-            row[:], position = generator.random_sample(width), index + 1
-        return self._scaled(draws.reshape(*np.shape(indices), *self.shape[1:]))
+        bits = self._bits().advance(index * math.prod(self.shape[1:]))
+        return self._scaled(np.random.RandomState(bits).random_sample(self.shape[1:]))
 
     def _bits(self) -> np.random.PCG64:
         return np.random.PCG64(zlib.crc32(self.name.encode()))
@@ -189,3 +190,7 @@ class _RandomTensor:
             gain = np.float32(0.2 if self.name.endswith("scale") else 1)
             return (1 + values * np.float32(0.1)) * gain
         return values * np.float32(math.prod(self.shape[1:]) ** -0.5)
+
+
+# Drawing a row costs more than reading a stored one, which would count in time to first audio.
+_random_row = lru_cache(maxsize=1024)(_RandomTensor.row)
