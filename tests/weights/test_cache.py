@@ -56,3 +56,12 @@ def test_an_unwritable_cache_costs_only_time(load, tmp_path, caplog):
     (tmp_path / "cache").write_text("A file is in the way.")
     assert load() == 2
     assert "SONANT_HOME" in caplog.text
+
+
+def test_arrays_that_straddle_huge_pages_come_back_from_the_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("SONANT_HOME", str(tmp_path))
+    arrays = {str(size): np.arange(size, dtype=np.int64) for size in (8, 300_000, 16, 800_000)}
+    origin = Origin("large", "1")
+    cached_arrays(origin, {name: array.copy for name, array in arrays.items()})
+    found = cached_arrays(origin, dict.fromkeys(arrays, lambda: pytest.fail("made again")))
+    assert all(np.array_equal(found[name].view(np.int64), arrays[name]) for name in arrays)

@@ -7,8 +7,10 @@ import hashlib
 import json
 import logging
 import mmap
+import sys
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -19,6 +21,7 @@ from sonant.storage import atomic_write, cache_dir
 from sonant.weights.checkpoint import Origin
 
 _ALIGNMENT = 64
+_HUGE_PAGE = 2 << 20
 _ABANDONED_AFTER_S = 3600
 _log = logging.getLogger("sonant")
 
@@ -57,19 +60,27 @@ def _checksum(data: Array) -> int:
 
 
 def _write(file: BinaryIO, origin: Origin, recipes: Mapping[str, Callable[[], Array]]) -> None:
-    entries = {}
+    entries, unwritten = {}, bytearray()
     for name, make in recipes.items():
         data = _as_bytes(make())
-        entries[name] = (file.tell(), data.size, _checksum(data))
-        file.write(data.data)
+        entries[name] = (file.tell() + len(unwritten), data.size, _checksum(data))
+        # Linux caches a file in huge pages only where one write covers them whole.
+        for start in range(0, data.size, _HUGE_PAGE):
+            unwritten += data.data[start : start + _HUGE_PAGE]
+            if len(unwritten) >= _HUGE_PAGE:
+                file.write(unwritten[:_HUGE_PAGE])
+                del unwritten[:_HUGE_PAGE]
     index = json.dumps({"version": origin.version, "names": list(recipes), "arrays": entries})
-    file.write(index.encode() + len(index).to_bytes(8, "little"))
+    file.write(unwritten + index.encode() + len(index).to_bytes(8, "little"))
 
 
 def _read(path: Path, origin: Origin) -> dict[str, Array] | None:
     try:
         with path.open("rb") as file:
             mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        if sys.platform == "linux":
+            with suppress(OSError):  # The kernel may have no huge pages, which read faster.
+                mapped.madvise(mmap.MADV_HUGEPAGE)
         index = json.loads(mapped[-8 - int.from_bytes(mapped[-8:], "little") : -8])
         if index["version"] != origin.version:
             return None
