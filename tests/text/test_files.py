@@ -53,7 +53,7 @@ def test_a_named_encoding_wins():
         (b"%PDF-1.7", None, "is a PDF"),
         (b"PK\x03\x04", None, "zip archive"),
         (b"caf\xe9", "utf-8", "not valid utf-8"),
-        (b"hi", "klingon", "Unknown encoding"),
+        (b"hi", "klingon", "unknown encoding"),
     ],
     ids=range(6),
 )

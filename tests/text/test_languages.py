@@ -117,7 +117,7 @@ def test_language_code(name, code):
 
 @pytest.mark.parametrize("name", ["", "Klingon", "xx-US"])
 def test_an_unknown_language_is_refused(name):
-    with pytest.raises(InputError, match="Unknown language"):
+    with pytest.raises(InputError, match="unknown language"):
         language_code(name)
 
 

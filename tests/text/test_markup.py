@@ -96,3 +96,8 @@ def test_with_normalising_off_the_text_is_only_split():
 )
 def test_pronunciations(entries, written, spoken):
     assert said(written, pronunciations=entries) == spoken
+
+
+@pytest.mark.parametrize(("flag", "spoken"), [("yes", "Two."), (None, "# 2")])
+def test_any_value_for_normalize_counts_by_its_truth(flag, spoken):
+    assert said("# 2", normalize=flag) == spoken

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from sonant.text import Ending, Piece, Reading, read_pieces, speaking_seconds
-from sonant.text.characters import CLAUSE_MARKS, is_unspaced
+from sonant.text.characters import CLAUSE_MARKS, is_unspaced, run_together
 from sonant.text.phrases import CONJUNCTIONS, LEADING_WORDS
 
 _SHORT_S = 1.5  # Models are least reliable on a word or two alone.
@@ -56,9 +56,7 @@ def _grouped(sentences: Sequence[Unit], reading: Reading) -> Iterator[Unit]:
     start = 0
     for at, last in enumerate(sentences):
         if at == len(gaps) or _is_cut(at, gaps, lengths, reading.limit):
-            texts = [sentence.text for sentence in sentences[start:at]]
-            lead = "".join(text if is_unspaced(text[-1]) else f"{text} " for text in texts)
-            yield last._replace(text=lead + last.text)
+            yield last._replace(text=run_together([one.text for one in sentences[start : at + 1]]))
             start = at + 1
 
 

@@ -1,6 +1,7 @@
 """Kinds of character that several stages need to tell apart."""
 
 import unicodedata
+from collections.abc import Sequence
 
 from sonant.text.traced import Match, Traced
 
@@ -24,6 +25,11 @@ def is_unspaced(char: str) -> bool:
 def is_mark(char: str) -> bool:
     """Whether this belongs to the letter before it, as Indic vowel signs do."""
     return unicodedata.category(char)[0] == "M" or char in _JOINERS
+
+
+def run_together(texts: Sequence[str]) -> str:
+    """Joined by spaces, except after writing that takes none."""
+    return "".join(text if is_unspaced(text[-1]) else f"{text} " for text in texts[:-1]) + texts[-1]
 
 
 def has_speech(text: str) -> bool:

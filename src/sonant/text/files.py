@@ -36,14 +36,14 @@ _WESTERN_MARKS = "‘’“”„«»–—…•·€£°ºª©®™§½¼¾×\
 
 def read_text_file(path: Path, encoding: str | None = None) -> str:
     """The text of a file of at most `MAX_TEXT_BYTES`, with plain newlines."""
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Name a text file.")
     try:
+        if path.is_dir():
+            raise InputError(f"{path} is a folder; name a text file")
         _check_size(path.stat().st_size, str(path))
         with path.open("rb") as file:
             data = file.read(MAX_TEXT_BYTES + 1)  # A pipe has no size to check first.
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
     return decode_text(data, str(path), encoding)
 
 
@@ -52,19 +52,19 @@ def decode_text(data: bytes, name: str, encoding: str | None = None) -> str:
     _check_size(len(data), name)
     for signature, kind in _FORMATS.items():
         if data.startswith(signature):
-            raise InputError(f"{name} is {kind}, not plain text. Save it as text first.")
+            raise InputError(f"{name} is {kind}, not plain text; save it as text first")
     marked = next((codec for mark, codec in _MARKS if data.startswith(mark)), None)
     given = encoding or marked
     encoding = given or _detect(data, name)
     try:
         text = data.decode(encoding)
     except LookupError:
-        raise InputError(f"Unknown encoding {encoding!r}. Try utf-8, utf-16 or cp1252.") from None
+        raise InputError(f"unknown encoding {encoding!r}; try utf-8, utf-16 or cp1252") from None
     except ValueError as error:
         if not given:
             raise _not_text(name) from None
         raise InputError(
-            f"{name} is not valid {encoding} ({error}). Name its encoding, or save it as UTF-8."
+            f"{name} is not valid {encoding} ({error}); name its encoding, or save it as UTF-8"
         ) from None
     if _unprintable(text[:_SAMPLE]) > max(1, len(text[:_SAMPLE]) // 50):
         raise _not_text(name)
@@ -74,7 +74,7 @@ def decode_text(data: bytes, name: str, encoding: str | None = None) -> str:
 
 def _check_size(size: int, name: str) -> None:
     if size > MAX_TEXT_BYTES:
-        raise InputError(f"{name} is over the {MAX_TEXT_BYTES >> 20} MB limit for text. Split it.")
+        raise InputError(f"{name} is over the {MAX_TEXT_BYTES >> 20} MB limit for text; split it")
 
 
 def _detect(data: bytes, name: str) -> str:
@@ -116,4 +116,4 @@ def _unprintable(text: str, allowed: str = "\t\n\v\f\r\x1b") -> int:
 
 
 def _not_text(name: str) -> InputError:
-    return InputError(f"{name} does not look like text. If it is, name its encoding.")
+    return InputError(f"{name} does not look like text; if it is, name its encoding")

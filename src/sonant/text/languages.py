@@ -58,7 +58,7 @@ def language_code(name: str) -> str:
         del words[0]
     if not words or words[0] not in _codes():
         raise InputError(
-            f"Unknown language {name[:80]!r}. Use a name or an ISO code, such as 'English' or 'en'."
+            f"unknown language {name[:80]!r}; use a name or an ISO code, such as English or en"
         )
     return _codes()[words[0]]
 

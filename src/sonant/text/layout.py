@@ -122,7 +122,7 @@ class Layout:
             return self._above, indent, None
         paragraph = kind == "heading" or self._width >= _WRAPPED.stop
         before = Break("paragraph" if paragraph else "sentence")
-        return kind, indent + marker * self._markdown, before
+        return kind, indent + (marker if self._markdown else 0), before
 
     def _silent_line(self, body: str) -> Break | None:
         if self._fence:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sonant.text.characters import has_speech, is_unspaced
+from sonant.text.characters import has_speech, is_unspaced, run_together
 from sonant.text.cuts import best_cut
 from sonant.text.records import Break, Ending, Piece, Reading, Word
 from sonant.text.traced import Traced, compiled
@@ -88,8 +88,7 @@ class Packer:
 
 
 def _joined(parts: list[Piece]) -> str:
-    spaced = [part.text + ("" if is_unspaced(part.text[-1]) else " ") for part in parts[:-1]]
-    return "".join(spaced) + parts[-1].text
+    return run_together([part.text for part in parts])
 
 
 def _piece(text: Traced, ending: Ending) -> Piece:

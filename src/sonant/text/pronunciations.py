@@ -1,54 +1,15 @@
-"""A user's list of written forms and how to say them."""
+"""Reads a user's list of written forms and how to say them."""
 
-import unicodedata
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from sonant.errors import InputError
-from sonant.text.characters import is_mark, is_unspaced, without_controls
 from sonant.text.files import read_text_file
-from sonant.text.traced import Traced, compiled, word_set
+from sonant.text.lexicon import one_line
+from sonant.text.traced import compiled, word_set
 
-_KEY = 3  # Entries are filed under this many of their first letters.
 _SEPARATORS = ("\t", "=>", "->", "→", "=", ": ", "|", ";", ",", ":", " - ")
 _WRITTEN_HEADS = word_set("word words written term text phrase from original grapheme spelling")
 _SPOKEN_HEADS = word_set("pronunciation spoken say said to replacement alias reading sounds")
-
-
-class Lexicon:
-    """Finds whole words and phrases. An entry with a capital matches only as it is written."""
-
-    def __init__(self, pronunciations: Mapping[str, str]) -> None:
-        self._entries: dict[str, list[tuple[str, str]]] = {}
-        for written, said in sorted(pronunciations.items(), key=lambda entry: -len(entry[0])):
-            plain = _one_line(unicodedata.normalize("NFC", written).replace("’", "'"))
-            if plain:
-                self._entries.setdefault(plain[:_KEY].lower(), []).append((plain, _one_line(said)))
-
-    def find(self, text: str) -> Iterator[tuple[int, int, str]]:
-        """The span of each entry in the text, and what is said for it."""
-        done = 0
-        for start in range(len(text) if self._entries else 0):
-            if start < done or not _is_edge(text, start):
-                continue
-            keys = (text[start : start + size].lower() for size in range(_KEY, 0, -1))
-            for written, said in (entry for key in keys for entry in self._entries.get(key, ())):
-                end = start + len(written)
-                found = text[start:end]
-                if written in (found, found.lower()) and _is_edge(text, end):
-                    yield start, end, said
-                    done = end
-                    break
-
-
-def _one_line(text: str) -> str:
-    return " ".join(without_controls(Traced.source(text)).text.split())
-
-
-def _is_edge(text: str, at: int) -> bool:
-    pair = text[max(0, at - 1) : at + 1]
-    inside = all((char.isalnum() or is_mark(char)) and not is_unspaced(char) for char in pair)
-    return len(pair) < 2 or not inside
 
 
 def read_pronunciations(path: Path) -> dict[str, str]:
@@ -71,11 +32,11 @@ def read_pronunciations(path: Path) -> dict[str, str]:
         is_filled = len(cells) > max(written, spoken) and cells[written] and cells[spoken]
         if not is_filled or (len(cells) > 2 and header < 0):
             raise InputError(
-                f"{path}, line {number}: cannot read {line[:60]!r}. Write it as 'written = spoken'."
+                f"{path}, line {number}: cannot read {line[:60]!r}; write it as 'written = spoken'"
             )
-        entry, said = _one_line(cells[written]), _one_line(cells[spoken])
+        entry, said = one_line(cells[written]), one_line(cells[spoken])
         if entries.setdefault(entry, said) != said:
-            raise InputError(f"{path}, line {number}: {entry!r} is listed twice. Keep one.")
+            raise InputError(f"{path}, line {number}: {entry!r} is listed twice; keep one")
     return entries
 
 
@@ -114,7 +75,7 @@ def _from_json(text: str, path: Path) -> dict[str, str]:
     try:
         entries = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}.") from None
+        raise InputError(f"{path} is not valid JSON: {error}") from None
     if not isinstance(entries, dict) or not all(isinstance(said, str) for said in entries.values()):
-        raise InputError(f'{path} must hold one object of texts, like {{"SQL": "sequel"}}.')
+        raise InputError(f'{path} must hold one object of texts, like {{"SQL": "sequel"}}')
     return entries

@@ -51,7 +51,7 @@ class LiveReader:
 class _Stages:
     def __init__(self, reading: Reading, live: bool, sample: str = "") -> None:
         if reading.limit < 1:
-            raise InputError(f"The limit of a piece must be at least 1, not {reading.limit}.")
+            raise InputError(f"the limit of a piece must be at least 1, not {reading.limit}")
         self._live = live
         self._layout = Layout(reading.normalize, reading.language)
         self._markup = Markup(reading.normalize)

@@ -5,7 +5,7 @@ from functools import cache
 from importlib import import_module
 
 from sonant.text.characters import has_speech
-from sonant.text.pronunciations import Lexicon
+from sonant.text.lexicon import Lexicon
 from sonant.text.records import Ending, Reading
 from sonant.text.spoken import punctuation
 from sonant.text.spoken.guessing import Guesser
