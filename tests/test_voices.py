@@ -143,7 +143,9 @@ def test_a_name_cannot_choose_a_path(name, tmp_path):
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == [outside]
 
 
-@pytest.mark.parametrize("label", [{"text": "a" * 20001}, {"text": "\udce9"}, {"language": 5}])
+@pytest.mark.parametrize(
+    "label", [{"text": "a" * 20001}, {"text": "\udce9"}, {"language": 5}, {"language": "klingon"}]
+)
 def test_unusable_labels(label):
     with pytest.raises(VoiceError, match=r"transcript|language"):
         voices.add("me", LJ, **label)
@@ -217,7 +219,7 @@ def test_a_home_that_cannot_be_written(tmp_path):
 
 
 def test_the_cache_keeps_the_recently_used_within_its_size(monkeypatch):
-    monkeypatch.setattr(voices, "_CACHE_BYTES", 2 * speech().nbytes)
+    monkeypatch.setattr(voices.cache, "_MAX_BYTES", 2 * speech().nbytes)
     for name in "abc":
         voices.add(name, LJ)
     a, b = voices.find("a"), voices.find("b")
@@ -226,6 +228,12 @@ def test_the_cache_keeps_the_recently_used_within_its_size(monkeypatch):
     assert voices.find("a") is a
     assert voices.find("b") is not b
     assert not a.audio.flags.writeable
+
+
+def test_the_longest_name_in_the_widest_letters_can_be_stored():
+    name = "\U00020000" * 60
+    voices.add(name, LJ)
+    assert [voice.name for voice in voices.list()] == [name]
 
 
 def test_the_commands(tmp_path):

@@ -11,10 +11,10 @@ from sonant.audio.loudness import level
 from sonant.engine.core import Engine
 from sonant.engine.results import Speech
 from sonant.errors import GenerationError, SonantError
-from sonant.narration.outputs import remove_partials
 from sonant.narration.progress import Progress
 from sonant.narration.takes import Take, Takes
 from sonant.narration.tracks import Doubt, Line, Timeline, Track
+from sonant.storage import remove_partials
 from sonant.text import speaking_seconds
 
 LUFS = -20.0
@@ -46,7 +46,7 @@ class Narrator:
 
     def narrate(self, tracks: Sequence[Track]) -> Report:
         """A take that fails holds back only its own track, and is reported at the end."""
-        remove_partials(track.path for track in tracks)
+        remove_partials([track.path for track in tracks])
         work = self._missing(tracks)
         requests = (track.recipe.request(line.text) for track, lines in work for line in lines)
         with closing(self._engine._speak(self._engine._utterances(requests))) as results:

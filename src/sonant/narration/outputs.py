@@ -3,18 +3,16 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from sonant.audio.destinations import is_stream
 from sonant.audio.encoding import FORMATS, format_for
 from sonant.errors import InputError
+from sonant.storage import can_name_file, user_path
 
 _LONGEST_NAME_BYTES = 120
-_SUFFIXES = {suffix for format in FORMATS.values() for suffix in format.suffixes}
-_PARTIAL = re.compile(r"\.(.+)\.[0-9a-f]{8}\.partial")  # as `atomic_write` names them
+AUDIO_SUFFIXES = tuple(suffix for format in FORMATS.values() for suffix in format.suffixes)
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com[0-9]|lpt[0-9]) *(\.|$)", re.IGNORECASE)
 
 
@@ -28,19 +26,17 @@ class Output:
 
     @classmethod
     def parse(cls, name: str, format: str | None, *, needs_folder: bool) -> "Output":
-        path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises on ~nobody)
+        path = user_path(name)
         if name in ("", "-") or (is_stream(path) and not path.is_dir()):
             raise InputError("narrate writes files; for a pipe, use sonant say -f FILE")
         is_folder = (
             name.endswith(("/", os.sep)) or path.is_dir() or not (path.suffix or path.exists())
         )
-        if needs_folder and not is_folder and path.suffix.lower() in _SUFFIXES:
+        if needs_folder and not is_folder and path.suffix.lower() in AUDIO_SUFFIXES:
             raise InputError(f"each prompt gets its own file, so name a folder, not {name}")
         is_folder = is_folder or needs_folder
         if is_folder and path.is_file():
             raise InputError(f"cannot make the folder {path}: a file has that name")
-        if not is_folder and not path.absolute().parent.is_dir():
-            raise InputError(f"cannot write {path}: its folder does not exist")
         return cls(path, is_folder, format if is_folder else format or format_for(path))
 
     @property
@@ -51,7 +47,7 @@ class Output:
         """The path in this folder, and the format, for a name that came from a user's file."""
         stem, dot, suffix = name.rpartition(".")
         suffix = dot + suffix
-        if suffix.lower() not in _SUFFIXES:
+        if suffix.lower() not in AUDIO_SUFFIXES:
             stem, suffix = name, ""
         format = self.format or (format_for(f"_{suffix}") if suffix else "wav")
         if suffix.lower() not in FORMATS[format].suffixes:
@@ -65,17 +61,11 @@ class Output:
 def _safe(name: str) -> str:
     """One visible name that any file system takes."""
     name = re.sub(r"[?\"*<>]", "", unicodedata.normalize("NFC", name)).replace(": ", " - ")
-    name = "".join("_" if char in "/\\:|" or not char.isprintable() else char for char in name)
+    name = "".join(char if _is_allowed(char) else "_" for char in name)
     name = name.lstrip("._ ") if name.startswith(".") else name
     name = f"_{name}" if _WINDOWS_DEVICE.match(name) else name
     return name.encode()[:_LONGEST_NAME_BYTES].decode(errors="ignore").strip(". ") or "_"
 
 
-def remove_partials(paths: Iterable[Path]) -> None:
-    """Removes what a killed run had written of these files, which share a folder."""
-    targets = [path.resolve() for path in paths]
-    names = {target.name[:100] for target in targets}
-    for entry in targets[0].parent.iterdir():
-        if (match := _PARTIAL.fullmatch(entry.name)) and match[1] in names:
-            with suppress(OSError):
-                entry.unlink()
+def _is_allowed(char: str) -> bool:
+    return char not in "/\\:|" and char.isprintable() and can_name_file(char)

@@ -4,13 +4,13 @@ import hashlib
 from collections.abc import Iterator
 from dataclasses import replace
 from importlib import metadata
-from pathlib import Path
 
 import numpy as np
 
 from sonant.engine.core import Engine
 from sonant.engine.request import Options, Request
 from sonant.engine.utterance import Utterance
+from sonant.storage import user_path
 
 _PROBE = "A quick sample, just to see how the voice begins."
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".model")
@@ -46,7 +46,7 @@ def model_digest(engine: Engine, model: str | None) -> bytes:
     """`model` is what the user named, which may be a folder whose config they edit."""
     facts = _release(), engine._model.origin, engine.device, engine.precision
     digest = hashlib.sha256(repr(facts).encode())
-    if model and (path := Path(model).expanduser()).exists():
+    if model and (path := user_path(model)).exists():
         for file in sorted(path.iterdir()) if path.is_dir() else [path]:
             if file.suffix in _CONFIG_SUFFIXES and file.is_file():
                 digest.update(file.read_bytes())
