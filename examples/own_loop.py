@@ -9,6 +9,8 @@ import sonant
 
 MOST_TOKENS = 100
 
+if len(sys.argv) != 3:
+    sys.exit(__doc__)
 model, question = sys.argv[1:]
 backbone = sonant.load(model).backbone()
 start, turn, end = (

@@ -47,4 +47,6 @@ async def main(server, path):
             await asyncio.gather(write_reply(socket), save_speech(socket, file))
 
 
+if len(sys.argv) != 3:
+    sys.exit(__doc__)
 asyncio.run(main(*sys.argv[1:]))

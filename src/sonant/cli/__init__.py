@@ -1,21 +1,23 @@
 """The `sonant` command. Each subcommand is a module, imported only when it runs."""
 
 import importlib
-import logging
 import os
 import signal
 import sys
+from typing import ClassVar
 
 import click
 
 import sonant
+from sonant.cli.console import drop_unwritten_output, set_up_console
+from sonant.cli.mistakes import HintingGroup
 
 _COMMANDS = {
     "say": "Speak a text to a file, a pipe or the speakers.",
     "narrate": "Read a book aloud, or each row of a file of prompts.",
     "transcribe": "Write down what a recording says.",
     "chat": "Hold a conversation, answered in text and speech.",
-    "serve": "Serve speech to OpenAI, Cartesia, Maya and Home Assistant clients.",
+    "serve": "Serve OpenAI, Cartesia, Maya and Home Assistant clients.",
     "voices": "Add, list and remove your own voices.",
     "models": "List the models, or describe one.",
     "check": "Compare a model's fast path with fp32.",
@@ -23,7 +25,25 @@ _COMMANDS = {
 }
 
 
-class _Commands(click.Group):
+class _Commands(HintingGroup):
+    synonyms: ClassVar = {
+        "speak": "say",
+        "tts": "say",
+        "clone": "voices add",
+        "help": "--help",
+        "version": "--version",
+    }
+    advice = 'to speak a text, run: sonant say "Hello there."'
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            if error.possibilities:
+                raise
+            hint = "a command's options go after its name, as in: sonant say -m tiny Hello"
+            ctx.fail(f"sonant itself has no option {error.option_name}; {hint}")
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
@@ -44,13 +64,19 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except sonant.SonantError as error:
             raise click.ClickException(str(error)) from error
+        except BrokenPipeError:
+            raise  # click leaves quietly.
+        except OSError as error:
+            drop_unwritten_output()
+            place = f"cannot use {error.filename!r:.200}: " if error.filename else ""
+            raise click.ClickException(f"{place}{error.strerror or error}") from error
+        except click.NoSuchOption as error:
+            if error.option_name.lstrip("-")[:1].isalpha():
+                raise
+            hint = "a text that starts with a hyphen goes last, after --"
+            raise click.UsageError(f"no option {error.option_name!r}; {hint}", error.ctx) from None
         except KeyboardInterrupt:
             ctx.exit(128 + signal.SIGINT)
-
-
-class _Notices(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        click.echo(f"sonant: {self.format(record)}", err=True)
 
 
 def _print_version(context: click.Context, _: click.Parameter, wanted: bool) -> None:
@@ -59,8 +85,12 @@ def _print_version(context: click.Context, _: click.Parameter, wanted: bool) -> 
         context.exit()
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 @click.option(
+    "-V",
     "--version",
     is_flag=True,
     expose_value=False,
@@ -72,13 +102,15 @@ def commands() -> None:
     """Fast text to speech.
 
     Try: sonant say "Hello there." -o hello.wav
+
+    `sonant COMMAND --help` lists a command's options.
     """
 
 
 def main() -> None:
     # NumPy does no heavy work here, and its idle threads would spin beside the engine's.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    logging.getLogger("sonant").addHandler(_Notices())
+    set_up_console()
     # Unwinding removes any half-written output.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     commands(prog_name="sonant")

@@ -5,26 +5,48 @@ from functools import partial
 
 import click
 
-from sonant.cli.options import ModelChoice, model_options
+from sonant.cli.mistakes import no_more_arguments
+from sonant.cli.options import ModelChoice, model_options, random_weights_option
 from sonant.diagnostics.speed import measure
 
 
 @click.command()
+@no_more_arguments("a model needs -m before it")
 @model_options
-@click.option("--random-weights", is_flag=True, help="Use the model's shape, and download nothing.")
-@click.option("--streams", type=click.IntRange(1, 4096), default=1, help="Clients at once.")
+@random_weights_option
+@click.option(
+    "--streams",
+    type=click.IntRange(1, 4096),
+    metavar="N",
+    default=1,
+    show_default=True,
+    help="Clients at once.",
+)
 @click.option("--listen", is_flag=True, help="Clients play in real time, and underruns count.")
 @click.option(
-    "--seconds", type=click.FloatRange(0.1, 86400), default=5.0, help="How long to keep asking."
+    "--seconds",
+    type=click.FloatRange(0.1, 86400),
+    metavar="X",
+    default=5.0,
+    show_default=True,
+    help="How long to keep asking.",
 )
-@click.option("--url", help="Measure the server at this address, in place of a model.")
+@click.option(
+    "--url", metavar="URL", help="Measure the server at this address, in place of a model."
+)
 @click.option(
     "--rate",
     type=click.FloatRange(0.001, 100_000),
+    metavar="X",
     help="With --url: requests a second, arriving at random, in place of --streams.",
 )
-@click.option("--api-key", envvar="SONANT_API_KEY", help="With --url: the server's key.")
-@click.option("-v", "--voice", help="With --url: the voice to ask for.")
+@click.option(
+    "--api-key",
+    metavar="KEY",
+    envvar="SONANT_API_KEY",
+    help="With --url: the server's key.  [default: $SONANT_API_KEY]",
+)
+@click.option("-v", "--voice", metavar="VOICE", help="With --url: the voice to ask for.")
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
 def bench(
     choice: ModelChoice,

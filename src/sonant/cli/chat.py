@@ -10,9 +10,11 @@ import click
 from sonant.arrays import Floats
 from sonant.audio.encoding import write_audio
 from sonant.audio.playback import play
-from sonant.cli.options import ModelChoice, model_options
-from sonant.cli.transcribe import open_listener
+from sonant.cli.files import check_audio_output, check_input
+from sonant.cli.mistakes import warn_if_file
+from sonant.cli.options import ModelChoice, listener_options
 from sonant.engine.conversation import Conversation, Reply
+from sonant.engine.request import Request
 from sonant.errors import InputError
 from sonant.models.base import END
 from sonant.models.dialogue import Mode
@@ -31,27 +33,54 @@ _log = logging.getLogger("sonant")
     show_default=True,
     help="Text and speech in turn, one after the other, or only text.",
 )
-@click.option("--max-steps", type=int, help="Tokens plus frames in one reply.  [default: 1024]")
-@click.option("--seed", type=int, help="The same seed gives the same replies.")
-@click.option("--temperature", type=float, help="For the audio; 0 is greedy.")
-@click.option("--top-k", type=int, help="Draw audio from this many codes; 0 is all.")
-@model_options
+@click.option(
+    "--max-steps",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Tokens plus frames in one reply.  [default: 1024]",
+)
+@click.option("--seed", type=int, metavar="N", help="The same seed gives the same replies.")
+@click.option("--temperature", type=float, metavar="X", help="For the audio; 0 is greedy.")
+@click.option("--top-k", type=int, metavar="N", help="Draw audio from this many codes; 0 is all.")
+@listener_options
 def chat(messages: Sequence[str], output: str | None, choice: ModelChoice, **settings: Any) -> None:
     """Send each MESSAGE in turn, or else each line of standard input, to a MODEL that listens.
 
     @FILE sends a recording, and @@ starts a text with @. At a terminal, Ctrl-C interrupts a reply
     and Ctrl-D ends the conversation.
+
+    \b
+      sonant chat -m lfm2-audio "Why is the sky blue?" @follow-up.wav
     """
     if output and settings["mode"] == "text":
         raise click.UsageError("--mode text makes no audio for -o to save")
+    # Refuses a bad number before the model loads.
+    Request("", **{name: settings[name] for name in ("seed", "temperature", "top_k")})
+    _check_files(messages, output)
     typed = not messages and sys.stdin.isatty()
-    with open_listener(choice) as engine:
+    with choice.open_listener() as engine:
         replies = _replies(engine.conversation(**settings), messages or _lines(typed), typed)
         if output:
             chunks = (chunk for reply in replies for chunk in _printed(reply, typed))
             write_audio(output, chunks, engine.sample_rate)
         else:
             _play_each(replies, typed, audible=settings["mode"] != "text")
+
+
+def _check_files(messages: Sequence[str], output: str | None) -> None:
+    recordings = [file for file in map(_recording, messages) if file is not None]
+    for file in recordings:
+        check_input(file)
+    if output:
+        check_audio_output(output, None, recordings)
+    for message in messages:
+        warn_if_file(message, "to send a recording, put @ before it")
+
+
+def _recording(message: str) -> str | None:
+    """Quotes come with a file that is dragged into a terminal."""
+    is_file = message.startswith("@") and not message.startswith("@@")
+    return message[1:].strip().strip("'\"") if is_file else None
 
 
 def _lines(typed: bool) -> Iterator[str]:
@@ -73,8 +102,8 @@ def _lines(typed: bool) -> Iterator[str]:
 def _replies(conversation: Conversation, messages: Iterable[str], typed: bool) -> Iterator[Reply]:
     for message in messages:
         try:
-            if message.startswith("@") and not message.startswith("@@"):
-                yield conversation.send(audio=message[1:].strip().strip("'\""))
+            if (file := _recording(message)) is not None:
+                yield conversation.send(audio=file)
             else:
                 yield conversation.send(message.removeprefix("@"))
         except InputError as error:

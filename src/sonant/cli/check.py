@@ -5,15 +5,24 @@ from dataclasses import asdict
 
 import click
 
-from sonant.cli.options import ModelChoice, model_options
+from sonant.cli.mistakes import no_more_arguments
+from sonant.cli.options import ModelChoice, model_options, random_weights_option
 from sonant.diagnostics.accuracy import compare_with_fp32
 
 
 @click.command()
+@no_more_arguments("a model needs -m before it")
 @model_options
 @click.option("-v", "--voice", metavar="VOICE", help="The voice to compare with.")
-@click.option("--frames", type=click.IntRange(1, 1000), default=25, help="Frames to compare.")
-@click.option("--random-weights", is_flag=True, help="Use the model's shape, and download nothing.")
+@click.option(
+    "--frames",
+    type=click.IntRange(1, 1000),
+    metavar="N",
+    default=25,
+    show_default=True,
+    help="Frames to compare.",
+)
+@random_weights_option
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 def check(
     choice: ModelChoice, voice: str | None, frames: int, random_weights: bool, as_json: bool

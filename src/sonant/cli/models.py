@@ -28,8 +28,13 @@ def models(name: str | None, as_json: bool) -> None:
         _print_table(entries)
     else:
         for key, value in entries[0].items():
-            shown = ", ".join(value) or "none" if isinstance(value, list) else str(value).strip()
-            click.echo(textwrap.fill(f"{key:<10} {shown}", 100, subsequent_indent=" " * 11))
+            click.echo(textwrap.fill(f"{key:<10} {_shown(value)}", 100, subsequent_indent=" " * 11))
+
+
+def _shown(value: str | bool | list[str]) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return ", ".join(value) or "none" if isinstance(value, list) else value.strip()
 
 
 def _entry(family: Family, variant: str) -> dict[str, Any]:
@@ -55,3 +60,4 @@ def _print_table(entries: list[dict[str, Any]]) -> None:
         mark, languages = "*" if entry["cached"] else " ", " ".join(entry["languages"])
         click.echo(f"  {mark} {entry['name']:<{width}}  {entry['summary']} ({languages})")
     click.echo("\n* is on this machine. A family's name alone means its first variant.")
+    click.echo("`sonant models MODEL` lists a model's voices.")

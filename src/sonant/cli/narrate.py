@@ -1,16 +1,26 @@
 """`sonant narrate`: a book to an audiobook, or a file of prompts to a file each."""
 
 import json
-from collections.abc import Sequence
+import logging
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
 import click
 
-from sonant.audio.encoding import FORMATS, check_format
-from sonant.cli.options import ModelChoice, model_options, speech_options
+from sonant.audio.encoding import check_format
+from sonant.cli.files import check_output, voice_file
+from sonant.cli.mistakes import no_more_arguments
+from sonant.cli.options import (
+    ModelChoice,
+    audio_options,
+    encoding_option,
+    model_options,
+    speech_options,
+)
 from sonant.engine.request import Options
-from sonant.errors import InputError
 from sonant.narration.books import read_book
 from sonant.narration.books.structure import Book
 from sonant.narration.narrator import Narrator, Report
@@ -19,14 +29,17 @@ from sonant.narration.planning import Planner
 from sonant.narration.progress import Progress, clock
 from sonant.narration.prompts import PROMPT_SUFFIXES, Prompt, read_prompts
 from sonant.narration.takes import open_takes
+from sonant.storage import user_path
+
+_log = logging.getLogger("sonant")
 
 
 @click.command()
-@click.argument("file", type=Path)
+@click.argument("file", type=user_path)
+@no_more_arguments("narrate reads one file, and the output needs -o before it")
 @click.option("-o", "--output", metavar="OUT", help="An audio file, such as book.m4b, or a folder.")
-@click.option("--format", type=click.Choice(list(FORMATS)), help="If not the suffix's, or wav.")
-@click.option("--sample-rate", type=int, metavar="HZ", help="If not the model's own.")
-@click.option("--encoding", metavar="NAME", help="The text's encoding, if the guess is wrong.")
+@audio_options
+@encoding_option
 @click.option("--dry-run", is_flag=True, help="Print the text that would be read, and stop.")
 @speech_options
 @model_options
@@ -48,23 +61,28 @@ def narrate(
     each chapter if OUT is a folder. Prompts are CSV or JSON Lines with a `text` column.
 
     Run the same command again to resume, or to redo only what you have edited.
+
+    \b
+      sonant narrate novel.epub -o novel.m4b
+      sonant narrate menu.csv -o prompts/
     """
     if output is None and not dry_run:
         raise click.UsageError("name the output, as in -o book.m4b or -o FOLDER")
     has_prompts = file.suffix.lower() in PROMPT_SUFFIXES
+    source = read_prompts(file, encoding) if has_prompts else read_book(file, encoding)
+    if output is None or dry_run:
+        # A saved copy is there to be narrated, so it must lose nothing to the locale.
+        text = _preview(source)
+        click.echo(text if sys.stdout.isatty() else text.encode(errors="replace"))
+        return
+    destination = Output.parse(output, format, needs_folder=has_prompts)
+    if not destination.is_folder:
+        check_output(destination.path, [file, voice_file(speech["voice"])])
     try:
-        source = read_prompts(file, encoding) if has_prompts else read_book(file, encoding)
-        if output is None or dry_run:
-            click.echo(_preview(source))
-            return
-        destination = Output.parse(output, format, needs_folder=has_prompts)
-        if destination.path.exists() and destination.path.samefile(file):
-            raise InputError(f"{output} is the file being read; choose another output")
         report = _narrate(source, destination, sample_rate, speech, choice)
-    except BrokenPipeError:
+    except KeyboardInterrupt:
+        _log.warning("stopped; run the same command again to resume")
         raise
-    except OSError as error:
-        raise InputError(f"cannot use {error.filename or file}: {error.strerror}") from None
     _summarize(report, destination)
     if as_json:
         click.echo(json.dumps(asdict(report)))
@@ -84,7 +102,7 @@ def _narrate(
     speech: Options,
     choice: ModelChoice,
 ) -> Report:
-    with choice.open() as engine, Progress() as progress:
+    with choice.open() as engine, Progress() as progress, _each_notice_once():
         planner = Planner(engine, choice.model, speech, output)
         tracks = planner.book(source) if isinstance(source, Book) else planner.prompts(source)
         for format in {track.format for track in tracks}:
@@ -92,6 +110,23 @@ def _narrate(
         output.takes_path.parent.mkdir(parents=True, exist_ok=True)
         with open_takes(output.takes_path) as takes:
             return Narrator(engine, takes, sample_rate, progress).narrate(tracks)
+
+
+@contextmanager
+def _each_notice_once() -> Iterator[None]:
+    """Each take is a request, and a book has thousands that would give the same notice."""
+    seen = set[str]()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        known = record.getMessage() in seen
+        seen.add(record.getMessage())
+        return not known
+
+    _log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        _log.removeFilter(is_new)
 
 
 def _summarize(report: Report, output: Output) -> None:

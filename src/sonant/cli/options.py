@@ -3,15 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import partial, wraps
-from pathlib import Path
 from typing import Any
 
 import click
 
+from sonant.audio.encoding import FORMATS
 from sonant.engine.core import Engine
 from sonant.engine.loading import open_engine
 from sonant.engine.request import Options, Request
 from sonant.models import registry
+from sonant.storage import user_path
 from sonant.text import read_pronunciations
 
 Command = Callable[..., None]
@@ -31,6 +32,12 @@ class ModelChoice:
         find = partial(loader, self.model, self.settings)
         return open_engine(find, self.device, self.precision, self.threads, **limits)
 
+    def open_listener(self) -> Engine:
+        """There is no default: these models are large, and their licence has conditions."""
+        if self.model is None:
+            raise click.UsageError("name a model that listens with -m; `sonant models` lists them")
+        return self.open()
+
 
 def read_pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
     if unpaired := [item for item in given if "=" not in item]:
@@ -38,28 +45,44 @@ def read_pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) ->
     return {key.strip(): value.strip() for key, value in (item.split("=", 1) for item in given)}
 
 
-_MODEL_OPTIONS = [
+encoding_option = click.option(
+    "--encoding", metavar="NAME", help="The text's encoding, such as cp1252.  [default: detected]"
+)
+random_weights_option = click.option(
+    "--random-weights", is_flag=True, help="Use noise in the model's shape, and download nothing."
+)
+_AUDIO_OPTIONS = [
     click.option(
-        "-m",
-        "--model",
-        metavar="MODEL",
-        help="A name from `sonant models`, a hub id or a folder.  [default: pocket-tts]",
+        "--format",
+        type=click.Choice(list(FORMATS), case_sensitive=False),
+        metavar="FORMAT",
+        help=f"{', '.join(FORMATS)}.  [default: by OUT's suffix, else wav]",
     ),
-    click.option("--device", default="auto", metavar="DEVICE", help="auto, cpu, cuda or mlx."),
+    click.option(
+        "--sample-rate", type=int, metavar="HZ", help="Of the audio.  [default: the model's]"
+    ),
+]
+_ENGINE_OPTIONS = [
+    click.option(
+        "--device", default="auto", metavar="DEVICE", help="cpu, cuda or mlx.  [default: auto]"
+    ),
     click.option(
         "--precision",
         default="auto",
-        metavar="P",
-        help="auto, fp32, bf16, int8 or int4; parts can differ, as in int8,head=bf16,kv=int8.",
+        metavar="LEVEL",
+        help="fp32, bf16, int8 or int4; parts can differ, as in int8,head=bf16,kv=int8.  "
+        "[default: auto, which is bf16 on CUDA and else int8]",
     ),
-    click.option("--threads", type=int, help="CPU threads.  [default: the cores available]"),
+    click.option(
+        "--threads", type=int, metavar="N", help="CPU threads.  [default: one a core, at most 8]"
+    ),
     click.option(
         "--set",
         "settings",
         multiple=True,
         metavar="KEY=VALUE",
         callback=read_pairs,
-        help="One of the model's own options.",
+        help="One of the model's own options. May be repeated.",
     ),
 ]
 _SPEECH_OPTIONS = [
@@ -67,7 +90,8 @@ _SPEECH_OPTIONS = [
         "-v",
         "--voice",
         metavar="VOICE",
-        help="A preset, a stored voice, a voice file or a recording to clone.",
+        help="A preset from `sonant models MODEL`, a stored voice, a voice file or a recording "
+        "to clone.",
     ),
     click.option(
         "-l", "--language", metavar="LANG", help="A name or a code, such as French or fr."
@@ -75,12 +99,18 @@ _SPEECH_OPTIONS = [
     click.option("--ref-text", help="What the recording to clone says."),
     click.option("--ref-language", metavar="LANG", help="The language of that recording."),
     click.option("--instruction", help="A style or a voice, in words, for models that take one."),
-    click.option("--speed", type=float, help="From 0.25 to 4, at the same pitch."),
-    click.option("--seed", type=int, help="The same seed gives the same audio."),
-    click.option("--temperature", type=float, help="0 is greedy."),
-    click.option("--top-k", type=int, help="Draw from this many codes; 0 is all."),
-    click.option("--top-p", type=float, help="Draw from this share of the probability."),
-    click.option("--repetition-penalty", type=float, help="Discourage recent codes."),
+    click.option("--speed", type=float, metavar="X", help="From 0.25 to 4, at the same pitch."),
+    click.option("--seed", type=int, metavar="N", help="The same seed gives the same audio."),
+    click.option(
+        "--temperature", type=float, metavar="X", help="Higher is more varied; 0 is greedy."
+    ),
+    click.option("--top-k", type=int, metavar="N", help="Draw from this many codes; 0 is all."),
+    click.option(
+        "--top-p", type=float, metavar="X", help="Draw from this share of the probability."
+    ),
+    click.option(
+        "--repetition-penalty", type=float, metavar="X", help="Above 1, discourages recent codes."
+    ),
     click.option(
         "--normalize/--no-normalize",
         default=True,
@@ -88,22 +118,35 @@ _SPEECH_OPTIONS = [
     ),
     click.option(
         "--pronunciations",
-        type=Path,
+        type=user_path,
         metavar="FILE",
-        help="A list of words and how to say them.",
+        help="How to say words, in lines such as: SQL = sequel",
     ),
 ]
 
 
+def audio_options(command: Command) -> Command:
+    return _decorate(command, _AUDIO_OPTIONS)
+
+
 def model_options(command: Command) -> Command:
     """Gives the command `choice`, a ModelChoice."""
+    return _with_choice(command, f"[default: {registry.DEFAULT}]")
 
+
+def listener_options(command: Command) -> Command:
+    return _with_choice(command, "[required: one that listens]")
+
+
+def _with_choice(command: Command, default: str) -> Command:
     @wraps(command)
     def gathered(**given: Any) -> None:
         choice = ModelChoice(*(given.pop(field.name) for field in fields(ModelChoice)))
         command(choice=choice, **given)
 
-    return _decorate(gathered, _MODEL_OPTIONS)
+    help = f"A name from `sonant models`, a hub id or a folder.  {default}"
+    model = click.option("-m", "--model", metavar="MODEL", help=help)
+    return _decorate(gathered, [model, *_ENGINE_OPTIONS])
 
 
 def speech_options(command: Command) -> Command:

@@ -11,16 +11,25 @@ from typing import Literal
 import click
 
 from sonant.arrays import Floats
-from sonant.audio.encoding import FORMATS, Encoder, format_for, write_audio
+from sonant.audio.encoding import Encoder, write_audio
 from sonant.audio.subtitles import TimedWord, subtitles
-from sonant.cli.options import ModelChoice, model_options, speech_options
+from sonant.cli.files import check_audio_output, check_output, voice_file
+from sonant.cli.mistakes import warn_if_file
+from sonant.cli.options import (
+    ModelChoice,
+    audio_options,
+    encoding_option,
+    model_options,
+    speech_options,
+)
 from sonant.cli.standard_input import read_standard_input
 from sonant.engine.core import Engine
 from sonant.engine.request import Options
 from sonant.engine.results import Speech, Stats
 from sonant.engine.streams import Stream
 from sonant.errors import InputError
-from sonant.storage import atomic_write
+from sonant.narration.outputs import AUDIO_SUFFIXES
+from sonant.storage import atomic_write, user_path
 from sonant.text import read_text_file
 
 _log = logging.getLogger("sonant")
@@ -28,15 +37,16 @@ _log = logging.getLogger("sonant")
 
 @click.command()
 @click.argument("words", metavar="[TEXT]", nargs=-1)
-@click.option("-f", "--file", type=Path, metavar="FILE", help="Read the text from a file.")
-@click.option("--encoding", metavar="NAME", help="The text's encoding, if the guess is wrong.")
+@click.option("-f", "--file", type=user_path, metavar="FILE", help="Read the text from a file.")
+@encoding_option
 @click.option("-o", "--output", metavar="OUT", help="An audio file, or - for standard output.")
-@click.option("--format", type=click.Choice(list(FORMATS)), help="If not the suffix's, or wav.")
-@click.option("--sample-rate", type=int, metavar="HZ", help="If not the model's own.")
-@click.option("--subtitles", "cues", type=Path, metavar="FILE", help="Also write .srt or .vtt.")
+@audio_options
+@click.option(
+    "--subtitles", "cues", type=user_path, metavar="FILE", help="Also write .srt or .vtt."
+)
 @speech_options
 @model_options
-@click.option("--max-frames", type=int, help="Stop after this many frames of 80 ms.")
+@click.option("--max-frames", type=int, metavar="N", help="Stop after this many frames of 80 ms.")
 @click.option("--raw", is_flag=True, help="Behave exactly as the model's makers' code does.")
 @click.option("--json", "as_json", is_flag=True, help="Print statistics as JSON.")
 def say(
@@ -54,12 +64,23 @@ def say(
     """Speak TEXT, a file, or standard input as it arrives.
 
     Without -o, the audio goes to a pipe if there is one, and else to the speakers.
+
+    \b
+      sonant say "Hello there." -o hello.mp3
+      sonant say -f notes.md -v memo.m4a -o notes.mp3
     """
     piped = output == "-" or (output is None and not as_json and not sys.stdout.isatty())
-    _check_destination(output, format, file, piped, as_json)
-    cue_format = _cue_format(cues) if cues else None
+    inputs = file, voice_file(speech["voice"])
+    if piped:
+        _check_pipe(as_json)
+    elif output is not None:
+        check_audio_output(output, format, inputs)
+    if cues:
+        _cue_format(cues)
+        check_output(cues, inputs)
     speech["word_timings"] = cues is not None
     text = _text(words, file, encoding)
+    _warn_of_names(words, output)
     result: Speech | Stream
     with choice.open() as engine:
         if output and not piped:
@@ -71,26 +92,24 @@ def say(
             from sonant.audio.playback import play
 
             play(result := engine.stream(text, **speech), engine.sample_rate)
-    if cues and cue_format:
-        _write_cues(cues, cue_format, result.words)
+    if cues:
+        _write_cues(cues, result.words)
     _report(result.stats, as_json)
 
 
-def _check_destination(
-    output: str | None, format: str | None, file: Path | None, piped: bool, as_json: bool
-) -> None:
-    if piped and as_json:
+def _check_pipe(as_json: bool) -> None:
+    if as_json:
         raise click.UsageError("the audio and --json cannot share standard output; use -o FILE")
-    if piped and sys.stdout.isatty():
+    if sys.stdout.isatty():
         raise click.UsageError("standard output is a terminal; pipe it, or use -o FILE")
-    if piped or output is None:
-        return
-    if not output or not Path(output).absolute().parent.is_dir():
-        raise InputError(f"cannot write {output!r}: its folder does not exist")
-    if file and Path(output).exists() and file.exists() and file.samefile(output):
-        raise InputError(f"{output} is the text being read; choose another output")
-    if not format and not Path(output).exists():
-        format_for(output)
+
+
+def _warn_of_names(words: Sequence[str], output: str | None) -> None:
+    """A file's name among the words most likely lacks its flag."""
+    if len(words) > 1 and output is None and words[-1].lower().endswith(AUDIO_SUFFIXES):
+        _log.warning("%r is taken as text; to save the audio there, put -o before it", words[-1])
+    elif len(words) == 1:
+        warn_if_file(words[0], "to read the file, put -f before it")
 
 
 def _text(words: Sequence[str], file: Path | None, encoding: str | None) -> str | Iterator[str]:
@@ -100,7 +119,7 @@ def _text(words: Sequence[str], file: Path | None, encoding: str | None) -> str 
         return read_text_file(file, encoding)
     if words and list(words) != ["-"]:
         return " ".join(words)
-    if sys.stdin is None or (sys.stdin.isatty() and not words and not file):
+    if sys.stdin.isatty() and not words and not file:
         raise click.UsageError('there is no text; try: sonant say "Hello there."')
     return read_standard_input(encoding)
 
@@ -134,17 +153,15 @@ def _pipe(stream: Stream, encoder: Encoder) -> None:
 
 
 def _cue_format(path: Path) -> Literal["srt", "vtt"]:
-    if path.suffix.lower() not in (".srt", ".vtt") or not path.absolute().parent.is_dir():
-        raise InputError(
-            f"cannot write {path}: subtitles need a .srt or .vtt name in a real folder"
-        )
+    if path.suffix.lower() not in (".srt", ".vtt"):
+        raise InputError(f"cannot write {path}: subtitles need a name that ends in .srt or .vtt")
     return "srt" if path.suffix.lower() == ".srt" else "vtt"
 
 
-def _write_cues(path: Path, format: Literal["srt", "vtt"], words: Sequence[TimedWord]) -> None:
+def _write_cues(path: Path, words: Sequence[TimedWord]) -> None:
     try:
         with atomic_write(path) as file:
-            file.write(subtitles(words, format).encode(errors="replace"))
+            file.write(subtitles(words, _cue_format(path)).encode(errors="replace"))
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
 

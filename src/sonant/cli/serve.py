@@ -8,7 +8,14 @@ from typing import Any
 import click
 
 from sonant.backends import wants_cuda
-from sonant.cli.options import ModelChoice, model_options, read_pairs, speech_options
+from sonant.cli.mistakes import no_more_arguments
+from sonant.cli.options import (
+    ModelChoice,
+    model_options,
+    random_weights_option,
+    read_pairs,
+    speech_options,
+)
 from sonant.engine.core import Engine
 from sonant.engine.request import Options
 from sonant.server.settings import KEY_VARIABLE, Settings
@@ -31,18 +38,26 @@ def _address(
 
 
 @click.command()
+@no_more_arguments("a model needs -m before it")
 @model_options
 @click.option(
     "--host",
+    metavar="HOST",
     default=Settings.host,
     show_default=True,
     help="0.0.0.0 opens the server to the network.",
 )
 @click.option(
-    "--port", type=_PORT, default=8000, show_default=True, help="0 takes any that is free."
+    "--port",
+    metavar="PORT",
+    type=_PORT,
+    default=8000,
+    show_default=True,
+    help="0 takes any that is free.",
 )
 @click.option(
     "--api-key",
+    metavar="KEY",
     default=lambda: os.environ.get(KEY_VARIABLE),
     help=f"Require this key to speak or to change anything.  [default: ${KEY_VARIABLE}]",
 )
@@ -78,11 +93,13 @@ def _address(
 )
 @click.option(
     "--max-requests",
+    metavar="N",
     type=click.IntRange(1, 4096),
     help="Streams at once.  [default: as many as stay gapless, measured]",
 )
 @click.option(
     "--max-queue",
+    metavar="N",
     type=click.IntRange(min=0),
     default=Settings.max_queue,
     show_default=True,
@@ -98,6 +115,7 @@ def _address(
 )
 @click.option(
     "--max-characters",
+    metavar="N",
     type=click.IntRange(min=1),
     default=Settings.max_characters,
     show_default=True,
@@ -127,10 +145,11 @@ def _address(
 )
 @click.option(
     "--replicas",
+    metavar="N",
     type=click.IntRange(1, 4096),
     help="With --ray.  [default: one for each GPU, or else for each node]",
 )
-@click.option("--random-weights", is_flag=True, help="Serve noise at the model's speed, for tests.")
+@random_weights_option
 @speech_options
 def serve(
     choice: ModelChoice,
@@ -143,6 +162,8 @@ def serve(
     **chosen: Any,
 ) -> None:
     """Serve speech to OpenAI, Cartesia, Maya and Home Assistant clients.
+
+    Once it is ready, its address shows a page to try it on.
 
     The options from --voice on apply to requests that leave them out.
     """

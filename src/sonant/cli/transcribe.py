@@ -13,19 +13,12 @@ import numpy as np
 
 from sonant.arrays import Array
 from sonant.audio.samples import check_rate
-from sonant.cli.options import ModelChoice, model_options
+from sonant.cli.files import check_input
+from sonant.cli.options import ModelChoice, listener_options
 from sonant.engine.core import Engine
 from sonant.engine.transcription import LONGEST_S, read_whole
-from sonant.errors import InputError
 
 _log = logging.getLogger("sonant")
-
-
-def open_listener(choice: ModelChoice) -> Engine:
-    """There is no default: these models are large, and their licence has conditions."""
-    if choice.model is None:
-        raise click.UsageError("name a model that listens with -m; `sonant models` lists them")
-    return choice.open()
 
 
 @click.command()
@@ -33,9 +26,13 @@ def open_listener(choice: ModelChoice) -> Engine:
 @click.option("-l", "--language", metavar="LANG", help="A name or a code.  [default: detected]")
 @click.option("--live", is_flag=True, help="Print words as they are heard.")
 @click.option(
-    "--sample-rate", default=16000, metavar="HZ", help="Of the samples that `--live -` reads."
+    "--sample-rate",
+    default=16000,
+    show_default=True,
+    metavar="HZ",
+    help="Of the samples that `--live -` reads.",
 )
-@model_options
+@listener_options
 @click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each file.")
 def transcribe(
     files: Sequence[str],
@@ -45,17 +42,20 @@ def transcribe(
     as_json: bool,
     choice: ModelChoice,
 ) -> None:
-    """Write down what each FILE says, one line for each. MODEL must be one that listens.
+    """Write down what each FILE says, one line for each.
 
     A FILE of - is standard input: a sound file, or with --live, raw 16-bit mono samples.
+
+    \b
+      sonant transcribe -m lfm2-audio memo.m4a
     """
     if live and (as_json or language):
         raise click.UsageError("--live takes neither --json nor --language")
     check_rate(sample_rate)
     for file in files:
-        if file != "-" and not os.path.exists(os.path.expanduser(file)):  # noqa: PTH110, PTH111
-            raise InputError(f"cannot read {file!r}: it does not exist")
-    with open_listener(choice) as engine:
+        if file != "-":
+            check_input(file)
+    with choice.open_listener() as engine:
         for file in files:
             if live:
                 _print_live(engine, file, sample_rate)

@@ -3,20 +3,30 @@
 import json
 import shlex
 from dataclasses import asdict
+from typing import ClassVar
 
 import click
 
 from sonant import voices as store
+from sonant.cli.mistakes import HintingGroup
 
 _TRANSCRIPT_WIDTH = 48
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print the list as JSON.")
 
 
-@click.group(invoke_without_command=True)
+class _Commands(HintingGroup):
+    synonyms: ClassVar = {"clone": "add", "create": "add", "delete": "remove", "rm": "remove"}
+    advice = "choose add, list or remove, or for a model's presets run `sonant models MODEL`"
+
+
+@click.group(cls=_Commands, invoke_without_command=True)
 @_json_option
 @click.pass_context
 def voices(context: click.Context, as_json: bool) -> None:
-    """Add, list and remove your own voices."""
+    """Add, list and remove your own voices. With no command, list them.
+
+    For a model's preset voices, run `sonant models MODEL`.
+    """
     if context.invoked_subcommand is None:
         context.invoke(list_voices, as_json=as_json)
     elif as_json:
@@ -27,13 +37,15 @@ def voices(context: click.Context, as_json: bool) -> None:
 @click.argument("name")
 @click.argument("recording")
 @click.option("--text", "--ref-text", help="Exactly what the recording says; some models need it.")
-@click.option("-l", "--language", help="The language spoken in the recording.")
+@click.option("-l", "--language", metavar="LANG", help="The language spoken in the recording.")
 @click.option("--replace", is_flag=True, help="Replace a voice of the same name.")
 def add(name: str, recording: str, text: str | None, language: str | None, replace: bool) -> None:
     """Store RECORDING as the voice NAME.
 
     RECORDING is a wav, flac, mp3, m4a, ogg or webm file, ideally 5 to 30 s of clear speech.
     """
+    if "." in name and "." not in recording:
+        raise click.UsageError(f"the name comes first: {shlex.join([recording, name])}")
     voice = store.add(name, recording, text=text, language=language, replace=replace)
     click.echo(
         f"Added {voice.name} ({voice.seconds:.1f} s). "

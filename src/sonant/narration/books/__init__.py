@@ -19,7 +19,10 @@ _OTHERS = {
 
 
 def read_book(path: Path, encoding: str | None = None) -> Book:
-    book = _read(path, encoding)
+    try:
+        book = _read(path, encoding)
+    except OSError as error:
+        raise InputError(f"cannot read {str(path)!r:.200}: {error.strerror}") from None
     if not book.chapters:
         raise InputError(f"{path.name} has no text to read")
     check_length(sum(len(chapter.text) for chapter in book.chapters), path.name)
