@@ -18,10 +18,12 @@ def test_a_wheel_built_from_the_sdist_speaks_in_an_empty_environment(tmp_path):
 
     run(sys.executable, "-m", "build", "--outdir", "dist", ROOT)
     run(sys.executable, "-m", "venv", "env")
-    run("env/bin/pip", "install", "--quiet", "--no-compile", *tmp_path.glob("dist/*.whl"))
-    installed = [path for path in (tmp_path / "env/lib").rglob("*") if path.is_file()]
+    empty = set((tmp_path / "env").rglob("*"))
+    run("env/bin/pip", "install", "--quiet", *tmp_path.glob("dist/*.whl"))
+    installed = set((tmp_path / "env").rglob("*")) - empty
     assert not any("torch" in path.parts for path in installed)
-    assert sum(path.stat().st_size for path in installed) < 350e6
+    sizes = [path.lstat() for path in installed]
+    assert sum(max(size.st_size, 512 * size.st_blocks) for size in sizes) < 350e6
 
     run("env/bin/sonant", "say", "-m", "tiny", "It is 5 o'clock.", "-o", "a.wav")
     with wave.open(str(tmp_path / "a.wav")) as file:

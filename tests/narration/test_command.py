@@ -281,7 +281,7 @@ def test_a_file_that_is_not_ours_is_left_alone(text):
 @pytest.mark.parametrize(
     "line, rows, cause",
     [
-        ("missing.txt -o a.wav", "", "missing.txt: No such file"),
+        ("missing.txt -o a.wav", "", "'missing.txt': No such file"),
         ("book.md -o a.xyz", "", "cannot tell the audio format"),
         ("book.md -o no/a.wav", "", "folder does not exist"),
         ("book.md -o book.md --format wav", "", "is the file being read"),
@@ -320,8 +320,30 @@ def test_a_terminal_shows_a_bar():
     assert b"Writing 100%" in shown
 
 
-def test_time_left_counts_only_this_runs_pace(monkeypatch, capsys):
+def test_a_notice_is_given_once_for_all_takes(caplog):
+    Path("mixed.txt").write_text("Good 你好.\n\nBye 再见.\n\nNow 现在.", encoding="utf-8")
+    assert counts("mixed.txt -o mixed.wav") == (3, 0)
+    assert caplog.text.count("Chinese script") == 1
 
+
+def test_an_interrupted_run_says_how_to_resume(monkeypatch, caplog):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(narrator.Narrator, "narrate", interrupt)
+    assert run("line.txt -o line.wav").exit_code == 130
+    assert "again to resume" in caplog.text
+
+
+def test_the_bar_fits_a_narrow_terminal_and_is_erased(monkeypatch, capsys):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "21")
+    with progress.Progress() as shown:
+        shown.begin("Speaking", 10, done=9)
+    assert capsys.readouterr().err.split("\r\x1b[K")[-2:] == ["###---] Speaking 90%\r", "\r"]
+
+
+def test_time_left_counts_only_this_runs_pace(monkeypatch, capsys):
     now = [0.0]
     monkeypatch.setattr(progress, "monotonic", lambda: now[0])
     shown = progress.Progress()

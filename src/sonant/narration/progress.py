@@ -1,11 +1,13 @@
 """Shows on standard error how far a stage has come: a bar on a terminal, and else a few lines."""
 
+import shutil
 import sys
 from time import monotonic
 from typing import Self
 
 import click
 
+_BAR_WIDTH = 30
 _LOG_EVERY_S = 30.0
 _FIRST_ESTIMATE_S = 3.0  # Takes finish in bursts, so an earlier estimate would be wild.
 
@@ -19,28 +21,15 @@ class Progress:
     def __init__(self) -> None:
         self._stage, self._total, self._done, self._inherited = "", 1.0, 0.0, 0.0
         self._began = self._logged = monotonic()
-        self._bar = None
-        if sys.stderr.isatty():
-            from rich import console, progress
-
-            self._bar = progress.Progress(
-                progress.BarColumn(),
-                progress.TextColumn("{task.description}"),
-                console=console.Console(stderr=True),
-                transient=True,
-                refresh_per_second=2,
-                redirect_stdout=False,
-            )
-            self._task = self._bar.add_task("Reading", total=None)
+        self._on_terminal = sys.stderr.isatty()
+        self._shown = ""
 
     def __enter__(self) -> Self:
-        if self._bar:
-            self._bar.start()
+        self._draw("Reading")
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._bar:
-            self._bar.stop()
+        self._draw("")
 
     def begin(self, stage: str, total: float, done: float = 0.0) -> None:
         """`done` was an earlier run's work, which says nothing about this run's pace."""
@@ -52,14 +41,18 @@ class Progress:
     def advance(self, amount: float) -> None:
         self._done += amount
         now = monotonic()
-        if self._bar:
-            status = self._status(now)
-            self._bar.update(
-                self._task, total=self._total, completed=self._done, description=status
-            )
+        if self._on_terminal:
+            filled = "#" * min(round(_BAR_WIDTH * self._done / self._total), _BAR_WIDTH)
+            self._draw(f"[{filled:-<{_BAR_WIDTH}}] {self._status(now)}")
         elif now - self._logged >= _LOG_EVERY_S:
             self._logged = now
             click.echo(self._status(now), err=True)
+
+    def _draw(self, line: str) -> None:
+        """The cursor is left at the line's start, so that a notice can take the line over."""
+        if self._on_terminal and line != self._shown:
+            self._shown, room = line, shutil.get_terminal_size().columns - 1
+            click.echo(f"\r\x1b[K{line[-room:]}\r", nl=False, err=True)
 
     def _status(self, now: float) -> str:
         status = f"{self._stage} {self._done / self._total:.0%}"
