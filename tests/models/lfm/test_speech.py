@@ -89,7 +89,8 @@ def test_lower_precisions_stay_close_to_fp32(folder, generation, device, precisi
         backbone, head, codec = compare_with_fp32(engine, 4)
     assert head.passed
     assert codec.passed
-    # An untrained short convolution is cubic, so this stack magnifies any error several times.
+    # Untrained short convolutions magnify each other's errors, as docs/lfm-audio.md shows.
+    # tests/layers/test_lfm.py holds each kind of block to the limit itself.
     assert (
         0 < backbone.error < (3 if (generation, precision) == (2, "int8") else 1) * backbone.limit
     )
