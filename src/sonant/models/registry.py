@@ -5,13 +5,14 @@ import importlib
 import logging
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from sonant.errors import DownloadError, ModelError, SonantError
 from sonant.models.base import Family, Model
+from sonant.storage import user_path
 from sonant.weights import hub
 
 # Each is imported only when needed.
@@ -34,15 +35,15 @@ def families() -> Iterator[Family]:
 
 def find_variant(name: str) -> tuple[Family, str] | None:
     """The published or built-in model with this name."""
-    if name == BUILT_IN:
+    if name.lower() == BUILT_IN:
         return _family(DEFAULT), BUILT_IN
     family_name, _, variant = name.lower().partition(":")
     if family_name in _PACKAGES:
         family = _family(family_name)
         variant = family.aliases.get(variant, variant) or next(iter(family.variants))
         if variant not in family.variants:
-            choices = ", ".join(family.variants)
-            raise ModelError(f"{family.name} has no variant {variant!r}; choose from {choices}")
+            advice = _advice(_like(variant, family), family.variants)
+            raise ModelError(f"{family.name} has no variant {variant!r}; {advice}")
         return family, variant
     if _HUB_ID.fullmatch(name) and not Path(name).exists():
         for family in families():
@@ -106,7 +107,7 @@ def _load_default(options: Mapping[str, object]) -> Model[Any]:
 
 def _locate(name: str | os.PathLike[str]) -> Path:
     text = os.fspath(name)
-    path = Path(text).expanduser()
+    path = user_path(text)
     if text and os.path.exists(path):  # noqa: PTH110 (Path.exists raises on an overlong name)
         return path.absolute()
     if text.startswith("hf://"):
@@ -114,6 +115,17 @@ def _locate(name: str | os.PathLike[str]) -> Path:
     if isinstance(name, str) and (match := _HUB_ID.fullmatch(text)):
         return hub.fetch_repository(match["repo"], match["revision"] or "main")
     names = [*_PACKAGES, BUILT_IN]
-    close = difflib.get_close_matches(text, names, 1)
-    advice = f"did you mean {close[0]}?" if close else f"choose from {', '.join(names)}"
-    raise ModelError(f"{text!r:.200} is not a model, a hub id or a folder; {advice}")
+    close = difflib.get_close_matches(text, names, 1) or [
+        f"{family.name}:{variant}" for family in families() for variant in _like(text, family)
+    ]
+    raise ModelError(f"{text!r:.200} is not a model, a hub id or a folder; {_advice(close, names)}")
+
+
+def _like(word: str, family: Family) -> list[str]:
+    """The variants that speak only the language with this code, or else one of nearly this name."""
+    speaking = [name for name, v in family.variants.items() if list(v.languages) == [word.lower()]]
+    return speaking or difflib.get_close_matches(word.lower(), family.variants, 1, cutoff=0.75)
+
+
+def _advice(close: list[str], choices: Iterable[str]) -> str:
+    return f"did you mean {close[0]}?" if close else f"choose from {', '.join(choices)}"

@@ -13,6 +13,7 @@ from sonant.models.maya2.priors import LANGUAGES
 from sonant.models.maya2.settings import LONGEST_PIECE
 from sonant.models.maya2.variants import FAMILY, NAMES, RELEASE
 from sonant.models.maya2.voices import PLAIN
+from sonant.storage import user_path
 
 _FOLDER_VARIABLE = "MAYA_MODEL_DIR"
 
@@ -48,7 +49,7 @@ class _Maya(Family):
 
 def _chosen_release() -> Path | None:
     folder = os.environ.get(_FOLDER_VARIABLE)
-    return find_release(Path(folder).expanduser().absolute()) if folder else None
+    return find_release(user_path(folder).absolute()) if folder else None
 
 
 family = _Maya()

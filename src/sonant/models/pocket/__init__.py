@@ -7,14 +7,7 @@ from pathlib import Path
 from sonant.models.base import Family, Variant
 from sonant.models.pocket.files import named_sources, random_sources, sources_at
 from sonant.models.pocket.model import Pocket
-from sonant.models.pocket.variants import (
-    FAMILY,
-    GATED_REPO,
-    OPEN_REPO,
-    PRESETS,
-    VARIANTS,
-    Published,
-)
+from sonant.models.pocket.variants import FAMILY, GATED_REPO, OPEN_REPO, PRESETS, VARIANTS
 from sonant.weights import hub
 
 
@@ -25,7 +18,9 @@ class _Pocket(Family):
     )
 
     def __init__(self) -> None:
-        self.variants = {name: _listing(variant) for name, variant in VARIANTS.items()}
+        self.variants = {
+            name: Variant(v.summary, [v.language], PRESETS) for name, v in VARIANTS.items()
+        }
         self.variants["tiny"] = Variant("built in; 11M parameters", ["en"], ["john", "lj"])
         self.aliases = {GATED_REPO: "english", OPEN_REPO: "english", "b6369a24": "english_2026-01"}
 
@@ -45,12 +40,6 @@ class _Pocket(Family):
         config = VARIANTS[variant].config
         addresses = filter(None, (config.weights_path, config.weights_path_without_voice_cloning))
         return any(hub.cached(hub.HubFile.parse(address)) for address in addresses)
-
-
-def _listing(variant: Published) -> Variant:
-    lm = variant.config.flow_lm
-    summary = f"{lm.transformer.num_layers} x {lm.transformer.d_model}, {lm.flow.type} head"
-    return Variant(summary, [variant.language], PRESETS)
 
 
 family = _Pocket()

@@ -9,6 +9,7 @@ from sonant.errors import ModelError
 from sonant.models.pocket.config import Config
 from sonant.models.pocket.exports import published_names
 from sonant.models.tokenizing import JsonTokenizer, SentencePieceTokenizer, Tokenizer, require_rows
+from sonant.storage import user_path
 from sonant.weights import hub
 from sonant.weights.checkpoint import Checkpoint, Origin, Tensor
 from sonant.weights.tensors import open_tensors
@@ -64,7 +65,7 @@ class Addresses:
 
     def _nearby(self, address: str) -> Iterator[Path]:
         if self.folder:
-            yield self.folder / Path(address).expanduser()
+            yield self.folder / user_path(address)
             # The folder may have been copied from where its config was written.
             yield self.folder / PurePosixPath(address.replace("\\", "/")).name
 

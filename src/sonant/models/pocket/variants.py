@@ -48,6 +48,7 @@ _REVISIONS = {
 class Published:
     name: str
     config: Config
+    summary: str
     language: str = "en"
     default_voice: str = "alba"
 
@@ -91,6 +92,10 @@ _FIRST = Config(
 )
 
 
+def _summary(config: Config, note: str) -> str:
+    return f"{'330M' if config is _DEEP else '100M'}; {note}"
+
+
 def _english() -> list[Published]:
     september = "languages/english_2026-09/tokenizer.json"
     rows = [
@@ -104,7 +109,18 @@ def _english() -> list[Published]:
         ("english_2026-04_24l", _DEEP, "4925 e81d 00ea", None),
         ("english_2026-01", _FIRST, "3959 d29d 00ea", "tokenizer.json"),
     ]
-    return [Published(row[0], _pinned(*row)) for row in rows]
+    notes = {
+        "english": "the default: presets, cloning",
+        "english_2026-10": "the same weights as english",
+    }
+    return [
+        Published(
+            name,
+            _pinned(name, config, revisions, tokenizer),
+            _summary(config, notes.get(name, "an earlier release")),
+        )
+        for name, config, revisions, tokenizer in rows
+    ]
 
 
 def _small() -> list[Published]:
@@ -127,9 +143,11 @@ def _small() -> list[Published]:
             replace_characters=_APOSTROPHES | {"–": ",", "—": ","},
             default_eos_threshold=-1.0,
         )
-        for name in (f"english_{size}_2026-10", f"english_{size}_refl_2026-10"):
+        for tuned, note in ("", "smaller and faster"), ("_refl", "the same, tuned with rewards"):
+            name = f"english_{size}{tuned}_2026-10"
             tokenizer = f"languages/{name}/tokenizer.model"
-            published.append(Published(name, _pinned(name, config, "db04 a705 08ff", tokenizer)))
+            pinned = _pinned(name, config, "db04 a705 08ff", tokenizer)
+            published.append(Published(name, pinned, f"{size.upper()}; {note}"))
     return published
 
 
@@ -153,7 +171,10 @@ def _other_languages() -> list[Published]:
             config = replace(
                 shape, replace_characters=characters | more, remove_semicolons=code in ("fr", "de")
             )
-            published.append(Published(name, _pinned(name, config, revisions), code, voice))
+            summary = _summary(shape, "larger and slower" if shape is _DEEP else "presets, cloning")
+            published.append(
+                Published(name, _pinned(name, config, revisions), summary, code, voice)
+            )
     return published
 
 
