@@ -7,6 +7,7 @@ import pytest
 
 from sonant.models.pocket.variants import GATED_REPO, OPEN_REPO
 from sonant.weights.checkpoint import random_tensor
+from sonant.weights.hub import HubFile, cached
 from sonant.weights.tensors import open_tensors
 from tests.models.pocket.cases import CASES, CLIP, RECORDED
 from tests.support.checkpoints import write_tensors
@@ -135,6 +136,11 @@ def test_each_failure_names_its_cause(hub):
     }
     for line, cause in zip(fetch(hub, *causes), causes.values(), strict=True):
         assert cause in line
+
+
+def test_a_cache_that_cannot_be_read_holds_nothing(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "/" + "x" * 300)
+    assert cached(HubFile("a/b", "c")) is None
 
 
 def test_a_failed_connection_gives_the_systems_reason(hub):

@@ -3,9 +3,11 @@
 A cached file is found without importing the client, which would double start-up time.
 """
 
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,7 +36,7 @@ class HubFile(NamedTuple):
 
 def cached(file: HubFile) -> Path | None:
     path = _snapshot(file.repo, file.revision) / file.path
-    return path if path.is_file() else None
+    return path if os.path.isfile(path) else None  # noqa: PTH113 (Path's raises without access)
 
 
 def fetch(*choices: HubFile) -> Path:
@@ -65,7 +67,7 @@ def fetch_repository(repo: str, revision: str) -> Path:
         with explained(repo, repo):
             _promptly(lambda: HfApi().model_info(repo, revision=revision))
     except DownloadError:
-        if _snapshot(repo, revision).is_dir():
+        if os.path.isdir(_snapshot(repo, revision)):  # noqa: PTH112 (as in `cached`)
             return _snapshot(repo, revision)
         raise
     with explained(repo, repo):
@@ -79,8 +81,8 @@ def _snapshot(repo: str, revision: str) -> Path:
     from huggingface_hub import constants
 
     root = Path(constants.HF_HUB_CACHE) / f"models--{repo.replace('/', '--')}"
-    if (reference := root / "refs" / revision).is_file():
-        revision = reference.read_text().strip()
+    with suppress(OSError):  # A commit has no such file.
+        revision = (root / "refs" / revision).read_text().strip()
     return root / "snapshots" / revision
 
 
