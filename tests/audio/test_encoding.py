@@ -8,11 +8,13 @@ import wave
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 from scipy.signal import correlate, resample_poly
 
 from sonant.audio.encoding import FORMATS, Encoder, encode, format_for, write_audio
+from sonant.audio.formats import Tags
 from sonant.errors import InputError
 from tests.audio.clips import DATA, RATE, ffmpeg_decode, random_chunks, speech, tone
 from tests.support.measures import decibels
@@ -137,6 +139,27 @@ def test_suffixes():
     assert [format_for(name) for name in ("a.b.MP3", Path("a.ulaw"))] == ["mp3", "mulaw"]
     with pytest.raises(InputError, match=r"notes\.txt.*\.wav.*\.mp3"):
         format_for("notes.txt")
+
+
+def test_a_format_may_be_named_as_its_suffixes_are():
+    audio = np.zeros(100, np.float32)
+    assert encode(audio, RATE, ".WAV") == encode(audio, RATE, "wave") == encode(audio, RATE, "wav")
+
+
+def test_what_is_no_files_path_is_refused(tmp_path):
+    for path, advice in (io.BytesIO(), "use encode"), (f"{tmp_path}/new/", "add a file name"):
+        with pytest.raises(InputError, match=advice):
+            write_audio(path, untouchable(), RATE)
+
+
+@pytest.mark.parametrize("suffix", ["m4b", "mp3", "opus"])
+def test_chapters_keep_long_titles_in_any_script(suffix, tmp_path):
+    chapters, path = [("अध्याय " * 9 + "1", 0, 0.6), ("A=b;\\", 0.6, 1)], tmp_path / f"a.{suffix}"
+    write_audio(path, [np.zeros(RATE, np.float32)], RATE, tags=Tags({"title": "Zoë"}, chapters))
+    with av.open(path) as file:
+        found = [(c["metadata"]["title"], c["start"] * c["time_base"]) for c in file.chapters()]
+        assert (file.metadata | file.streams.audio[0].metadata)["title"] == "Zoë"
+    assert found == [(title, pytest.approx(start_s)) for title, start_s, _ in chapters]
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from sonant.audio.formats import FORMATS, Compressed, Plain, Tags
 from sonant.audio.resample import Resampler
 from sonant.audio.samples import check_rate
 from sonant.errors import InputError
+from sonant.storage import user_path
 
 if TYPE_CHECKING:
     from sonant.audio.ffmpeg import CompressedWriter
@@ -20,15 +21,16 @@ if TYPE_CHECKING:
 
 __all__ = ["FORMATS", "Encoder", "check_format", "encode", "format_for", "write_audio"]
 
+_BY_SUFFIX = {suffix: name for name, format in FORMATS.items() for suffix in format.suffixes}
+
 
 def format_for(path: str | os.PathLike[str]) -> str:
     """The name of the format that a file's suffix asks for."""
-    names = {suffix: name for name, format in FORMATS.items() for suffix in format.suffixes}
-    if name := names.get(Path(path).suffix.lower()):
+    if name := _BY_SUFFIX.get(Path(path).suffix.lower()):
         return name
     raise InputError(
         f"cannot tell the audio format of {os.fspath(path)!r}; "
-        f"end its name with one of {', '.join(names)}"
+        f"end its name with one of {', '.join(_BY_SUFFIX)}"
     )
 
 
@@ -80,10 +82,12 @@ def write_audio(
     Without `format` the suffix decides; a pipe or device with no suffix gets WAV.
     `tags` are kept as far as the format has a place for them.
     """
-    target = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises on ~nobody)
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"expected a path, not {type(path).__name__}; for bytes, use encode")
+    target = user_path(path)
     source_errors: list[OSError] = []
     try:
-        if target.is_dir():
+        if target.is_dir() or (os.fspath(path).endswith(("/", os.sep)) and not target.suffix):
             raise InputError(f"cannot write {target}: it is a folder; add a file name")
         format = format or ("wav" if not target.suffix and is_stream(target) else format_for(path))
         plan = _plan(format, rate, output_rate)
@@ -114,9 +118,10 @@ class _Plan:
 
 
 def _plan(name: str, rate: int, output_rate: int | None) -> _Plan:
-    if name not in FORMATS:
+    # Every format's name is one of its suffixes.
+    if not (known := _BY_SUFFIX.get("." + str(name).lower().removeprefix("."))):
         raise InputError(f"unknown audio format {name!r}; choose from {', '.join(FORMATS)}")
-    format = FORMATS[name]
+    format = FORMATS[known]
     output_rate = check_rate(rate if output_rate is None else output_rate)
     if format.rates and output_rate not in format.rates:
         raise InputError(

@@ -129,6 +129,9 @@ class CompressedWriter:
     ) -> None:
         # Without `bitexact`, Ogg's serial number is random and equal audio gives unequal files.
         muxing, encoding = {"fflags": "+bitexact"}, {}
+        if tags and coding.container == "mp3":
+            # In ID3v2.4, players built on FFmpeg 8 drop a chapter whose title is over 125 bytes.
+            muxing["id3v2_version"] = "3"
         if not rewind:
             muxing |= {"flush_packets": "1", **coding.live_container}
             encoding = dict(coding.live_codec)

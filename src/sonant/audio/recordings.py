@@ -6,7 +6,6 @@ import json
 import os
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from sonant.arrays import Array, Floats
 from sonant.audio.samples import check_rate, to_mono
 from sonant.audio.wav import read_wav
 from sonant.errors import InputError, VoiceError
+from sonant.storage import user_path
 
 Source = str | os.PathLike[str] | bytes | tuple[Any, int]
 
@@ -154,7 +154,7 @@ def _decode(source: object, max_seconds: float) -> tuple[Floats, int]:
 
 def _open(path: str | os.PathLike[str]) -> IO[bytes]:
     try:
-        return Path(os.path.expanduser(path)).open("rb")  # noqa: PTH111 (Path's raises on ~nobody)
+        return user_path(path).open("rb")
     except ValueError:
         raise InputError("that is not a valid path") from None
 
