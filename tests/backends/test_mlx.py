@@ -148,17 +148,27 @@ def test_a_second_load_reads_no_weights(format):
 
 
 def test_auto_takes_mlx_on_apple_silicon_only_with_a_gpu(monkeypatch, caplog):
-    from sonant.backends.mlx import MlxBackend
+    import mlx.core as mx
+
+    def chosen(default, gpus):
+        monkeypatch.setattr(mx, "default_device", lambda: mx.Device(default))
+        monkeypatch.setattr(mx, "device_count", lambda kind: gpus)
+        return backends.open_backend("auto", 1).name
 
     monkeypatch.setattr(backends, "_has_nvidia_card", lambda: False)
     monkeypatch.setattr(backends, "_is_apple_silicon", lambda: True)
-    monkeypatch.setattr(MlxBackend, "__init__", lambda self: None)
-    monkeypatch.setattr(MlxBackend, "on_gpu", True, raising=False)
-    assert backends.open_backend("auto", 1).name == "mlx"
-    MlxBackend.on_gpu = False
     with caplog.at_level(logging.WARNING, "sonant"):
-        assert backends.open_backend("auto", 1).name == "cpu"
-    assert "MLX finds no GPU" in caplog.text
+        assert [chosen(mx.gpu, 1), chosen(mx.gpu, 0), chosen(mx.cpu, 0)] == ["mlx", "cpu", "cpu"]
+    assert caplog.text.count("MLX finds no GPU") == 2
+
+
+@pytest.mark.parametrize(("earlier", "kept"), [(1 << 40, 512 << 20), (1 << 20, 1 << 20)])
+def test_the_limit_on_spare_buffers_is_only_ever_lowered(earlier, kept):
+    import mlx.core as mx
+
+    usual = mx.set_cache_limit(earlier)
+    backend_for("mlx")
+    assert mx.set_cache_limit(usual) == kept
 
 
 def test_elsewhere_auto_does_not_import_mlx():

@@ -10,36 +10,39 @@ from sonant.backends.base import Backend
 from sonant.errors import InputError
 
 DEVICES = ("auto", "cpu", "cuda", "mlx", "reference")
+_OTHER_NAMES = {"gpu": "cuda or mlx", "mps": "mlx", "metal": "mlx"}
 
 
 def open_backend(device: str, threads: int | None) -> Backend:
-    if device == "cuda":
-        return _open_cuda()
-    if wants_cuda(device):
-        try:
-            return _open_cuda()
-        except InputError as error:
-            logging.getLogger("sonant").warning("running on the CPU: %s", error)
-    if device == "mlx":
-        return _open_mlx()
-    if device == "auto" and _is_apple_silicon() and find_spec("mlx"):
-        try:
-            return _open_mlx(needs_gpu=True)
-        except InputError as error:
-            logging.getLogger("sonant").warning("running on the CPU: %s", error)
-    if device in ("auto", "cpu"):
-        from sonant.backends.cpu import CpuBackend
-
-        return CpuBackend(threads)
+    if device not in DEVICES:
+        raise InputError(f"unknown device {device!r}; {_advice(str(device).lower())}")
     if device == "reference":
         from sonant.backends.reference import ReferenceBackend
 
         return ReferenceBackend()
-    raise InputError(f"unknown device {device!r}; choose from {', '.join(DEVICES)}")
+    if device in ("cuda", "mlx"):
+        return _open_cuda() if device == "cuda" else _open_mlx()
+    try:
+        if wants_cuda(device):
+            return _open_cuda()
+        if device == "auto" and _is_apple_silicon() and find_spec("mlx"):
+            return _open_mlx(needs_gpu=True)
+    except InputError as error:
+        logging.getLogger("sonant").warning("running on the CPU: %s", error)
+    from sonant.backends.cpu import CpuBackend
+
+    return CpuBackend(threads)
 
 
 def wants_cuda(device: str) -> bool:
     return device == "cuda" or (device == "auto" and _has_cuda_packages() and _has_nvidia_card())
+
+
+def _advice(device: str) -> str:
+    if device.startswith("cuda:"):
+        return "use cuda, and choose the card with CUDA_VISIBLE_DEVICES"
+    meant = device if device in DEVICES else _OTHER_NAMES.get(device)
+    return f"did you mean {meant}?" if meant else f"choose from {', '.join(DEVICES)}"
 
 
 def _open_cuda() -> Backend:

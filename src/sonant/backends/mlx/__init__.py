@@ -8,8 +8,12 @@ import mlx.core as mx
 from sonant.backends.base import Backend, Capacity, Rates
 from sonant.backends.graph import Program
 from sonant.backends.mlx.runtime import MlxRuntime
+from sonant.errors import InputError
 from sonant.weights.checkpoint import Origin
 from sonant.weights.precision import Precision
+
+# On Metal, MLX would keep freed buffers until they filled the machine, a closed model's included.
+_SPARE_BUFFER_BYTES = 512 << 20
 
 
 class MlxBackend(Backend):
@@ -20,6 +24,11 @@ class MlxBackend(Backend):
 
     def __init__(self) -> None:
         self.on_gpu = mx.default_device().type == mx.gpu
+        # A Metal build defaults to the GPU even without one, and can then make no array at all.
+        if self.on_gpu and not mx.device_count(mx.gpu):
+            raise InputError("MLX finds no GPU, as in some sandboxes and virtual machines")
+        if (earlier := mx.set_cache_limit(_SPARE_BUFFER_BYTES)) < _SPARE_BUFFER_BYTES:
+            mx.set_cache_limit(earlier)
 
     def capacity(self, slots: int, kv_bytes: int | None) -> Capacity:
         # Every batch size is traced once, so there are few.
