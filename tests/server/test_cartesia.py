@@ -49,6 +49,11 @@ def test_with_no_delay_audio_and_words_come_before_more_text(socket):
     assert timings(socket.until("timestamps"), "words") == ["Well", "then"]
 
 
+def test_a_locale_stands_for_the_language(server):
+    reply = server.http.post("/tts/bytes", json={"transcript": SHORT, "locale": "ja-JP"})
+    assert "Japanese" in reply.json()["error"]["message"]
+
+
 def test_a_flush_is_answered_after_its_audio_and_times_run_on(socket):
     socket.send(context_id="a", transcript="One", flush=True, add_timestamps=True, **MORE)
     socket.send(context_id="a", transcript="", flush=True, **MORE)
@@ -58,7 +63,8 @@ def test_a_flush_is_answered_after_its_audio_and_times_run_on(socket):
         socket.until("flush_done"),
         socket.until("done"),
     )
-    assert (first[-1]["flush_id"], [message["flush_id"] for message in second]) == (1, [2])
+    assert [{m["flush_id"] for m in part} for part in (first, second, rest[:-1])] == [{1}, {2}, {3}]
+    assert len(second) == 1 and any(message.get("step_time") for message in first)
     assert timings(first, "words") + timings(rest, "words") == ["One", "Two", "three."]
     assert timings(rest, "start")[0] >= len(audio(first)) / 48000
     assert timings(rest, "start")[1] - timings(rest, "end")[0] > 1.9

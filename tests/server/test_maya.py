@@ -1,9 +1,14 @@
 import base64
+from functools import partial
 
 import pytest
 
+import sonant
+from sonant.audio.encoding import encode
 from sonant.server.sockets import Session
-from tests.server.servers import CLIP, LONG, SHORT
+from tests.models.lfm.cases import tone
+from tests.models.maya2.cases import write_model
+from tests.server.servers import CLIP, LONG, SHORT, serving
 
 
 @pytest.fixture
@@ -63,6 +68,26 @@ def test_voices_are_registered_as_json_or_as_a_form(server):
     assert server.http.delete("/v1/voices/anna.v2").json() == {"id": "anna.v2", "deleted": True}
     assert server.http.delete("/v1/voices/anna.v2").json()["error"]["code"] == "voice_not_found"
     assert server.http.delete("/v1/voices/plain").status_code == 400
+
+
+def test_a_voice_is_cloned_in_the_mode_it_was_registered_in(tmp_path):
+    modes, said = ("icl", "icl_spk", "spk"), {"seed": 1, "max_frames": 3}
+    load = partial(sonant.load, write_model(tmp_path), device="cpu", threads=1, kv_memory_mb=64)
+    clip = encode(*tone(0.6), "wav")
+    with serving(load) as server:
+
+        def register(mode, text):
+            fields = {"voice_id": mode, "mode": mode, "ref_text": text, "lang": "auto"}
+            return server.http.post("/v1/voices", data=fields, files={"ref_audio": clip}).json()
+
+        assert register("icl", " ")["error"]["param"] == "ref_text"
+        assert tuple(register(mode, "Some words.")["mode"] for mode in modes) == modes
+        listed = server.http.get("/v1/voices").json()["voices"][-3:]
+        assert tuple(voice["mode"] for voice in listed) == modes
+        heard = [server.speak(voice=mode, **said).content for mode in ("icl", "icl_spk")]
+        engine = server.service._engine
+        meant = engine.generate(SHORT, voice="icl_spk", options={"clone": "icl"}, **said)
+    assert heard[1] != heard[0] == meant.encode("pcm")
 
 
 @pytest.mark.parametrize("audio", ["a", "é", ""])

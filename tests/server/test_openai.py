@@ -155,7 +155,8 @@ def test_a_voice_is_added_used_and_removed(server):
     assert server.add_voice("Zoë", replace="true").status_code == 200
     assert server.http.get("/v1/audio/voices").json()["voices"][-1]["name"] == "Zoë"
     assert server.speak(voice="zoë", seed=1).content != server.speak(seed=1).content
-    assert server.http.delete("/v1/audio/voices/Zoë").json()["deleted"]
+    deleted = {"id": "Zoë", "object": "audio.voice.deleted", "deleted": True}
+    assert server.http.delete("/v1/audio/voices/Zoë").json() == deleted
     assert server.http.delete("/v1/audio/voices/Zoë").status_code == 404
     assert server.speak(voice="zoë").status_code == 400
 

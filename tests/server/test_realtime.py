@@ -56,7 +56,11 @@ def test_only_delivery_instructions_are_a_style():
 
 
 def test_conversation_items_are_read_by_the_next_response(socket):
-    socket.send(type="conversation.item.create", item=item(SHORT))
+    socket.send(type="conversation.item.create", item=item(SHORT) | {"id": "mine"})
+    assert socket.next()["item"]["id"] == "mine"
+    wrong_rate = {"audio": {"output": {"format": {"rate": 8000}}}}
+    socket.send(type="response.create", event_id="refused", response=wrong_rate)
+    assert socket.next()["error"]["event_id"] == "refused"
     socket.send(type="response.create")
     events = socket.until("response.done")
     assert any(audio(events))

@@ -11,7 +11,9 @@ import pytest
 from click.testing import CliRunner
 
 from sonant.cli import commands
+from sonant.errors import InputError
 from sonant.server.refusals import Refusal
+from sonant.server.running import listen
 from sonant.server.seats import Seats, seats_at
 from sonant.server.settings import Settings
 from tests.server.servers import command, open_tiny, serving, wait_until
@@ -145,3 +147,8 @@ def test_a_taken_port_or_an_empty_key_is_refused_at_once():
         assert "already in use" in CliRunner().invoke(commands, arguments).output
         unset = CliRunner().invoke(commands, arguments, env={"SONANT_API_KEY": ""})
         assert "not empty" in unset.output
+
+
+def test_a_port_in_the_host_points_to_its_own_flag():
+    with pytest.raises(InputError, match="--port"):
+        listen("127.0.0.1:8000", 0)

@@ -1,13 +1,16 @@
 import json
+import socket
+import threading
 from functools import partial
 
 import pytest
 
 import sonant
 from sonant.audio.encoding import encode
+from sonant.models.lfm.answer import LfmAnswer
 from tests.models.lfm.cases import tone
 from tests.models.lfm.checkpoints import write_lfm2
-from tests.server.servers import serving
+from tests.server.servers import PATIENCE_S, serving, wait_until
 
 CLIP = encode(*tone(0.5), "flac")
 
@@ -35,8 +38,9 @@ def test_each_format_holds_the_engines_transcript(load, expected, monkeypatch):
     with serving(load) as server:
         assert transcribe(server, model="whisper-1").json() == {"text": expected}
         assert transcribe(server, response_format="text").text == expected + "\n"
-        (segment,) = transcribe(server, response_format="verbose_json").json()["segments"]
-        assert (segment["text"], segment["end"]) == (expected, 0.5)
+        verbose = transcribe(server, response_format="verbose_json").json()
+        (segment,) = verbose["segments"]
+        assert (segment["text"], segment["end"], verbose["language"]) == (expected, 0.5, "en")
         last_event = transcribe(server, stream="true").text.rpartition("\n\ndata: ")[2]
         assert json.loads(last_event) == {"type": "transcript.text.done", "text": expected}
 
@@ -44,6 +48,29 @@ def test_each_format_holds_the_engines_transcript(load, expected, monkeypatch):
         assert transcribe(server, language="Klingon").status_code == 400
         monkeypatch.setattr("sonant.server.protocols.openai.MAX_RECORDING_S", 0.2)
         assert "split it" in transcribe(server).json()["error"]["message"]
+
+
+def test_a_client_that_leaves_cancels_its_transcription(load, expected, monkeypatch):
+    steps, resume, observe = [], threading.Event(), LfmAnswer.observe
+
+    def held(answer, index, *rest):
+        steps.append(index)
+        resume.wait(PATIENCE_S)
+        return observe(answer, index, *rest)
+
+    with serving(load) as server:
+        monkeypatch.setattr(LfmAnswer, "observe", held)
+        request = server.http.build_request("POST", "/", files={"file": CLIP})
+        head = "".join(f"{name}: {value}\r\n" for name, value in request.headers.items())
+        with socket.create_connection(("127.0.0.1", server.port)) as connection:
+            connection.sendall(f"POST /v1/audio/transcriptions HTTP/1.1\r\n{head}\r\n".encode())
+            connection.sendall(request.read())
+            wait_until(lambda: steps)
+        wait_until(lambda: not server.service.seats.active, PATIENCE_S / 2)
+        resume.set()
+        wait_until(lambda: server.service._engine._thread.in_use() == (0, 0))
+        assert steps == [0]
+        assert transcribe(server).json() == {"text": expected}
 
 
 def test_an_engine_in_its_own_process_transcribes(load, expected):

@@ -36,6 +36,11 @@ class Catalog:
         voices: list[StoredVoice] = await self._store("list")
         return [voice for voice in voices if voice.name.casefold() not in self._fixed]
 
+    async def clone_modes(self) -> dict[str, str]:
+        """Of the stored voices that have one."""
+        modes: dict[str, str] = await self._store("clone_modes")
+        return modes
+
     async def names(self) -> list[str]:
         return [*self.presets, *(voice.name for voice in await self.stored())]
 
@@ -51,14 +56,28 @@ class Catalog:
         raise invalid(f"there is no voice {name!r:.80}; choose from {known}, or add it", "voice")
 
     async def add(
-        self, name: str, data: bytes, text: str | None, language: str | None, *, replace: bool
+        self,
+        name: str,
+        data: bytes,
+        text: str | None,
+        language: str | None,
+        *,
+        replace: bool,
+        clone: str | None = None,
     ) -> StoredVoice:
         self._require_changeable(name)
         if not replace and await self._find(name):
             message = f"a voice named {name!r} already exists; choose another name, or replace it"
             raise Refusal(409, "voice_exists", message)
+        language = None if language == "auto" else language
         voice: StoredVoice = await self._store(
-            "add", _storable(name), data, text=text, language=language, replace=replace
+            "add",
+            _storable(name),
+            data,
+            text=text,
+            language=language,
+            replace=replace,
+            _clone=clone,
         )
         return voice
 

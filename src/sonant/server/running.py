@@ -109,6 +109,8 @@ def warn_if_open(settings: Settings) -> None:
 
 
 def listen(host: str, port: int) -> socket.socket:
+    if host.count(":") == 1:  # An IPv6 address has more.
+        raise InputError(f"{host!r:.80} is not a host; give a name or an address, and use --port")
     try:
         family, kind, protocol, _, address = min(
             socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)

@@ -11,8 +11,10 @@ from concurrent.futures import Future
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from typing import TypeVar, cast
 
+from sonant.audio.recordings import Source
 from sonant.engine.core import Engine
 from sonant.engine.request import Fragment, Options
+from sonant.engine.transcription import Transcript
 from sonant.errors import InputError
 from sonant.server import loading
 from sonant.server.catalog import Catalog, Store, local_store
@@ -22,6 +24,7 @@ from sonant.server.refusals import Refusal, log, overloaded, refusal_for, reques
 from sonant.server.seats import Seat, Seats
 from sonant.server.settings import MAX_UPLOADS, Settings
 from sonant.server.speaking import Speaking, check_length
+from sonant.server.transcribing import transcribe
 
 _T = TypeVar("_T")
 _Engine = Engine | EngineProcess
@@ -136,6 +139,13 @@ class Service:
             finally:
                 self._account(protocol, outcome, speaking)
 
+    async def transcribe(self, protocol: str, audio: Source, language: str | None) -> Transcript:
+        with await self.seat(protocol):
+            engine = await self.engine()
+            if isinstance(engine, EngineProcess):
+                return await engine.transcribe(audio, language)
+            return await transcribe(engine, audio, language)
+
     async def _complete(self, voice: str | None, asked: Options) -> Options:
         options = self.settings.defaults.copy()
         options.update(cast(Options, {k: v for k, v in asked.items() if v is not None}))
@@ -230,7 +240,5 @@ def _import_codecs() -> None:
 
 def _return_memory() -> None:
     gc.collect()
-    with suppress(
-        OSError, AttributeError, TypeError
-    ):  # Only glibc has this, and only glibc needs it.
+    with suppress(OSError, AttributeError, TypeError):  # Only glibc has this, or needs it.
         ctypes.CDLL(None).malloc_trim(0)

@@ -24,6 +24,7 @@ class Session(ABC):
 
     max_contexts = MAX_CONTEXTS
     subprotocol: str | None = None
+    id_field = "context_id"
 
     def __init__(self, socket: WebSocket, service: Service) -> None:
         self.service, self._socket = service, socket
@@ -38,8 +39,8 @@ class Session(ABC):
     async def handle(self, message: dict[str, Any]) -> None: ...
 
     @abstractmethod
-    def rejection(self, refusal: Refusal, context: str | None) -> Event:
-        """The reply to a message that cannot be used."""
+    def rejection(self, refusal: Refusal, id: str | None) -> Event:
+        """The reply to a message that cannot be used. `id` was in its `id_field`."""
 
     def failure(self, refusal: Refusal, context: str) -> Event:
         """The end of a context that failed."""
@@ -103,9 +104,9 @@ class Session(ABC):
                     raise too_large("the message", limit)
                 await self.handle(message := json_object(data))
             except Exception as error:
-                context = message.get("context_id")
-                usable = isinstance(context, str) and len(context) <= _LONGEST_ID
-                await self.send(self.rejection(refusal_for(error), context if usable else None))
+                id = message.get(self.id_field)
+                usable = isinstance(id, str) and len(id) <= _LONGEST_ID
+                await self.send(self.rejection(refusal_for(error), id if usable else None))
 
     async def _work(self, context: str, work: Callable[[], Awaitable[None]]) -> None:
         try:

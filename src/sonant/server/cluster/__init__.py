@@ -5,7 +5,7 @@ import importlib.util
 from sonant.errors import InputError
 
 if importlib.util.find_spec("ray") is None:
-    raise InputError("a cluster needs Ray; install sonant with its `ray` extra")
+    raise InputError("a cluster needs Ray, which the `ray` extra has: pip install 'sonant[ray]'")
 
 from sonant.server.cluster.bulk import speak_dataset
 from sonant.server.cluster.replicas import application

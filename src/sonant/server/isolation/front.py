@@ -78,8 +78,8 @@ class _Call:
 
 
 class EngineProcess:
-    """Made on the event loop. As with `Engine`, `transcribe` and `close` block, so call them on
-    another thread. `died` is called if the process ends unasked."""
+    """Made on the event loop. As with `Engine`, `close` blocks, so call it on another thread.
+    `died` is called if the process ends unasked."""
 
     def __init__(self, opener: Opener, settings: Settings, died: Callable[[], None]) -> None:
         self._link, theirs = socket.socketpair()
@@ -92,7 +92,6 @@ class EngineProcess:
                 start_new_session=True,
             )
         self._arguments, self._died = (opener, settings), died
-        self._loop = asyncio.get_running_loop()
         self._channel = Channel(self._link, self._receive, self._lost)
         self._calls: dict[int, _Call] = {}
         self._ids, self._sample_rate, self._gone = count(), 0, False
@@ -126,13 +125,10 @@ class EngineProcess:
                 if feeder:
                     feeder.cancel()
 
-    def transcribe(self, recording: Source, *, language: str | None = None) -> Transcript:
-        async def ask() -> Any:
-            with self._call() as call:
-                self._channel.send("transcribe", call.id, request_id.get(), recording, language)
-                return await call.next()
-
-        transcript: Transcript = asyncio.run_coroutine_threadsafe(ask(), self._loop).result()
+    async def transcribe(self, recording: Source, language: str | None) -> Transcript:
+        with self._call() as call:
+            self._channel.send("transcribe", call.id, request_id.get(), recording, language)
+            transcript: Transcript = await call.next()
         return transcript
 
     def close(self) -> None:

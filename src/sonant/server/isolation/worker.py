@@ -20,6 +20,7 @@ from sonant.server import loading
 from sonant.server.isolation.channel import Channel, Message
 from sonant.server.refusals import refusal_for, request_id
 from sonant.server.settings import THREADS, WORDS_EVERY_S, Settings
+from sonant.server.transcribing import transcribe
 
 # A stream pauses when this many of its samples are unread. The front end reports each half.
 WINDOW = 30 * 24000
@@ -118,8 +119,7 @@ class _Worker:
         task.add_done_callback(lambda _: (self._tasks.pop(id), self._relays.pop(id, None)))
 
     async def _transcribe(self, id: int, recording: Source, language: str | None) -> None:
-        transcript = await asyncio.to_thread(self._engine.transcribe, recording, language=language)
-        self._reply(id, "finished", transcript)
+        self._reply(id, "finished", await transcribe(self._engine, recording, language))
 
     async def _load(
         self, id: int, opener: loading.Opener, settings: Settings, measure: bool

@@ -38,8 +38,21 @@ class _NewVoice(Fields):
     voice_id: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")
     ref_text: str | None = None
     lang: Name | None = Field(None, validation_alias=AliasChoices("lang", "language"))
-    mode: Literal["icl_spk", "spk"] | None = None
+    mode: Literal["icl_spk", "clone", "icl", "icl_only", "spk", "spk_only"] | None = None
     replace: bool = False
+
+    @property
+    def text(self) -> str | None:
+        return None if self.mode in ("spk", "spk_only") else self.ref_text
+
+    @property
+    def clone(self) -> str | None:
+        """The other modes follow from whether there is a transcript."""
+        if self.mode not in ("icl", "icl_only"):
+            return None
+        if not (self.ref_text or "").strip():
+            raise invalid(f"the mode {self.mode} needs ref_text, the recording's words", "ref_text")
+        return "icl"
 
 
 class NewVoiceForm(_NewVoice):
@@ -76,9 +89,10 @@ async def voices(service: Served) -> dict[str, Any]:
         name: "named" for name in service.catalog.presets if name != "plain"
     }
     listed: list[dict[str, Any]] = [{"id": n, "mode": modes[n], "ref_lang": None} for n in modes]
+    clones = await service.catalog.clone_modes()
     for voice in await service.catalog.stored():
         meta = {"seconds": voice.seconds}
-        listed.append({"id": voice.name, **_cloning(voice), "meta": meta})
+        listed.append({"id": voice.name, **_cloning(voice, clones.get(voice.name)), "meta": meta})
     return {"voices": listed}
 
 
@@ -91,12 +105,11 @@ async def register_voice(request: Request, service: Served) -> dict[str, Any]:
     began, is_form = time.monotonic(), FORM in request.headers.get("content-type", "")
     with service.upload():
         new = await (NewVoiceForm.from_form if is_form else NewVoiceJson.from_body)(request)
-        text = None if new.mode == "spk" else new.ref_text
         voice = await service.catalog.add(
-            new.voice_id, new.ref_audio, text, new.lang, replace=new.replace
+            new.voice_id, new.ref_audio, new.text, new.lang, replace=new.replace, clone=new.clone
         )
     seconds = time.monotonic() - began
-    return {"id": new.voice_id, **_cloning(voice), "register_s": seconds}
+    return {"id": new.voice_id, **_cloning(voice, new.clone), "register_s": seconds}
 
 
 @router.delete("/v1/voices/{name}")
@@ -142,9 +155,9 @@ class _Stream(Session):
             case _:
                 raise invalid("type must be speak, cancel or ping", "type")
 
-    def rejection(self, refusal: Refusal, context: str | None) -> Event:
+    def rejection(self, refusal: Refusal, id: str | None) -> Event:
         code = refusal.code if refusal.code in _CODES else "invalid_request"
-        return {"type": "error", "context_id": context, "code": code, "error": str(refusal)}
+        return {"type": "error", "context_id": id, "code": code, "error": str(refusal)}
 
     def forget(self, context: str) -> None:
         super().forget(context)
@@ -160,8 +173,8 @@ class _Stream(Session):
             await self.finish(context, _end(context, speaking))
 
 
-def _cloning(voice: StoredVoice) -> dict[str, str | None]:
-    return {"mode": "icl_spk" if voice.text else "spk", "ref_lang": voice.language}
+def _cloning(voice: StoredVoice, clone: str | None) -> dict[str, str | None]:
+    return {"mode": clone or ("icl_spk" if voice.text else "spk"), "ref_lang": voice.language}
 
 
 def _audio(context: str, data: bytes) -> Event:

@@ -11,7 +11,7 @@ from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
-from sonant.engine.transcription import Transcript, read_whole
+from sonant.engine.transcription import read_whole
 from sonant.server.catalog import DEFAULT
 from sonant.server.fields import (
     FORM,
@@ -26,7 +26,7 @@ from sonant.server.fields import (
     voice_name,
 )
 from sonant.server.refusals import invalid
-from sonant.server.replies import AUDIO_RESPONSES, Delivery, SpeechReply, event
+from sonant.server.replies import AUDIO_RESPONSES, Delivery, SpeechReply, event, until_disconnected
 from sonant.server.service import Service
 from sonant.server.settings import MAX_RECORDING_S
 from sonant.server.speaking import Coding, Speaking
@@ -125,7 +125,7 @@ async def add_voice(request: Request, service: Served) -> dict[str, Any]:
 @router.delete("/v1/audio/voices/{name}")
 async def remove_voice(name: str, service: Served) -> dict[str, Any]:
     await service.catalog.remove(name)
-    return {"id": name, "object": "audio.voice", "deleted": True}
+    return {"id": name, "object": "audio.voice.deleted", "deleted": True}
 
 
 @router.post("/v1/audio/transcriptions", openapi_extra=documented({FORM: TranscriptionRequest}))
@@ -134,7 +134,9 @@ async def transcribe(request: Request, service: Served) -> Response:
         raise invalid(f"{service.facts.name} only speaks; serve a model that listens", "model")
     with service.upload():
         asked = await TranscriptionRequest.from_form(request)
-        transcript = await _transcript(asked, service)
+        heard = await asyncio.to_thread(read_whole, asked.file, MAX_RECORDING_S)
+        work = service.transcribe(_PROTOCOL, (heard.audio, heard.rate), asked.language)
+        transcript = await until_disconnected(request.receive, work)
     if asked.stream:
         delta = event(type="transcript.text.delta", delta=transcript.text)
         done = event(type="transcript.text.done", text=transcript.text)
@@ -147,15 +149,9 @@ async def transcribe(request: Request, service: Served) -> Response:
         {"id": index, "start": piece.start_s, "end": piece.end_s, "text": piece.text}
         for index, piece in enumerate(transcript.pieces)
     ]
-    details = {"language": asked.language or "", "duration": transcript.audio_s}
+    language = _language(asked.language, transcript.text, service)
+    details = {"language": language, "duration": transcript.audio_s}
     return JSONResponse({"text": transcript.text, **details, "segments": segments})
-
-
-async def _transcript(asked: TranscriptionRequest, service: Service) -> Transcript:
-    heard = await asyncio.to_thread(read_whole, asked.file, MAX_RECORDING_S)
-    with await service.seat(_PROTOCOL):
-        engine, recording = await service.engine(), (heard.audio, heard.rate)
-        return await asyncio.to_thread(engine.transcribe, recording, language=asked.language)
 
 
 def _usage(characters: int, speaking: Speaking) -> dict[str, object]:
@@ -165,12 +161,16 @@ def _usage(characters: int, speaking: Speaking) -> dict[str, object]:
     return {**tokens, "total_tokens": characters + stats.frames, **mayas}
 
 
+def _language(stated: str | None, text: str, service: Service) -> str:
+    if stated and stated != "auto":
+        return stated
+    return guess_language(text) or next(iter(service.facts.languages), "en")
+
+
 def _maya_headers(asked: SpeechRequest, service: Service) -> dict[str, str]:
     defaults = service.settings.defaults
     normalized = defaults.get("normalize", True) if asked.normalize is None else asked.normalize
-    language = asked.language or defaults.get("language") or "auto"
-    if language == "auto":
-        language = guess_language(asked.input) or next(iter(service.facts.languages), "en")
+    language = _language(asked.language or defaults.get("language"), asked.input, service)
     return {
         "X-Maya3-Language": quote(language),
         "X-Maya3-Voice": quote(voice_name(asked.voice) or DEFAULT),

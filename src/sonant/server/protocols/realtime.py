@@ -51,6 +51,7 @@ class _Content(Fields):
 
 
 class _Item(Fields):
+    id: str | None = None
     role: Name | None = None
     content: list[_Content] = Field(default_factory=list)
 
@@ -117,6 +118,7 @@ class _Realtime(Session):
 
     max_contexts = 128
     subprotocol = "realtime"
+    id_field = "event_id"
 
     def __init__(self, socket: WebSocket, service: Service) -> None:
         super().__init__(socket, service)
@@ -151,8 +153,8 @@ class _Realtime(Session):
             cause = f"this server only reads text aloud, and cannot use {asked.type!r}"
             raise Refusal(400, "unsupported_event", cause, "type")
 
-    def rejection(self, refusal: Refusal, context: str | None) -> Event:
-        return _event("error", error=refusal.describe())
+    def rejection(self, refusal: Refusal, id: str | None) -> Event:
+        return _event("error", error=refusal.describe() | {"event_id": id})
 
     def failure(self, refusal: Refusal, context: str) -> Event:
         return self._done(context, "failed", {"error": refusal.describe()})
@@ -165,17 +167,19 @@ class _Realtime(Session):
         text = f"{self._unspoken}\n{item.text}".strip()
         check_length(len(text), self.service.settings.max_characters)
         self._unspoken = text
-        content = [{"type": "input_text", "text": item.text}]
-        added = _item(new_id("item"), item.role or "user", content)
+        kind = "output_text" if item.role == "assistant" else "input_text"
+        content = [{"type": kind, "text": item.text}]
+        added = _item(item.id or new_id("item"), item.role or "user", content)
         await self.send(_event("conversation.item.added", item=added))
 
     async def _create(self, asked: _Configuration) -> None:
         if asked.input is None:
-            text, self._unspoken = self._unspoken, ""
+            text, left = self._unspoken, ""
         else:
-            text = "\n".join(filter(None, (item.text for item in asked.input)))
+            text, left = "\n".join(filter(None, (i.text for i in asked.input))), self._unspoken
         id, manner = new_id("resp"), self._manner.changed(asked)
         self.start(id, partial(self._respond, id, text, manner))
+        self._unspoken = left  # Only now, so that a refused response loses no text.
         identity = {"id": id, "object": "realtime.response", "metadata": asked.metadata}
         self._responses[id] = response = {**identity, **manner.describe(), "output": []}
         await self.send(_event("response.created", response=response | {"status": "in_progress"}))

@@ -36,6 +36,7 @@ class _Voice(Fields):
 class _Synthesize(Fields):
     text: str = ""
     voice: _Voice | None = None
+    text_format: str | None = None
 
 
 async def serve_wyoming(service: Service, listener: socket.socket) -> asyncio.Server:
@@ -132,6 +133,8 @@ class _Connection:
     async def _speak(self, asked: _Synthesize, text: _Text | None) -> None:
         voice, rate = asked.voice or _Voice(), self._service.facts.sample_rate
         shape, options = {"rate": rate, "width": 2, "channels": 1}, Options(language=voice.language)
+        if asked.text_format == "ssml":  # Normalising is what takes the tags out.
+            options["normalize"] = True
         async with self._service.speak(
             "wyoming", text or asked.text, voice.name, options
         ) as speaking:

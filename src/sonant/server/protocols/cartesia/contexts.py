@@ -1,8 +1,8 @@
 """Cartesia's WebSocket. A context is one text in many messages, spoken on one seat."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
-from functools import partial
 from typing import Any
 
 from starlette.websockets import WebSocket
@@ -37,10 +37,10 @@ class Contexts(Session):
                 await self.cancel(id)  # Clients take an error for the end of its context.
             raise
 
-    def rejection(self, refusal: Refusal, context: str | None) -> Event:
+    def rejection(self, refusal: Refusal, id: str | None) -> Event:
         # With `done`, LiveKit would take this for a clean end.
         cause = {"error": str(refusal), "message": str(refusal), "error_code": refusal.code}
-        return {"type": "error", "context_id": context, "status_code": refusal.status, **cause}
+        return {"type": "error", "context_id": id, "status_code": refusal.status, **cause}
 
     def forget(self, context: str) -> None:
         super().forget(context)
@@ -63,11 +63,12 @@ class _Context:
     """A flush ends the engine's stream, since only that shows when its audio is complete."""
 
     def __init__(self, session: Session, id: str, first: Message) -> None:
-        self._session, self._service, self._reply = session, session.service, partial(_reply, id=id)
+        self._session, self._service = session, session.service
         self._id, self._first, self._coding = id, first, first.raw_coding
         self._inbox = asyncio.Queue[Message]()
         self._latest = first
-        self._characters = self._flushes = self._words_sent = 0
+        self._characters = self._words_sent = 0
+        self._flush_id = 1  # of the next flush, and of the audio before it
         self._audio_s = 0.0
         self._tags = Tags()
 
@@ -85,10 +86,9 @@ class _Context:
                 if self._latest.transcript.strip() or not (self._audio_s or self._goes_on):
                     await self._speak(seat)
                 if self._latest.flush:
-                    self._flushes += 1
-                    flushed = self._reply("flush_done", flush_done=True, flush_id=self._flushes)
-                    await self._session.send(flushed)
-            await self._session.finish(self._id, self._reply("done"))
+                    await self._send("flush_done", flush_done=True)
+                    self._flush_id += 1
+            await self._session.finish(self._id, _reply("done", self._id))
 
     @property
     def _goes_on(self) -> bool:
@@ -126,10 +126,12 @@ class _Context:
         ) as speaking:
             timer = asyncio.create_task(self._keep_sending_words(speaking))
             try:
+                last_sent = time.monotonic()
                 async for data in speaking.streamed(self._coding):
+                    step_ms = round(1e3 * (time.monotonic() - last_sent), 3)
                     await self._send_words(speaking)
-                    chunk = self._reply("chunk", data=as_base64(data), flush_id=self._flushes)
-                    await self._session.send(chunk)
+                    await self._send("chunk", data=as_base64(data), step_time=step_ms)
+                    last_sent = time.monotonic()
                 await self._send_words(speaking)
             finally:
                 timer.cancel()
@@ -148,7 +150,10 @@ class _Context:
                 "start": [round(self._audio_s + word.start_s, 3) for word in words],
                 "end": [round(self._audio_s + word.end_s, 3) for word in words],
             }
-            await self._session.send(self._reply("timestamps", word_timestamps=timings))
+            await self._send("timestamps", word_timestamps=timings)
+
+    async def _send(self, kind: str, **content: object) -> None:
+        await self._session.send(_reply(kind, self._id, flush_id=self._flush_id, **content))
 
 
 def _reply(kind: str, id: str, **content: object) -> Event:

@@ -34,6 +34,7 @@ class Generation(Fields):
     voice: Voice = None
     output_format: OutputFormat = OutputFormat()
     language: Name | None = None
+    locale: Name | None = None
     generation_config: GenerationConfig | None = None
 
     @property
@@ -43,7 +44,7 @@ class Generation(Fields):
     def options(self) -> Options:
         speed = self.generation_config.speed if self.generation_config else None
         # Normalising is also what turns a break tag into a pause.
-        return Options(language=self.language, speed=speed, normalize=True)
+        return Options(language=self.language or self.locale, speed=speed, normalize=True)
 
 
 class Message(Generation):
