@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import sonant
-from sonant.models import draws
+from sonant.models import draws, registry
 from sonant.weights.tensors import open_tensors
 from tests.models.pocket.cases import CASES, CLIP, RECORDED
 from tests.support.checkpoints import write_tensors
@@ -84,12 +84,20 @@ def test_weights_that_hold_nan_are_refused(folder):
     [
         ("pocket", "did you mean pocket-tts"),
         ("pocket-tts:latin", "choose from english"),
+        ("pocket-tts:frnch", r"did you mean french\?"),
+        ("pocket-tts:fr", r"did you mean french\?"),
+        ("French", r"did you mean pocket-tts:french\?"),
+        ("~nobody_x/m", "not a model"),
         ("", "not a model"),
     ],
 )
 def test_an_unknown_name_is_explained(name, message):
     with pytest.raises(sonant.ModelError, match=message):
         sonant.load(name, device="cpu")
+
+
+def test_the_built_in_models_name_ignores_case():
+    assert registry.find_variant("TINY") == registry.find_variant("pocket-tts:tiny")
 
 
 def test_an_empty_folder_is_explained(tmp_path):

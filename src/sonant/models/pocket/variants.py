@@ -112,15 +112,13 @@ def _english() -> list[Published]:
     notes = {
         "english": "the default: presets, cloning",
         "english_2026-10": "the same weights as english",
+        "english_drifting_26-09": "another kind of head",
     }
-    return [
-        Published(
-            name,
-            _pinned(name, config, revisions, tokenizer),
-            _summary(config, notes.get(name, "an earlier release")),
-        )
-        for name, config, revisions, tokenizer in rows
-    ]
+    published = []
+    for name, config, revisions, tokenizer in rows:
+        summary = _summary(config, notes.get(name, "an earlier release"))
+        published.append(Published(name, _pinned(name, config, revisions, tokenizer), summary))
+    return published
 
 
 def _small() -> list[Published]:
