@@ -21,8 +21,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
-import numpy as np
-
 from sonant.arrays import Array
 from sonant.audio.recordings import Recording
 from sonant.backends.graph import Program
@@ -75,6 +73,10 @@ class Script:
     seed: int
     minimum: int = 0
     cap: int | None = None
+
+    def frames(self, longest: int) -> int:
+        """The most that a take may make, given the family's own limit."""
+        return min(longest, self.cap or longest)
 
 
 class Segment(NamedTuple):
@@ -162,16 +164,16 @@ class Model(ABC, Generic[VoiceT]):
     def length(self, text: str) -> int: ...
 
     @abstractmethod
-    def raw_pieces(self, text: str, style: Style) -> Sequence[str]:
-        """The makers' own preparation and splitting."""
-
-    @abstractmethod
     def voice(self, source: VoiceSource, encode: Encode, raw: bool) -> VoiceT:
         """Runs on the caller's thread, and may download or encode. Raises VoiceError."""
 
     @abstractmethod
     def take(self, script: Script, voice: VoiceT) -> Take:
         """Runs on the caller's thread, so it must be safe from several at once."""
+
+    def raw_pieces(self, text: str, style: Style) -> Sequence[str]:
+        """The makers' own preparation and splitting."""
+        return [text]
 
     def encoders(self) -> tuple[Mapping[str, Program], Origin] | None:
         """The programs that `Encode` runs. They are loaded only when needed."""
@@ -184,11 +186,7 @@ class Model(ABC, Generic[VoiceT]):
 
     def example(self) -> dict[str, Any]:
         """Arguments that make a request valid, for warming up and for measuring."""
-        if self.default_voice:
-            return {}
-        moments = np.arange(3 * self.sample_rate) / self.sample_rate
-        buzz = (130 * moments % 1 - 0.5) * np.sin(9 * moments) / 3
-        return {"voice": (buzz, self.sample_rate), "ref_text": "A few words."}
+        return {}
 
     def voice_advice(self, name: str) -> str | None:
         """Where to find a voice that this model lacks, if the family knows."""

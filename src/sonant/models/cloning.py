@@ -1,6 +1,9 @@
-"""Fits a recording to the longest that a family clones from."""
+"""What families that clone share."""
 
 import logging
+from typing import Any
+
+import numpy as np
 
 from sonant.audio.recordings import Recording, cut_at_pause
 from sonant.errors import VoiceError
@@ -24,3 +27,10 @@ def fitted_clip(
             *(clip.name, longest_s, advice),
         )
     return cut
+
+
+def example_voice(rate: int) -> dict[str, Any]:
+    """`Model.example` for a model that speaks only with a recording."""
+    moments = np.arange(3 * rate) / rate
+    buzz = (130 * moments % 1 - 0.5) * np.sin(9 * moments) / 3
+    return {"voice": (buzz, rate), "ref_text": "A few words."}

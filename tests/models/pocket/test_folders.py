@@ -71,6 +71,11 @@ def test_without_presets_or_an_encoder_the_message_says_so(folder):
             engine.generate("Hi.", voice=CLIP)
 
 
+def test_without_presets_a_model_warms_up_on_a_recording(folder):
+    with sonant.load(folder, device="cpu") as engine:
+        assert engine.generate("Hi.", max_frames=1, **engine._model.example()).stats.frames == 1
+
+
 def test_weights_that_hold_nan_are_refused(folder):
     change_weights(
         folder, lambda old: {n: a + np.nan if "linear1" in n else a for n, a in old.items()}

@@ -1,7 +1,6 @@
 """Either generation as a model that speaks a text."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
 from sonant.backends.graph import Program
 from sonant.errors import VoiceError
@@ -36,9 +35,6 @@ class Lfm(Model[str | None]):
     def length(self, text: str) -> int:
         return len(text.encode(errors="replace"))
 
-    def raw_pieces(self, text: str, style: Style) -> Sequence[str]:
-        return [text]
-
     def voice(self, source: VoiceSource, encode: Encode, raw: bool) -> str | None:
         if isinstance(source, str | None):
             return source
@@ -58,9 +54,6 @@ class Lfm(Model[str | None]):
 
     def encoders(self) -> tuple[Mapping[str, Program], Origin]:
         return self._encoders, self.origin
-
-    def example(self) -> dict[str, Any]:
-        return {}
 
     def piece_seed(self, seed: int, index: int) -> int:
         return super().piece_seed(seed, index) if index else seed

@@ -108,7 +108,7 @@ class Talk(Dialogue):
         """A healthy model opens audio at once and closes its turn after the end frame, so the
         prompt does the first and the take skips the second."""
         system = self.speech_system(script.text, script.style, voice)
-        frames = min(script.cap or _LONGEST_SPEECH, _LONGEST_SPEECH)
+        frames = script.frames(_LONGEST_SPEECH)
         answer = self._answer(Machine(), (), frames, script.style, script.seed, script.minimum)
         answer.prefix = Prefix(system, lambda: [rows_segment(self.opening(system, "text"))])
         answer.prompt = [rows_segment(self.question([script.text], "speech"))]

@@ -32,7 +32,7 @@ class MayaTake(Take):
     ) -> None:
         settings: Settings = script.style.settings
         minimum, loose, cap = limits(script.text, prior, settings)
-        frames = min(cap, script.cap or cap)
+        frames = script.frames(cap)
         # The makers boost and penalise after the temperature, and the sampler does so before it.
         self._scale = script.style.sampling.temperature or 1.0
         self._boosts = np.zeros((frames, 1), np.float32)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 from sonant.arrays import Floats
 from sonant.audio.recordings import Recording, cut_at_pause
@@ -10,6 +11,7 @@ from sonant.audio.resample import resample
 from sonant.backends.graph import Program
 from sonant.errors import DownloadError, VoiceError
 from sonant.models.base import Encode, Model, Prefix, Sampling, Script, Style, Take, VoiceSource
+from sonant.models.cloning import example_voice
 from sonant.models.pocket import codec, network
 from sonant.models.pocket.files import Sources
 from sonant.models.pocket.prompt import Prompter
@@ -50,6 +52,9 @@ class Pocket(Model[Prefix]):
 
     def raw_pieces(self, text: str, style: Style) -> Sequence[str]:
         return split_like_makers(text, self._config, self._sources.tokenizer)
+
+    def example(self) -> dict[str, Any]:
+        return {} if self.default_voice else example_voice(self.sample_rate)
 
     def language_advice(self, language: str) -> str:
         for variant in VARIANTS.values():

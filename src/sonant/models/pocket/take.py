@@ -28,9 +28,8 @@ class PocketTake(Take):
         self, voice: Prefix, prompt: Segment, script: Script, tokens: int, mimi: Mimi
     ) -> None:
         settings: Settings = script.style.settings
-        cap = math.ceil((tokens / 3 + 2) * mimi.frame_rate)
-        frames, size = min(cap, script.cap or cap), mimi.quantizer.dimension
-        deviation = math.sqrt(script.style.sampling.temperature)
+        frames = script.frames(math.ceil((tokens / 3 + 2) * mimi.frame_rate))
+        size, deviation = mimi.quantizer.dimension, math.sqrt(script.style.sampling.temperature)
         noise = draws.normal(script.seed, frames, size, deviation, settings.noise_clamp)
         super().__init__(voice, [prompt], {"noise": noise}, frames)
         usual_tail = 5 if len(script.text.split()) <= FEW_WORDS else 3

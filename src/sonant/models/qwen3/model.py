@@ -17,6 +17,7 @@ from sonant.models.base import (
     Take,
     VoiceSource,
 )
+from sonant.models.cloning import example_voice
 from sonant.models.qwen3 import network
 from sonant.models.qwen3.codec import streaming_decoder
 from sonant.models.qwen3.files import Sources
@@ -75,13 +76,10 @@ class Qwen3Tts(Model[Voice]):
     def length(self, text: str) -> int:
         return len(self._sources.tokenizer.encode(text))
 
-    def raw_pieces(self, text: str, style: Style) -> Sequence[str]:
-        return [text]
-
     def example(self) -> dict[str, Any]:
         if self._kind == "voice_design":
             return {"instruction": "A calm, low voice."}
-        return super().example()
+        return {} if self.default_voice else example_voice(self.sample_rate)
 
     def language_advice(self, language: str) -> str:
         return f"choose from {', '.join(self.languages)}, or auto"
@@ -133,7 +131,7 @@ class Qwen3Tts(Model[Voice]):
         prefix = Prefix((voice, heard.transcript, shared), lambda: self._opening(shared, heard))
         # The makers count the draw that ends speech as a token.
         frames = self._sources.generation.max_new_tokens - 1
-        text = self._prompter.text_feed(queue, min(frames, script.cap or frames))
+        text = self._prompter.text_feed(queue, script.frames(frames))
         return Qwen3Take(prefix, self._prompter.segment(own, heard), text, script, talker)
 
     def _opening(self, rows: Sequence[Row], voice: Voice) -> list[Segment]:
