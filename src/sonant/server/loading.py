@@ -1,5 +1,8 @@
 """Gets an engine ready to serve, and finds out what it can do. Everything here blocks."""
 
+import ctypes
+import gc
+import importlib
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -50,6 +53,17 @@ def load(open_engine: Opener, settings: Settings, measure: bool) -> tuple[Engine
         rate = _measure_rate(engine, facts) if measure else 0
         on_failure.pop_all()
     return engine, facts, rate
+
+
+def import_codecs() -> None:
+    with suppress(InputError):  # PyAV loads too slowly for a request to wait on it.
+        importlib.import_module("sonant.audio.ffmpeg")
+
+
+def return_memory() -> None:
+    gc.collect()
+    with suppress(OSError, AttributeError, TypeError):  # Only glibc has this, or needs it.
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _measure_rate(engine: Engine, facts: Facts) -> float:

@@ -13,8 +13,8 @@ from types import FrameType
 import uvicorn
 
 from sonant.errors import InputError
+from sonant.server.access import is_loopback
 from sonant.server.app import create_app
-from sonant.server.guard import is_loopback
 from sonant.server.protocols.wyoming import serve_wyoming
 from sonant.server.refusals import log
 from sonant.server.service import Service

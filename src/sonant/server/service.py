@@ -1,21 +1,17 @@
 """What every protocol speaks through: the engine's life, admission and accounting."""
 
 import asyncio
-import ctypes
-import gc
-import importlib
-import threading
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
-from concurrent.futures import Future
-from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
-from typing import TypeVar, cast
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from functools import partial
+from typing import cast
 
 from sonant.audio.recordings import Source
+from sonant.background import in_background
 from sonant.engine.core import Engine
 from sonant.engine.request import Fragment, Options
 from sonant.engine.transcription import Transcript
-from sonant.errors import InputError
 from sonant.server import loading
 from sonant.server.catalog import Catalog, Store, local_store
 from sonant.server.isolation.front import EngineProcess
@@ -26,7 +22,6 @@ from sonant.server.settings import MAX_UPLOADS, Settings
 from sonant.server.speaking import Speaking, check_length
 from sonant.server.transcribing import transcribe
 
-_T = TypeVar("_T")
 _Engine = Engine | EngineProcess
 _DRAIN_POLL_S = 0.05
 
@@ -64,7 +59,7 @@ class Service:
         return self._require_known()[1]
 
     async def start(self) -> None:
-        await asyncio.to_thread(_import_codecs)
+        await asyncio.to_thread(loading.import_codecs)
         self._engine, facts, rate = await self._load(measure=not self.settings.max_requests)
         self.seats.most, self.seats.rate = facts.max_requests, rate
         self._known = facts, Catalog(facts.voices, self.settings.aliases, self._store)
@@ -180,9 +175,8 @@ class Service:
 
     async def _load(self, *, measure: bool) -> tuple[_Engine, loading.Facts, float]:
         if not self.settings.engine_process:
-            return await _in_background(
-                lambda: loading.load(self._open_engine, self.settings, measure)
-            )
+            load = partial(loading.load, self._open_engine, self.settings, measure)
+            return await asyncio.wrap_future(in_background(load, "sonant-load"))
         process = EngineProcess(self._open_engine, self.settings, self._note_death)
         try:
             return process, *await process.load(measure=measure)
@@ -208,7 +202,7 @@ class Service:
             left = self.seats.last_used + patience - time.monotonic()
             if left <= 0 and self.loaded and not self.seats.active:
                 await self._unload()
-                await asyncio.to_thread(_return_memory)
+                await asyncio.to_thread(loading.return_memory)
                 log.info("unloaded the model after %g s without a request", patience)
             await asyncio.sleep(left if left > 0 else patience)
 
@@ -216,29 +210,3 @@ class Service:
         engine, self._engine = self._engine, None
         if engine:
             await asyncio.to_thread(engine.close)
-
-
-async def _in_background(function: Callable[[], _T]) -> _T:
-    """On a daemon thread, so that a long download never holds up the process's exit."""
-    result = Future[_T]()
-    result.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            result.set_result(function())
-        except Exception as error:
-            result.set_exception(error)
-
-    threading.Thread(target=run, name="sonant-load", daemon=True).start()
-    return await asyncio.wrap_future(result)
-
-
-def _import_codecs() -> None:
-    with suppress(InputError):  # PyAV loads too slowly for a request to wait on it.
-        importlib.import_module("sonant.audio.ffmpeg")
-
-
-def _return_memory() -> None:
-    gc.collect()
-    with suppress(OSError, AttributeError, TypeError):  # Only glibc has this, or needs it.
-        ctypes.CDLL(None).malloc_trim(0)

@@ -4,13 +4,12 @@ A cached file is found without importing the client, which would double start-up
 """
 
 import os
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sonant.background import in_background
 from sonant.errors import DownloadError, ModelError
 from sonant.weights.hub_errors import RefusedError, explained
 
@@ -97,13 +96,4 @@ def _download(file: HubFile) -> Path:
 
 def _promptly(question: Callable[[], object]) -> None:
     """Asks on a thread that can be abandoned, since a name lookup has no timeout."""
-    answer = Future[object]()
-
-    def ask() -> None:
-        try:
-            answer.set_result(question())
-        except Exception as error:
-            answer.set_exception(error)
-
-    threading.Thread(target=ask, name="sonant-hub", daemon=True).start()
-    answer.result(_ANSWER_WITHIN_S)
+    in_background(question, "sonant-hub").result(_ANSWER_WITHIN_S)

@@ -1,0 +1,73 @@
+"""Who may use the server: by its key or, without one, by where a request comes from."""
+
+import hmac
+import ipaddress
+import re
+import socket
+from functools import lru_cache
+
+from starlette.requests import HTTPConnection
+
+from sonant.server.refusals import Refusal
+from sonant.server.settings import Settings
+
+# Browsers cannot set a socket's headers, so OpenAI's clients offer the key as a subprotocol.
+_KEY_SUBPROTOCOL = "openai-insecure-api-key."
+_HOST = re.compile(r"(?:\[(?P<v6>[\da-f:.]+)\]|(?P<name>[\w.-]+))(?::\d*)?", re.ASCII)
+
+
+def is_loopback(host: str) -> bool:
+    address = _address(host)
+    return address.is_loopback if address else host == "localhost" or host.endswith(".localhost")
+
+
+def check_access(connection: HTTPConnection, settings: Settings) -> None:
+    if not settings.api_key:
+        _check_source(connection, settings)
+    elif connection.scope.get("method") not in ("GET", "HEAD"):
+        key = settings.api_key.encode()
+        if not any(hmac.compare_digest(offer.encode(), key) for offer in _keys(connection)):
+            message = "the API key is missing or wrong; send `Authorization: Bearer KEY`"
+            raise Refusal(401, "invalid_api_key", message)
+
+
+def _keys(connection: HTTPConnection) -> list[str]:
+    scheme, _, bearer = connection.headers.get("authorization", "").partition(" ")
+    keys = [bearer.strip() * (scheme.lower() == "bearer"), connection.headers.get("x-api-key", "")]
+    if connection.scope["type"] == "websocket":
+        keys += [connection.query_params.get(name, "") for name in ("api_key", "access_token")]
+        keys += [p.removeprefix(_KEY_SUBPROTOCOL) for p in connection.scope.get("subprotocols", ())]
+    return keys
+
+
+def _check_source(connection: HTTPConnection, settings: Settings) -> None:
+    """With no key, any page that the user opens could otherwise use the server, either from its
+    own origin or by pointing its own name at this machine."""
+    host = connection.headers.get("host", "localhost").lower()
+    if not _is_own_host(host, settings):
+        message = f"this server is not {host!r:.80}; start it with --allow-host or --api-key"
+        raise Refusal(403, "forbidden_host", message)
+    origin = connection.headers.get("origin", "").lower()
+    own = ("", f"http://{host}", f"https://{host}")
+    if origin not in own and not {origin, "*"} & set(settings.allow_origins):
+        message = f"pages from {origin!r:.80} may not use this server; start it with --allow-origin"
+        raise Refusal(403, "forbidden_origin", message)
+
+
+def _is_own_host(header: str, settings: Settings) -> bool:
+    if not (match := _HOST.fullmatch(header)):
+        return False
+    host = match["v6"] or match["name"].removesuffix(".")
+    if is_loopback(host) or host == settings.host or {host, "*"} & set(settings.allow_hosts):
+        return True
+    name = socket.gethostname().lower()
+    is_this_machine = _address(host) is not None or host in (name, f"{name}.local")
+    return is_this_machine and not is_loopback(settings.host)
+
+
+@lru_cache(maxsize=64)
+def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(host)
+    except ValueError:
+        return None
