@@ -119,6 +119,8 @@ struct Kernels {
   // y = a * b + c
   void (*multiply_add)(const float* a, const float* b, const float* c, float* y, int count);
   void (*quantize)(const float* x, int count, Format weights, void* blocks);
+  // Of floats that are not NaN. `spare` is working space for count + kPanel floats.
+  float (*kth_largest)(const float* x, int count, int k, void* spare);
   // Loops for measuring the machine. The second returns how many multiply-adds it did.
   int32_t (*read_memory)(const char* data, size_t bytes, int streams);
   double (*spin_multiply_adds)(int rounds);

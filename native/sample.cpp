@@ -14,42 +14,58 @@ struct Settings {
   float temperature, top_k, top_p, penalty, draw, forced;
 };
 
-// The classes that the temperature, top-k and top-p leave.
+struct Candidate {
+  double weight;
+  int index;
+};
+
+// The classes that the temperature, top-k and top-p leave, in order.
 class Survivors {
  public:
-  // `ranked` is working space for `count` floats.
-  Survivors(const float* logits, int count, const Settings& settings, float* ranked)
-      : logits_(logits), temperature_(settings.temperature), best_(best_of(count)) {
-    greedy_ = !(temperature_ > 0) || !std::isfinite(logits[best_]);
-    if (greedy_) return;
-    if (settings.top_k >= 1 && settings.top_k < count) {
-      int k = settings.top_k;
-      std::copy_n(logits, count, ranked);
-      std::nth_element(ranked, ranked + k - 1, ranked + count, std::greater<>());
-      lowest_ = ranked[k - 1];
+  // How many floats `spare` must hold.
+  static size_t room(int count) { return count * (1 + sizeof(Candidate) / sizeof(float)) + kPanel; }
+
+  Survivors(const Kernels& kernels, const float* logits, int count, const Settings& settings,
+            void* spare)
+      : logits_(logits), temperature_(settings.temperature), begin_((Candidate*)spare) {
+    bool greedy = !(temperature_ > 0), cuts = settings.top_k >= 1 && settings.top_k < count;
+    int k = greedy ? 1 : cuts ? (int)settings.top_k : 0;
+    float lowest = k ? kernels.kth_largest(logits, count, k, spare) : kNever;
+    size_t kept = 0;  // Every class is written and few are kept, which spares a branch.
+    for (int i = 0; i < count; kept += logits[i++] >= lowest) begin_[kept].index = i;
+    end_ = begin_ + kept;
+    best_ = std::max_element(begin_, end_, [&](Candidate a, Candidate b) {
+              return logits[a.index] < logits[b.index];
+            })->index;
+    if (greedy || !std::isfinite(logits[best_])) {
+      *begin_ = {1, best_};
+      end_ = begin_ + 1;
+      return;
     }
-    if (settings.top_p < 1) keep_nucleus(count, settings.top_p, ranked);
+    for (Candidate* c = begin_; c < end_; c++) c->weight = weight_of(logits[c->index]);
+    if (settings.top_p < 1) keep_nucleus(settings.top_p);
   }
 
-  int best_of(int count) const { return std::max_element(logits_, logits_ + count) - logits_; }
+  int best() const { return best_; }
 
-  double weight(int i) const {
-    return greedy_ ? i == best_ : logits_[i] >= lowest_ ? weight_of(logits_[i]) : 0;
+  // Takes the class `last` out of the draw, and returns its weight.
+  double withdraw(int last) {
+    return end_ > begin_ && end_[-1].index == last ? (--end_)->weight : 0;
   }
 
-  double total(int count) const {
+  double total() const {
     double sum = 0;
-    for (int i = 0; i < count; i++) sum += weight(i);
+    for (Candidate* c = begin_; c < end_; c++) sum += c->weight;
     return sum;
   }
 
-  // Among the first `count` classes, whose weights add up to `total`.
-  int draw(int count, double total, float draw) const {
-    double cumulative = 0;
-    for (int i = 0; i < count; i++) {
-      if ((cumulative += weight(i)) > draw * total) return i;
+  // If no survivor has any weight, the best of the first `count` classes.
+  int draw(int count, float draw) const {
+    double cumulative = 0, goal = draw * total();
+    for (Candidate* c = begin_; c < end_; c++) {
+      if ((cumulative += c->weight) > goal) return c->index;
     }
-    return best_of(count);
+    return std::max_element(logits_, logits_ + count) - logits_;
   }
 
  private:
@@ -57,48 +73,52 @@ class Survivors {
     return std::exp((double)(logit - logits_[best_]) / temperature_);
   }
 
-  void keep_nucleus(int count, float top_p, float* ranked) {
-    double allowed = top_p * total(count), kept = 0;
+  void keep_nucleus(float top_p) {
+    double allowed = top_p * total(), kept = 0;
+    float *ranked = (float*)end_, lowest = kNever;
     float* end =
-        std::copy_if(logits_, logits_ + count, ranked, [&](float x) { return x >= lowest_; });
+        std::transform(begin_, end_, ranked, [&](Candidate c) { return logits_[c.index]; });
     std::sort(ranked, end, std::greater<>());
-    for (float* x = ranked; x < end && kept <= allowed; x++) kept += weight_of(lowest_ = *x);
+    for (float* x = ranked; x < end && kept <= allowed; x++) kept += weight_of(lowest = *x);
+    end_ = std::remove_if(begin_, end_, [&](Candidate c) { return logits_[c.index] < lowest; });
   }
 
   const float* logits_;
   const float temperature_;
-  const int best_;
-  bool greedy_;
-  float lowest_ = kNever;
+  Candidate *const begin_, *end_;
+  int best_;
 };
+
+// Sorting needs a total order.
+float without_nan(float x) { return std::isnan(x) ? kNever : x; }
 
 }  // namespace
 
 void execute(const Sample& op, Call& call) {
   int count = op.logits.channels;
-  Rows scratch = call.scratch(2 * count);
+  Rows scratch = call.scratch(Survivors::room(count) + count);
   call.machine.pool.run(call.size(), [&](int i, int thread) {
     Settings settings;
     memcpy(&settings, call.row(op.settings, i), sizeof settings);
     float* recent = op.memory ? (float*)call.state(i, op.recent) : nullptr;
     const float* given = call.row(op.logits, i);
-    float* logits = scratch.data + thread * scratch.stride;
-    for (int c = 0; c < count; c++) {
+    float *spare = scratch.data + thread * scratch.stride, *logits = spare + Survivors::room(count);
+    std::transform(given, given + count, logits, without_nan);
+    for (int c = 0; recent && c < count; c++) {
+      if (!(recent[c] > 0)) continue;
       float x = given[c], penalty = settings.penalty;
-      if (recent && recent[c] > 0)
-        x = op.additive ? x - penalty : x > 0 ? x / penalty : x * penalty;
-      logits[c] = std::isnan(x) ? kNever : x;  // Sorting needs a total order.
+      logits[c] = without_nan(op.additive ? x - penalty : x > 0 ? x / penalty : x * penalty);
     }
-    bool forced = settings.forced >= 0 && settings.forced < count;
-    Survivors survivors(logits, count, settings, logits + count);
+    Survivors survivors(call.kernels, logits, count, settings, spare);
     int drawable = op.end ? count - 1 : count;
-    double total = survivors.total(drawable);
-    int32_t chosen = forced ? (int)settings.forced : survivors.draw(drawable, total, settings.draw);
     if (op.end) {
       float* end = (float*)call.state(i, *op.end);
-      end[0] = survivors.weight(drawable) / (total + survivors.weight(drawable));
-      end[1] = survivors.best_of(count) == drawable;
+      double weight = survivors.withdraw(drawable);
+      end[0] = weight / (survivors.total() + weight);
+      end[1] = survivors.best() == drawable;
     }
+    bool forced = settings.forced >= 0 && settings.forced < count;
+    int32_t chosen = forced ? (int)settings.forced : survivors.draw(drawable, settings.draw);
     if (recent) {
       for (int c = 0; c < count; c++) recent[c] = std::max(recent[c] - 1, 0.0f);
       recent[chosen] = op.memory;

@@ -1,6 +1,7 @@
 // Built once for each instruction set, with SONANT_ISA set to its name.
 #include "attention.h"
 #include "product.h"
+#include "ranking.h"
 
 #define SONANT_QUOTE(name) #name
 #define SONANT_NAME(name) SONANT_QUOTE(name)
@@ -49,6 +50,7 @@ const Kernels kernels = {SONANT_NAME(SONANT_ISA),
                          activate,
                          multiply_add,
                          quantize,
+                         kth_largest,
                          read_memory,
                          spin_multiply_adds};
 }  // namespace SONANT_ISA
