@@ -109,7 +109,7 @@ void read_program(Program* program, nb::dict description) {
   for (nb::handle op : f["ops"].value) ops.push_back(read_op({nb::borrow(op)}));
   Storage storage{s["states"],     s["state_bytes"], s["slots"],      s["pages"],
                   s["page_bytes"], s["table"],       s["table_width"]};
-  new (program) Program{storage, ops, views("values"), views("inputs"), views("outputs"), {}};
+  new (program) Program(storage, ops, views("values"), views("inputs"), views("outputs"));
 }
 
 void run_program(Program& program, Machine& machine, const std::vector<int>& slots,
@@ -138,6 +138,10 @@ void start_machine(Machine* machine, int threads, const std::string& instruction
   throw std::invalid_argument("cannot run " + instruction_set + " kernels here");
 }
 
+double read_rate(Machine& machine, Input memory, int trials) {
+  return measure_bytes_per_second(machine, {(const char*)memory.data(), memory.nbytes()}, trials);
+}
+
 }  // namespace
 }  // namespace sonant
 
@@ -155,9 +159,7 @@ NB_MODULE(_native, m) {
       .def("__init__", start_machine)
       .def_prop_ro("fast_int16", [](const Machine& machine) { return machine.kernels.fast_int16; })
       .def("multiply_adds_per_second", measure_multiply_adds_per_second)
-      .def("bytes_per_second", [](Machine& machine, Input memory) {
-        return measure_bytes_per_second(machine, {(const char*)memory.data(), memory.nbytes()});
-      });
+      .def("bytes_per_second", read_rate, nb::arg("memory"), nb::arg("trials") = kTrials);
 
   nb::class_<Program>(m, "Program")
       .def("__init__", read_program)

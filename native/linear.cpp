@@ -182,6 +182,7 @@ void execute(const Linear& op, Call& call) {
     size_t room =
         (height * op.taps.stride + requests * op.taps.context()) * bytes / 128 * 128 + 128;
     char* staging = call.machine.staging.reserve(room * pool.threads());
+    pool.expect(op.next_weights);
     pool.run(blocks, [&](int index, int thread) {
       RowBlock block = block_at(index);
       int first = block.first_taps[0], last = block.first_taps[block.count - 1];
@@ -193,6 +194,7 @@ void execute(const Linear& op, Call& call) {
   } else {
     const char* staged = stager.is_needless() ? (const char*)call.row(op.x, 0) : stager.stage_all();
     if (stager.is_needless()) bytes = sizeof(float) * op.x.stride;
+    pool.expect(op.next_weights);
     pool.run(blocks * groups, [&](int task, int) {
       RowBlock block = block_at(tall ? task / groups : task % blocks);
       block.locate(staged, 0, bytes);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <variant>
 
 #include "kernels.h"
@@ -44,6 +45,7 @@ struct Linear {
   Taps taps;
   Function function;
   bool gated;
+  std::span<const char> next_weights = {};  // Of the program's next product.
 };
 
 struct Depthwise {

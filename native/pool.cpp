@@ -1,5 +1,6 @@
 #include "pool.h"
 
+#include <algorithm>
 #include <chrono>
 
 #if defined(__x86_64__)
@@ -14,6 +15,8 @@ constexpr int kJobShift = 32;
 // Longer than Python takes between two programs of a frame.
 constexpr auto kSpinTime = std::chrono::microseconds(500);
 constexpr int kSpinsPerYield = 256;
+// About what a core's own cache holds. It is fetched a little at a time, so that no job waits.
+constexpr size_t kMostAhead = 1 << 20, kBytesPerFetch = 512, kLine = 64;
 
 // Returns true now and then, after letting any other runnable thread have the core.
 bool relax(int spins) {
@@ -36,6 +39,22 @@ FlushDenormals::~FlushDenormals() { _mm_setcsr(saved_); }
 FlushDenormals::FlushDenormals() {}
 FlushDenormals::~FlushDenormals() {}
 #endif
+
+void Pool::Lookahead::aim(std::span<const char> memory, int thread, int threads) {
+  const char* share = memory.data() + memory.size() / threads * thread;
+  if (share != share_) fetched_ = 0;
+  share_ = share;
+  wanted_ = std::min(memory.size() / threads, kMostAhead);
+}
+
+bool Pool::Lookahead::fetch_some() {
+  if (fetched_ >= wanted_) return false;
+  for (size_t end = std::min(fetched_ + kBytesPerFetch, wanted_); fetched_ < end;
+       fetched_ += kLine) {
+    __builtin_prefetch(share_ + fetched_, 0, 2);
+  }
+  return true;
+}
 
 Pool::Pool(int threads) : threads_(threads), runs_(new Run[threads]) {
   try {
@@ -72,7 +91,10 @@ void Pool::share(int tasks, Call call, const void* body) {
   }
   drain(0);
   state_.fetch_sub(kOpen);
-  for (int spins = 1; state_.load(std::memory_order_acquire) & kInside; spins++) relax(spins);
+  callers_lookahead_.aim(expected_, 0, threads_);
+  for (int spins = 1; state_.load(std::memory_order_acquire) & kInside; spins++) {
+    if (!callers_lookahead_.fetch_some()) relax(spins);
+  }
 }
 
 void Pool::drain(int thread) {
@@ -85,10 +107,11 @@ void Pool::drain(int thread) {
   }
 }
 
-uint64_t Pool::await_job(uint64_t seen) {
+uint64_t Pool::await_job(uint64_t seen, Lookahead& lookahead) {
   auto ready = [&] { return state_.load() >> kJobShift != seen || stopping_; };
   auto give_up = std::chrono::steady_clock::now() + kSpinTime;
   for (int spins = 1; !ready(); spins++) {
+    if (lookahead.fetch_some()) continue;
     if (relax(spins) && std::chrono::steady_clock::now() > give_up) {
       std::unique_lock lock(mutex_);
       sleepers_++;
@@ -101,8 +124,12 @@ uint64_t Pool::await_job(uint64_t seen) {
 
 void Pool::work(int thread) {
   FlushDenormals flush;
-  for (uint64_t seen = await_job(0); !stopping_; seen = await_job(seen)) {
-    if (state_.fetch_add(1) & kOpen) drain(thread);
+  Lookahead lookahead;
+  for (uint64_t seen = await_job(0, lookahead); !stopping_; seen = await_job(seen, lookahead)) {
+    if (state_.fetch_add(1) & kOpen) {
+      lookahead.aim(expected_, thread, threads_);
+      drain(thread);
+    }
     state_.fetch_sub(1);
   }
 }

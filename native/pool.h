@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <thread>
 #include <vector>
 
@@ -36,6 +37,10 @@ class Pool {
     for (int task = 0; task < tasks; task++) body(task, 0);
   }
 
+  // Names memory that a later job will read in the order of its tasks. From the next job on, a
+  // thread that has to wait spends the time fetching the start of its own share.
+  void expect(std::span<const char> memory) { expected_ = memory; }
+
  private:
   using Call = void (*)(const void*, int, int);
 
@@ -45,10 +50,21 @@ class Pool {
     int end;
   };
 
+  // How far one thread has fetched into the expected memory.
+  class Lookahead {
+   public:
+    void aim(std::span<const char> memory, int thread, int threads);
+    bool fetch_some();
+
+   private:
+    const char* share_ = nullptr;
+    size_t fetched_ = 0, wanted_ = 0;
+  };
+
   void share(int tasks, Call call, const void* body);
   void drain(int thread);
   void work(int thread);
-  uint64_t await_job(uint64_t seen);
+  uint64_t await_job(uint64_t seen, Lookahead& lookahead);
   void stop();
 
   const int threads_;
@@ -58,6 +74,8 @@ class Pool {
   alignas(128) std::atomic<uint64_t> state_{0};
   Call call_ = nullptr;
   const void* body_ = nullptr;
+  std::span<const char> expected_;
+  alignas(128) Lookahead callers_lookahead_;
   alignas(128) std::atomic<int> sleepers_{0};
   std::atomic<bool> stopping_{false};
   std::mutex mutex_;

@@ -60,6 +60,19 @@ Rows Call::scratch(size_t floats) {
   return {(float*)machine.scratch.reserve(sizeof(float) * stride * machine.pool.threads()), stride};
 }
 
+Program::Program(const Storage& storage, std::vector<Op> list, std::vector<View> values,
+                 std::vector<View> inputs, std::vector<View> outputs)
+    : storage(storage), ops(std::move(list)), values(values), inputs(inputs), outputs(outputs) {
+  Linear* previous = nullptr;
+  for (Op& op : ops) {
+    if (Linear* linear = std::get_if<Linear>(&op)) {
+      if (previous)
+        previous->next_weights = {linear->weights, linear->panels * linear->panel_bytes};
+      previous = linear;
+    }
+  }
+}
+
 void Program::run(Machine& machine, std::vector<Request> requests,
                   const std::vector<std::span<const char>>& input_data,
                   const std::vector<std::span<char>>& output_data) {

@@ -101,6 +101,9 @@ class Call {
 };
 
 struct Program {
+  Program(const Storage&, std::vector<Op>, std::vector<View> values, std::vector<View> inputs,
+          std::vector<View> outputs);
+
   void run(Machine&, std::vector<Request>, const std::vector<std::span<const char>>& input_data,
            const std::vector<std::span<char>>& output_data);
 

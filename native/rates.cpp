@@ -7,11 +7,10 @@ namespace {
 
 // `task` returns how much work it did.
 template <class Task>
-double best_rate(Machine& machine, int tasks, const Task& task) {
-  constexpr int kTrials = 20;
+double best_rate(Machine& machine, int trials, int tasks, const Task& task) {
   std::lock_guard lock(machine.busy);
   double best = 0;
-  for (int trial = 0; trial < kTrials; trial++) {
+  for (int trial = 0; trial < trials; trial++) {
     std::atomic<int64_t> work = 0;
     auto begin = std::chrono::steady_clock::now();
     machine.pool.run(tasks, [&](int index, int) { work += task(index); });
@@ -23,11 +22,11 @@ double best_rate(Machine& machine, int tasks, const Task& task) {
 
 }  // namespace
 
-double measure_bytes_per_second(Machine& machine, std::span<const char> memory) {
+double measure_bytes_per_second(Machine& machine, std::span<const char> memory, int trials) {
   // Not a power of two, or the streams would share cache sets.
   constexpr size_t kShare = 1000 << 10;
   auto with = [&](int streams) {
-    return best_rate(machine, memory.size() / kShare, [&](int index) {
+    return best_rate(machine, trials, memory.size() / kShare, [&](int index) {
       machine.kernels.read_memory(memory.data() + index * kShare, kShare, streams);
       return (int64_t)kShare;
     });
@@ -36,7 +35,7 @@ double measure_bytes_per_second(Machine& machine, std::span<const char> memory) 
 }
 
 double measure_multiply_adds_per_second(Machine& machine) {
-  return best_rate(machine, 32 * machine.pool.threads(),
+  return best_rate(machine, kTrials, 32 * machine.pool.threads(),
                    [&](int) { return (int64_t)machine.kernels.spin_multiply_adds(50000); });
 }
 

@@ -5,7 +5,9 @@
 
 namespace sonant {
 
-double measure_bytes_per_second(Machine&, std::span<const char> memory);
+constexpr int kTrials = 20;
+
+double measure_bytes_per_second(Machine&, std::span<const char> memory, int trials);
 double measure_multiply_adds_per_second(Machine&);
 
 }  // namespace sonant

@@ -45,11 +45,13 @@ void execute(const Combine& op, Call& call) {
     const float* x = call.row(op.x, row);
     const float* y = call.row(op.y, same_rows ? row : call.request_of(op.x, row));
     float* out = call.row(op.out, row);
-    auto apply = [&](float a, float b) { return op.multiply ? a * b : a + b; };
+    auto apply = [multiply = op.multiply](float a, float b) { return multiply ? a * b : a + b; };
     if (group == 1) {
       std::transform(x, x + op.x.channels, y, out, apply);
     } else {
-      for (int i = 0; i < op.x.channels; i++) out[i] = apply(x[i], y[i / group]);
+      for (int i = 0; i < op.y.channels; i++, x += group, out += group) {
+        std::transform(x, x + group, out, [&, b = y[i]](float a) { return apply(a, b); });
+      }
     }
   });
 }

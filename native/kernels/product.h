@@ -219,11 +219,22 @@ void finish_row(const Product& p, float* sums, int row) {
   }
 }
 
+// These lines are often in another core's cache, and can cross over while the sums are made.
+SONANT_INLINE void fetch_outputs(const Product& p) {
+  for (int row = 0; row < p.rows; row++) {
+    for (int i = 0; i < p.columns; i += kLine / sizeof(float)) {
+      __builtin_prefetch(p.out.data + row * p.out.stride + i, 1);
+      if (p.add.data) __builtin_prefetch(p.add.data + row * p.add.stride + i, 0, 2);
+    }
+  }
+}
+
 void product(const Product& p) {
   alignas(kLine) float sums[kTaskRows * kTaskColumns];
   constexpr void (*by_format[])(const Product&, float*) = {
       multiply<Format::fp32>, multiply<Format::bf16>, multiply<Format::int16>,
       multiply<Format::int8>, multiply<Format::int4>};
+  fetch_outputs(p);
   by_format[(int)p.format](p, sums);
   for (int row = 0; row < p.rows; row++) finish_row(p, sums + row * kTaskColumns, row);
 }
