@@ -16,6 +16,7 @@ from sonant.backends.ops import Attention, KvCache, State
 from sonant.backends.reference import ReferenceBackend
 from sonant.errors import InputError, ModelError
 from sonant.layers.transformer import Block, SelfAttention, rotary_frequencies, transformer
+from sonant.models import registry
 from sonant.weights.checkpoint import Origin
 from sonant.weights.precision import Precision
 from tests.backends.test_ops import expected, run_case
@@ -99,8 +100,8 @@ FUSED = [
 def fused_variants():
     for case in FUSED:
         yield pytest.param(case, Precision(), 5e-6, id=case.name)
-        # With Snakes, the products are in tf32, and rounded to it rather than cut.
-        limit = 1.5e-3 if case.build is upsampling else 0.015
+        # With Snakes, the products are in bf16x3.
+        limit = 5e-5 if case.build is upsampling else 0.015
         yield pytest.param(case, BF16, limit, id=f"{case.name}-bf16")
 
 
@@ -139,6 +140,24 @@ def test_every_bucket_agrees_at_a_real_width(precision, limit):
 
     pairs = outputs(backend_for("cuda"), precision), outputs(ReferenceBackend(), Precision())
     assert max(map(relative_error, *pairs)) < limit
+
+
+@needs_cuda
+def test_a_snake_codec_at_its_published_size_is_within_35_db_in_a_crowd():
+    programs = {"codec": registry.load_random("qwen3-tts", {}).programs["codec"]}
+    capacity = Capacity(16, 1 << 20, batch=16, codec_steps=256, chunk_steps=16)
+    codes = np.random.default_rng(0).integers(0, 2048, (256, 16), np.int32)
+
+    def audio(precision):
+        runtime = backend_for("cuda").load(programs, ORIGIN, precision, capacity)
+        slots = [runtime.open(1) for _ in range(16)]
+        calls = [Batch(slots, [0] * 16, [16] * 16), Batch(slots[:1], [16], [1])]
+        for batch in calls:
+            yield runtime.run("codec", batch, {"frame": codes[: sum(batch.steps)]}).result()[
+                "audio"
+            ]
+
+    assert max(map(relative_error, audio(BF16), audio(Precision()))) < 10 ** (-35 / 20)
 
 
 def running_sums():

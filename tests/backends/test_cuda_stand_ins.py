@@ -6,10 +6,10 @@ Triton chooses between those two when it is imported, so each check is this file
     python -m tests.backends.test_cuda_stand_ins 90 [CASE ...]
 """
 
+import ctypes
 import os
 import subprocess
 import sys
-from contextlib import nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
@@ -98,14 +98,15 @@ class StandInCard:
     def stream(self, urgent):
         return self
 
-    def current(self):
-        return nullcontext()
+    def copy(self, target, source, size):
+        ctypes.memmove(target, source, size)
 
-    def mark(self):
-        return self
+    def copy_spaced(self, target, source, size, count, pitch):
+        for offset in range(0, count * pitch, pitch):
+            self.copy(target + offset, source + offset, size)
 
-    def query(self):
-        return True
+    def event(self):
+        return SimpleNamespace(set=lambda: None, passed=lambda: True, wait=lambda: None)
 
     def synchronize(self):
         pass

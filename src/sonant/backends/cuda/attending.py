@@ -22,7 +22,8 @@ from sonant.backends.cuda.plan import Plan
 from sonant.backends.cuda.products import plain_output
 
 _SMALLEST_TILE = 16  # that tensor cores take
-_SPREAD = 256  # blocks for each head, where requests are few and long
+_SPREAD = 64  # blocks for each head, where requests are few and long
+_CROWD = 12  # heads for each multiprocessor
 
 
 def lower_attend(plan: Plan, op: ops.Attend) -> None:
@@ -46,14 +47,19 @@ class RowTile(NamedTuple):
     parts: int
     keys: int
     warps: int
+    heads: int = 1
 
 
 def _row_tile(plan: Plan, op: ops.Attend) -> RowTile:
-    """Few heads spread their keys over the card. Many take a warp each, which needs no barriers."""
-    spare = 2 * plan.card.multiprocessors // (plan.bucket.requests * op.attention.heads)
+    """Few heads spread their keys over the card. Many take a warp each, which needs no barriers,
+    and in a crowd a warp reads its keys once for a pair of heads."""
+    heads = plan.bucket.requests * op.attention.heads
+    spare = 2 * plan.card.multiprocessors // heads
     keys = 16 if op.cache.head_size > 64 else 32
     if not spare:
-        return RowTile(1, keys // 2, 1)
+        crowded = heads >= _CROWD * plan.card.multiprocessors
+        paired = crowded and op.attention.heads // op.cache.heads % 2 == 0
+        return RowTile(1, keys // 2, 1, 1 + paired)
     if op.position is not None:
         return RowTile(1, keys, 4)
     return RowTile(min(power_of_two(spare + 1) // 2, 16), 2 * keys, 4)
@@ -67,9 +73,9 @@ def _lower_row(plan: Plan, op: ops.Attend, heads: Heads, arguments: tuple[object
         width = block + 16
         parts = View(plan.take(blocks * tile.parts * width, torch.float32, plan.now), width)
     sizes = {"PARTS": tile.parts, "BLOCK": block}
-    grid = blocks, tile.parts
+    shares = {"HEADS": tile.heads, "BLOCK_KEYS": tile.keys, "num_warps": tile.warps}
     plan.launch(
-        attend_row, grid, *arguments, parts, **sizes, BLOCK_KEYS=tile.keys, num_warps=tile.warps
+        attend_row, (blocks // tile.heads, tile.parts), *arguments, parts, **sizes, **shares
     )
     if tile.parts > 1:
         plan.launch(merge_parts, (blocks,), parts, heads, out, **sizes, num_warps=1)

@@ -1,7 +1,6 @@
 """One program at one bucket: a copy to the card, a graph, and a copy back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,15 +10,20 @@ from sonant.arrays import Array
 from sonant.backends.base import Batch, Capacity
 from sonant.backends.cuda.card import Stream
 from sonant.backends.cuda.kernels.common import View
+from sonant.backends.cuda.launches import ceil_div
 from sonant.backends.cuda.lowering import lower
 from sonant.backends.cuda.memory import most_steps
 from sonant.backends.cuda.plan import DTYPES, Bucket, Header, Plan, Resources
+from sonant.backends.cuda.staging import Tray, Trays
 from sonant.backends.cuda.workspace import Flow
 from sonant.backends.graph import Program, Stage
 from sonant.backends.ops import Value
 
 _ALIGNMENT = 32  # words
 _LARGEST_SPARE = 8 << 20  # likewise
+_SPARE_TRAYS = 4
+# Room for a request costs attention time even when empty, so shorter prompts take a larger bucket.
+_SHORT_PROMPT = 8
 # The header's two counts each start a 16-byte word, as Triton likes its pointers to.
 _STEP_COUNT, _REQUESTS = 4, 8
 
@@ -30,7 +34,13 @@ def buckets_for(stage: Stage, capacity: Capacity) -> list[Bucket]:
     most = limits.get(stage, capacity.batch)
     sizes = {min(1 << power, most) for power in range(most.bit_length() + 1)}
     each = most_steps(stage, capacity)
-    return [Bucket(min(n, capacity.batch), n, min(n, each)) for n in sorted(sizes, reverse=True)]
+
+    def bucket(steps: int) -> Bucket:
+        sparse = stage == "prefill" and steps < most
+        requests = ceil_div(steps, _SHORT_PROMPT) if sparse else steps
+        return Bucket(min(requests, capacity.batch), steps, min(steps, each))
+
+    return [bucket(steps) for steps in sorted(sizes, reverse=True)]
 
 
 class Parcel(NamedTuple):
@@ -54,6 +64,11 @@ class Parcel(NamedTuple):
             for name, value in self.values.items()
         }
 
+    def used(self, steps: int, requests: int) -> int:
+        """The words up to the last that is in use."""
+        sizes = {name: v.count(steps, requests) * v.channels for name, v in self.values.items()}
+        return max((self.offsets[name] + size for name, size in sizes.items()), default=0)
+
     def arrays(self, buffer: Array, steps: int, requests: int) -> dict[str, Array]:
         """The rows in use."""
         arrays = {}
@@ -64,30 +79,39 @@ class Parcel(NamedTuple):
         return arrays
 
 
-@dataclass(frozen=True)
 class InFlight:
-    _done: torch.cuda.Event
-    _outputs: dict[str, Array]
+    def __init__(self, trays: Trays, tray: Tray, outputs: dict[str, Array]) -> None:
+        self._trays, self._tray, self._outputs = trays, tray, outputs
+
+    def __del__(self) -> None:
+        self._trays.give_back(self._tray)
 
     def ready(self) -> bool:
-        return bool(self._done.query())
+        return self._tray.done.passed()
 
     def result(self) -> dict[str, Array]:
-        self._done.synchronize()
+        self._tray.done.wait()
         return {name: pinned.copy() for name, pinned in self._outputs.items()}
 
 
 class Call:
     def __init__(
-        self, program: Program, flow: Flow, bucket: Bucket, resources: Resources, stream: Stream
+        self,
+        program: Program,
+        flow: Flow,
+        bucket: Bucket,
+        resources: Resources,
+        stream: Stream,
+        trays: Trays,
     ) -> None:
-        self.bucket, self._card, self._stream = bucket, resources.card, stream
+        self.bucket, self._stream, self._trays = bucket, stream, trays
         self._resources = resources  # The graph holds only their addresses.
         self._owners = _REQUESTS + 4 * bucket.requests
         self._inputs = Parcel.of(program.inputs, bucket, self._owners + bucket.steps)
         self._outputs = Parcel.of(program.outputs, bucket)
+        self._tray_words = self._inputs.size + self._outputs.size
         self._inbox, self._outbox = (
-            torch.zeros(parcel.size, dtype=torch.int32, device=self._card.device)
+            torch.zeros(parcel.size, dtype=torch.int32, device=resources.card.device)
             for parcel in (self._inputs, self._outputs)
         )
         header = Header(*(self._inbox[at:] for at in (0, _STEP_COUNT, _REQUESTS, self._owners)))
@@ -99,25 +123,25 @@ class Call:
         """Also pays for what a first call would: uploading the graph, and pinning memory."""
         self._replay = self._stream.record(self.launches)
         self.launches = []  # So many small objects would lengthen every pause for garbage.
-        with self._stream.current():
-            self._replay()  # With no requests, it changes nothing that lasts.
-        sizes = (self._inputs.size, self._outputs.size) * 3
-        spares = [self._card.host_buffer(size) for size in sizes if size <= _LARGEST_SPARE]
-        del spares
+        self._replay()  # With no requests, it changes nothing that lasts.
+        if self._tray_words <= _LARGEST_SPARE:
+            self._trays.stock(self._tray_words, _SPARE_TRAYS)
 
     def run(self, batch: Batch, steps: int, inputs: Mapping[str, Array]) -> InFlight:
-        requests = len(batch.slots)
-        sent, received = (self._card.host_buffer(p.size) for p in (self._inputs, self._outputs))
-        words = sent.numpy()
-        self._describe(batch, steps, words)
-        for name, array in self._inputs.arrays(words, steps, requests).items():
+        requests, tray, sent = (
+            len(batch.slots),
+            self._trays.take(self._tray_words),
+            self._inputs.size,
+        )
+        self._describe(batch, steps, tray.words)
+        for name, array in self._inputs.arrays(tray.words, steps, requests).items():
             array[:] = inputs[name].reshape(array.shape)
-        with self._stream.current():
-            self._inbox.copy_(sent, non_blocking=True)
-            self._replay()
-            received.copy_(self._outbox, non_blocking=True)
-        outputs = self._outputs.arrays(received.numpy(), steps, requests)
-        return InFlight(self._stream.mark(), outputs)
+        self._stream.copy(self._inbox.data_ptr(), tray.address, 4 * sent)
+        self._replay()
+        if received := self._outputs.used(steps, requests):
+            self._stream.copy(tray.address + 4 * sent, self._outbox.data_ptr(), 4 * received)
+        tray.done.set()
+        return InFlight(self._trays, tray, self._outputs.arrays(tray.words[sent:], steps, requests))
 
     def _describe(self, batch: Batch, steps: int, words: Array) -> None:
         requests = len(batch.slots)

@@ -1,12 +1,11 @@
-"""The card, and its streams. Everything that needs a real GPU is here."""
+"""The card, and its streams. Everything that needs a real GPU goes through here."""
 
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
-from typing import Any
 
 import torch
 
+from sonant.backends.cuda import driver
 from sonant.backends.cuda.launches import Launch, compile_all
 from sonant.errors import InputError
 
@@ -18,15 +17,13 @@ class Stream:
 
     def __init__(self, urgent: bool) -> None:
         self._stream = torch.cuda.Stream(0, priority=-1 if urgent else 0)
-
-    def current(self) -> AbstractContextManager[Any]:
-        context: AbstractContextManager[Any] = torch.cuda.stream(self._stream)
-        return context
+        self._handle: int = self._stream.cuda_stream
 
     def record(self, launches: Sequence[Launch]) -> Callable[[], None]:
-        """One graph of all the launches. What it returns replays that on the current stream."""
+        """One graph of all the launches. What it returns replays that."""
         graph = torch.cuda.CUDAGraph()
-        with self.current(), warnings.catch_warnings(action="ignore"):  # An empty graph is fine.
+        # PyTorch warns of an empty graph, which is fine.
+        with torch.cuda.stream(self._stream), warnings.catch_warnings(action="ignore"):
             # Other models may run, or be collected, meanwhile.
             graph.capture_begin(capture_error_mode="relaxed")
             try:
@@ -34,11 +31,16 @@ class Stream:
                     launch()
             finally:
                 graph.capture_end()
-        replay: Callable[[], None] = graph.replay
-        return replay
+        return lambda: driver.launch(graph.raw_cuda_graph_exec(), self._handle)
 
-    def mark(self) -> torch.cuda.Event:
-        return self._stream.record_event()
+    def copy(self, target: int, source: int, size: int) -> None:
+        driver.copy(target, source, size, self._handle)
+
+    def copy_spaced(self, target: int, source: int, size: int, count: int, pitch: int) -> None:
+        driver.copy_spaced(target, source, size, count, pitch, self._handle)
+
+    def event(self) -> driver.Event:
+        return driver.Event(self._handle)
 
     def synchronize(self) -> None:
         self._stream.synchronize()
@@ -73,7 +75,6 @@ class Card:
         return int(torch.cuda.mem_get_info(0)[0])
 
     def host_buffer(self, words: int) -> torch.Tensor:
-        """Pinned memory, which PyTorch reuses only after the copies queued on it have run."""
         return torch.empty(words, dtype=torch.int32, pin_memory=True)
 
     def stream(self, urgent: bool) -> Stream:

@@ -8,23 +8,29 @@ import torch
 from sonant.backends import ops
 from sonant.backends.graph import Program, Stage, has_snake_codec
 from sonant.weights.precision import Precision
+from sonant.weights.quantize import BLOCK
 
-# tf32 is stored as fp32, and multiplied with 11 significant bits where bf16 has 8.
-BITS = {"fp32": 32, "tf32": 32, "bf16": 16, "int8": 8, "int4": 4}
+# bf16 has 8 significant bits and tf32 has 11. bf16x3 has 16: a number is the sum of two bf16s, and
+# a product takes three.
+BITS = {"fp32": 32, "bf16x3": 32, "tf32": 32, "bf16": 16, "int8": 8, "int4": 4}
 KV_TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "int8": torch.int8}
+# Each Snake magnifies the rounding before it. Past this many rows a frame, few are left to come.
+_LATE_ROWS = 256
 
 
 def for_card(precision: Precision, programs: Iterable[Program]) -> Precision:
     too_coarse = precision.codec == "bf16" and has_snake_codec(programs)
-    return replace(precision, codec="tf32") if too_coarse else precision
+    return replace(precision, codec="bf16x3") if too_coarse else precision
 
 
 def product_format(op: ops.Linear, stage: Stage, precision: Precision) -> str:
     """The exact parts of a rounded codec get tf32, but for the one that makes the samples."""
-    rounded_codec = stage == "codec" and precision.codec in ("tf32", "bf16", "int8")
+    rounded_codec = stage == "codec" and precision.codec in ("bf16x3", "bf16", "int8")
     if op.weight.part == "exact" and rounded_codec and op.weight.outputs > 1:
         return "tf32"
     format = precision.of(op.weight.part)
+    if format == "bf16x3":
+        return "tf32" if op.x.rows > _LATE_ROWS else "fp32" if op.x.channels % BLOCK else format
     return "fp32" if format == "int16" else format  # Tensor cores have no use for int16.
 
 

@@ -10,6 +10,8 @@ import torch
 import triton
 
 LOADING_THREADS = min(os.cpu_count() or 1, 16)
+# Later releases have one launcher for all kernels, not one in C for each list of arguments.
+_BUILDS_LAUNCHERS = triton.__version__.startswith("3.6.")
 
 
 @dataclass(frozen=True)
@@ -35,18 +37,19 @@ def distinct(launches: Iterable[Launch]) -> list[Launch]:
 
 
 def compile_all(launches: Iterable[Launch]) -> None:
-    """Fills Triton's caches with kernels, and with the C launcher for each list of arguments."""
     with triton.knobs.compilation.scope(), ThreadPoolExecutor(LOADING_THREADS) as compilers:
         triton.knobs.compilation.store_binary_only = True
         kernels = compilers.map(Launch.compile, distinct(launches))
-        # These are thrown away. All launchers share a module name, so threads can mix them up.
-        building = {}
-        for kernel in kernels:
-            if (signature := str(list(kernel.src.signature.values()))) not in building:
-                build = triton.runtime.driver.active.launcher_cls
-                building[signature] = compilers.submit(build, kernel.src, kernel.metadata)
-        for launcher in building.values():
-            launcher.result()
+        list(_build_launchers(kernels, compilers) if _BUILDS_LAUNCHERS else kernels)
+
+
+def _build_launchers(kernels: Iterable[Any], compilers: ThreadPoolExecutor) -> list[Any]:
+    """Only to fill Triton's cache. All launchers share a module name, so threads mix them up."""
+    building, build = {}, triton.runtime.driver.active.launcher_cls
+    for kernel in kernels:
+        if (signature := str(list(kernel.src.signature.values()))) not in building:
+            building[signature] = compilers.submit(build, kernel.src, kernel.metadata)
+    return [launcher.result() for launcher in building.values()]
 
 
 def _specialization(argument: Any) -> Hashable:

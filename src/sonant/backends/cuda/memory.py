@@ -8,6 +8,7 @@ import triton.language as tl
 
 from sonant.backends import ops
 from sonant.backends.base import Capacity
+from sonant.backends.cuda.card import Stream
 from sonant.backends.cuda.formats import KV_TYPES, window_type
 from sonant.backends.cuda.kernels.attention import Cache
 from sonant.backends.cuda.kernels.common import View
@@ -34,7 +35,7 @@ def position_bytes(programs: Collection[Program], precision: Precision) -> int:
 
 
 class States:
-    """One row of floats for each slot, which holds all its fixed-size state."""
+    """One row of floats for each slot, which holds all its fixed-size state, and a blank one."""
 
     def __init__(
         self, programs: Collection[Program], precision: Precision, capacity: Capacity, device: str
@@ -46,7 +47,7 @@ class States:
         for cache, (ring, dtype) in rings.items():
             floats[cache] = 2 * cache.heads * ring * cache.head_size * dtype.itemsize // 4
         sizes = [size + -size % _ALIGNMENT for size in floats.values()]
-        self._rows = torch.zeros((capacity.slots, sum(sizes)), device=device)
+        self._rows = torch.zeros((capacity.slots + 1, sum(sizes)), device=device)
         self._views, offset = {}, 0
         for item, size in zip(floats, sizes, strict=True):
             self._views[item] = View(self._rows.flatten()[offset:], sum(sizes))
@@ -60,11 +61,11 @@ class States:
     def view(self, state: ops.State | None) -> View:
         return View() if state is None else self._views[state]
 
-    def start(self, slot: int, parent: int | None) -> None:
-        if parent is None:
-            self._rows[slot].zero_()
-        else:
-            self._rows[slot].copy_(self._rows[parent])
+    def start(self, stream: Stream, slot: int, parent: int | None) -> None:
+        (count, floats), first = self._rows.shape, self._rows.data_ptr()
+        source, size = count - 1 if parent is None else parent, 4 * floats
+        if size:
+            stream.copy(first + slot * size, first + source * size, size)
 
 
 def _rings(
@@ -102,9 +103,12 @@ class Pages:
                 width = self.table.shape[1]
                 self.caches[cache] = Cache(*places, width, None, None, tl.constexpr(False))
 
-    def copy(self, source: int, target: int) -> None:
+    def copy(self, stream: Stream, source: int, target: int) -> None:
         for stack in self._stacks:
-            stack[:, target].copy_(stack[:, source])
+            first, size = stack.data_ptr(), stack.stride(1) * stack.element_size()
+            layers, pages = stack.shape[:2]
+            places = first + target * size, first + source * size
+            stream.copy_spaced(*places, size, layers, pages * size)
 
     def _stack(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         self._stacks.append(torch.empty(shape, dtype=dtype, device=self.table.device))

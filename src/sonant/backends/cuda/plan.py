@@ -89,7 +89,7 @@ class Plan:
 
     def launch(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
         early = self.card.early_launch
-        constants |= {"EARLY": early, "launch_pdl": early}
+        constants |= {"EARLY": early, "launch_pdl": early, "enable_fp_fusion": True}
         self.launches.append(Launch(kernel, grid, arguments, constants))
 
     def launch_tiles(

@@ -19,6 +19,8 @@ from sonant.backends.cuda.plan import Plan
 from sonant.backends.cuda.weights import padded_width
 
 Reader = ops.Linear | ops.Depthwise
+# Three tf32 products are as exact as one in fp32.
+_OPERAND_FORMATS: dict[str, tiles.Format] = {"fp32": "tf32x3", "tf32": "tf32", "bf16x3": "bf16x3"}
 
 
 class Epilogue(NamedTuple):
@@ -73,7 +75,7 @@ def plain_output(plan: Plan, value: ops.Value) -> View:
 
 def _is_plain(plan: Plan, op: ops.Linear) -> bool:
     """Whether a store's own cast is all that its input needs."""
-    return not (op.norm or op.before or op.taps or _operand_format(plan, op) == "tf32")
+    return not (op.norm or op.before or op.taps or _operand_format(plan, op) in ("tf32", "bf16x3"))
 
 
 def _is_vector(plan: Plan, op: ops.Linear) -> bool:
@@ -113,14 +115,16 @@ def _lower_tiles(plan: Plan, op: ops.Linear, epilogue: Epilogue) -> None:
 
     def multiply(epilogue: Epilogue, out: View, fed: Next) -> None:
         blocks = ceil_div(count, tile.rows) * ceil_div(weight.outputs, tile.outputs)
+        uneven = tile.outputs % 3 == 0
         plan.launch(
             tile_product,
             (blocks, tile.parts),
             *(x, plan.rows(op.out), weight, *epilogue, out, fed.feed, fed.function, _plane(count)),
             BLOCK_M=tile.rows,
-            BLOCK_N=tile.outputs,
+            BLOCK_N=tile.outputs // 3 * 2 if uneven else tile.outputs,
+            AND_A_HALF=uneven,
             BLOCK_K=tile.depth,
-            FLOATS=None if format == "bf16" else format,
+            FLOATS=None if format.startswith("bf16") else format,
             num_warps=tile.warps,
             num_stages=tile.stages,
         )
@@ -137,9 +141,8 @@ def _lower_tiles(plan: Plan, op: ops.Linear, epilogue: Epilogue) -> None:
 
 
 def _operand_format(plan: Plan, op: Reader) -> tiles.Format:
-    """Three tf32 products are as exact as one in fp32."""
     format = plan.weights.formats[op] if isinstance(op, ops.Linear) else "fp32"
-    return "tf32x3" if format == "fp32" else "tf32" if format == "tf32" else "bf16"
+    return _OPERAND_FORMATS.get(format, "bf16")
 
 
 def _plane(rows: int) -> int:
@@ -199,8 +202,10 @@ def _feed(plan: Plan, reader: Reader, source: ops.Value) -> Next:
         norm = plan.weights.norm(reader.norm)
         function = plan.weights.function(reader.before, repeats)
     data = plan.operands[reader] = plan.take(rows * width, dtype, plan.flow.index[reader])
-    gap, tf32 = context * width or None, tl.constexpr(format == "tf32")
-    return Next(Feed(data[left * width :], width * repeats, gap, tf32), norm, function)
+    gap, rounded = context * width or None, format if format in ("tf32", "bf16x3") else None
+    return Next(
+        Feed(data[left * width :], width * repeats, gap, tl.constexpr(rounded)), norm, function
+    )
 
 
 def _operand(plan: Plan, op: Reader) -> torch.Tensor:

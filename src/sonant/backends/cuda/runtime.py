@@ -10,6 +10,7 @@ from sonant.backends.cuda.card import Card, Stream
 from sonant.backends.cuda.formats import for_card
 from sonant.backends.cuda.memory import Pages, States, position_bytes
 from sonant.backends.cuda.plan import Resources
+from sonant.backends.cuda.staging import Trays
 from sonant.backends.cuda.weights import Weights
 from sonant.backends.cuda.workspace import Flow, Workspace
 from sonant.backends.graph import Program, resources
@@ -18,6 +19,8 @@ from sonant.weights.precision import Precision
 
 # Of the memory that weights and states leave. The rest is for the workspace and other models.
 _MOST_FOR_PAGES = 0.6
+# That can open together without pinning more memory.
+_SLOTS_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class _Lane:
 
     programs: Mapping[str, Program]
     stream: Stream
+    trays: Trays
     states: States
 
 
@@ -36,22 +40,24 @@ class CudaRuntime(Runtime):
         self._card, self._lanes, every = card, list[_Lane](), programs.values()
         precision = for_card(precision, every)
         weights = Weights(every, precision, card.device)
-        self._lanes = [
-            _Lane(
-                group, card.stream(urgent), States(group.values(), precision, capacity, card.device)
-            )
-            for urgent, group in zip((False, True), _split(programs), strict=False)
-        ]
+        for urgent, group in zip((False, True), _split(programs), strict=False):
+            stream = card.stream(urgent)
+            states = States(group.values(), precision, capacity, card.device)
+            self._lanes.append(_Lane(group, stream, Trays(card, stream), states))
         kv_bytes = min(capacity.kv_bytes, int(card.free_bytes() * _MOST_FOR_PAGES))
         super().__init__(replace(capacity, kv_bytes=kv_bytes), position_bytes(every, precision))
         self._pages = Pages(every, precision, self.slots, card.device)
+        self._lanes[0].trays.stock(self.slots.table.shape[1], min(capacity.slots, _SLOTS_AT_ONCE))
         self.calls: dict[str, list[Call]] = {}
         for lane in self._lanes:
             workspace = Workspace(card.device)
             shared = Resources(card, precision, weights, lane.states, self._pages, workspace)
             for name, program in lane.programs.items():
                 flow, buckets = Flow(program), buckets_for(program.stage, capacity)
-                calls = [Call(program, flow, bucket, shared, lane.stream) for bucket in buckets]
+                calls = [
+                    Call(program, flow, bucket, shared, lane.stream, lane.trays)
+                    for bucket in buckets
+                ]
                 self.calls[name] = calls[::-1]
         self._record([call for calls in self.calls.values() for call in calls])
 
@@ -68,15 +74,16 @@ class CudaRuntime(Runtime):
         raise ValueError(f"{program} cannot take {steps} steps of {requests} requests in one call")
 
     def _start(self, slot: int, parent: int | None, page_copy: tuple[int, int] | None) -> None:
-        pages = self._card.host_buffer(self.slots.table.shape[1])
-        pages.numpy()[:] = self.slots.table[slot]
-        with self._lanes[0].stream.current():
-            self._pages.table[slot].copy_(pages, non_blocking=True)
-            if page_copy is not None:
-                self._pages.copy(*page_copy)
+        main, row = self._lanes[0], self.slots.table[slot]
+        tray = main.trays.take(len(row))
+        tray.words[: len(row)] = row
+        main.stream.copy(self._pages.table.data_ptr() + slot * row.nbytes, tray.address, row.nbytes)
+        tray.done.set()
+        main.trays.give_back(tray)
+        if page_copy is not None:
+            self._pages.copy(main.stream, *page_copy)
         for lane in self._lanes:
-            with lane.stream.current():
-                lane.states.start(slot, parent)
+            lane.states.start(lane.stream, slot, parent)
 
     def _record(self, calls: Collection[Call]) -> None:
         self._card.compile(launch for call in calls for launch in call.launches)

@@ -20,10 +20,11 @@ _SHAPES = {
         (128, 128, 64),
     ),
     "tf32": ((16, 32, 128), (64, 32, 64), (64, 64, 64), (128, 64, 32), (128, 128, 32)),
+    "bf16x3": ((16, 32, 128), (64, 32, 64), (64, 64, 64), (128, 64, 32), (128, 128, 32)),
     "tf32x3": ((16, 32, 64), (64, 32, 32), (64, 64, 32)),
 }
 
-Format = Literal["bf16", "tf32", "tf32x3"]
+Format = Literal["bf16", "tf32", "bf16x3", "tf32x3"]
 
 
 class VectorTile(NamedTuple):
@@ -39,6 +40,11 @@ class Tile(NamedTuple):
     parts: int = 1
     warps: int = 4
     stages: int = 1
+
+
+# By preference, for products that are deeper than they are wide, and for the rest.
+_DEEP_TILES = (Tile(128, 128, 32), Tile(64, 192, 32), Tile(128, 96, 32, warps=8))
+_SHALLOW_TILES = (Tile(64, 192, 32), Tile(128, 96, 32))
 
 
 class Product(NamedTuple):
@@ -64,6 +70,8 @@ def vector_tile(depth: int) -> VectorTile:
 def choose_tile(card: Card, product: Product) -> Tile:
     if product.outputs == 1:
         return Tile(64, 1, 32)
+    if tall := _tall_tile(card, product):
+        return tall
     options = [
         tile
         for shape in _SHAPES[product.format]
@@ -71,6 +79,17 @@ def choose_tile(card: Card, product: Product) -> Tile:
         if _suits(card, product, tile := _fit(card, product, Tile(*shape, parts)))
     ]
     return min(options, key=lambda tile: _microseconds(card, product, tile))
+
+
+def _tall_tile(card: Card, product: Product) -> Tile | None:
+    """A codec's convolutions fill the card many times over, and wait on the second-level cache.
+    So their tiles cover the outputs with none to spare."""
+    if product.format not in ("tf32", "bf16x3") or product.gated:
+        return None
+    for tile in _DEEP_TILES if product.depth > product.outputs else _SHALLOW_TILES:
+        if product.outputs % tile.outputs == 0 and _waves(card, product, tile) >= 1.5:
+            return tile._replace(stages=3)
+    return None
 
 
 def _waves(card: Card, product: Product, tile: Tile) -> float:

@@ -89,13 +89,17 @@ class Weights:
 
     def _pack(self, op: ops.Linear) -> Weight:
         matrix, gated, format = op.weight, op.gated, self.formats[op]
-        values, bits, scales = matrix.values(), BITS[format], None
+        values, bits, scales, rest = matrix.values(), BITS[format], None, None
         if missing := padded_width(matrix.inputs) - matrix.inputs:
             values = np.pad(values, ((0, 0), (0, 0), (0, missing)))
         values = values.reshape(matrix.outputs, -1)
         values = _alternate(values) if gated else values
         if format == "tf32":
             data = (self._upload(values).view(torch.int32) + HALF_TF32.value).view(torch.float32)
+        elif format == "bf16x3":
+            whole = self._upload(values)
+            data = whole.to(torch.bfloat16)
+            rest = (whole - data).to(torch.bfloat16)
         elif bits >= 16:
             data = self._upload(values).to(torch.float32 if bits == 32 else torch.bfloat16)
         else:
@@ -106,7 +110,7 @@ class Weights:
             data = self._upload(unsigned.view(np.int32))
             scales = self._upload(steps.view(np.int16)).view(torch.bfloat16)
         outputs, depth = values.shape
-        return Weight(data, scales, outputs, depth, tl.constexpr(bits), tl.constexpr(gated))
+        return Weight(data, scales, rest, outputs, depth, tl.constexpr(bits), tl.constexpr(gated))
 
 
 def _key(matrix: Matrix) -> Hashable:

@@ -167,15 +167,18 @@ def _oldest(cache: Cache, position: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _absorb(state: tl.tensor, query: tl.tensor, block: tl.tensor, seen: tl.tensor) -> tl.tensor:
-    """One step of a running softmax."""
-    best, mass, total = state
-    scores = tl.sum(block[0].to(tl.float32) * query, 1, keep_dims=True)
-    scores = tl.where(seen, scores, _LOWEST)
-    highest = tl.maximum(best, tl.max(scores, 0, keep_dims=True))
-    weights, decay = tl.exp(scores - highest), tl.exp(best - highest)
-    total = total * decay + tl.sum(block[1].to(tl.float32) * weights, 0, keep_dims=True)
-    return highest, mass * decay + tl.sum(weights, 0, keep_dims=True), total
+def _absorb(states: tl.tuple, queries: tl.tuple, block: tl.tuple, seen: tl.tensor) -> tl.tuple:
+    """One step of each query's running softmax."""
+    keys, values = block[0].to(tl.float32), block[1].to(tl.float32)
+    later: tl.tuple = ()
+    for i in tl.static_range(len(queries)):
+        best, mass, total = states[i]
+        scores = tl.where(seen, tl.sum(keys * queries[i], 1, keep_dims=True), _LOWEST)
+        highest = tl.maximum(best, tl.max(scores, 0, keep_dims=True))
+        weights, decay = tl.exp(scores - highest), tl.exp(best - highest)
+        total = total * decay + tl.sum(values * weights, 0, keep_dims=True)
+        later += ((highest, mass * decay + tl.sum(weights, 0, keep_dims=True), total),)
+    return later
 
 
 @triton.jit(do_not_specialize=["position"])
@@ -188,17 +191,19 @@ def attend_row(
     cache: Cache,
     position: int,
     out: View,
+    HEADS: tl.constexpr,
     PARTS: tl.constexpr,
     BLOCK_KEYS: tl.constexpr,
     BLOCK: tl.constexpr,
     EARLY: tl.constexpr,
 ) -> None:
-    """One query head of a request that has one row.
+    """`HEADS` query heads that share their keys, of a request that has one row.
 
     With several `PARTS`, each takes its share of the keys and leaves its sums for `merge_parts`.
     """
     release(EARLY)
-    request, head = tl.program_id(0) // heads.queries, tl.program_id(0) % heads.queries
+    index = tl.program_id(0) * HEADS
+    request, head = index // heads.queries, index % heads.queries
     group: tl.constexpr = heads.queries // heads.keys
     shared = head // group
     holder, now = _origin(cache, rows, request, position)
@@ -218,28 +223,36 @@ def attend_row(
     block = _recall_block(cache, heads, holder, shared, past, now, channel)
     wait(EARLY and not cache.scratch)
 
-    queries = _read_head(x, heads, request, head, channel, real)
+    unturned: tl.tuple = ()
+    for i in tl.static_range(HEADS):
+        unturned += (_read_head(x, heads, request, head + i, channel, real),)
     keys = _read_head(x, heads, request, heads.queries + shared, channel, real)
     value = read(x, request, (heads.queries + heads.keys + shared) * heads.size + channel, real)
-    query = _rotate(queries, heads, query_norm, query_gains, turn, channel)
-    query = tl.where(real, query * heads.size**-0.5, 0)
+    queries: tl.tuple = ()
+    for i in tl.static_range(HEADS):
+        query = _rotate(unturned[i], heads, query_norm, query_gains, turn, channel)
+        queries += (tl.where(real, query * heads.size**-0.5, 0),)
     key = _rotate(keys, heads, key_norm, key_gains, turn, channel)
     _remember(cache, heads, entry, channel, writer, key)
     _remember(cache, heads, entry + heads.size, channel, writer, value)
 
-    score = tl.where(part == 0, tl.sum(query * key, 1, keep_dims=True), _LOWEST)
-    state = _absorb((score, tl.full((1, 1), 1, tl.float32), value), query, block, past < now)
+    states: tl.tuple = ()
+    for i in tl.static_range(HEADS):
+        score = tl.where(part == 0, tl.sum(queries[i] * key, 1, keep_dims=True), _LOWEST)
+        states += ((score, tl.full((1, 1), 1, tl.float32), value),)
+    states = _absorb(states, queries, block, past < now)
     for first in range(oldest + PARTS * BLOCK_KEYS, now, PARTS * BLOCK_KEYS):
         later = first + tl.arange(0, BLOCK_KEYS)[:, None]
         more = _recall_block(cache, heads, holder, shared, later, now, channel)
-        state = _absorb(state, query, more, later < now)
-    best, mass, total = state
-    if PARTS == 1:
-        write(out, request, head * heads.size + channel, real, total / mass)
-    else:
-        row = tl.program_id(0) * PARTS + part
-        write(out, row, channel, real, total / mass)
-        write(out, row, BLOCK + tl.zeros((1, 1), tl.int32), None, best + tl.log(mass))
+        states = _absorb(states, queries, more, later < now)
+    for i in tl.static_range(HEADS):
+        best, mass, total = states[i]
+        if PARTS == 1:
+            write(out, request, (head + i) * heads.size + channel, real, total / mass)
+        else:
+            row = (index + i) * PARTS + part
+            write(out, row, channel, real, total / mass)
+            write(out, row, BLOCK + tl.zeros((1, 1), tl.int32), None, best + tl.log(mass))
 
 
 @triton.jit

@@ -45,12 +45,15 @@ class Function(NamedTuple):
 
 
 class Feed(NamedTuple):
-    """Where the next product's input goes, with `gap` elements between requests."""
+    """Where the next product's input goes, with `gap` elements between requests.
+
+    In bf16x3, each 32 elements hold 32 bf16s and then what those left over.
+    """
 
     data: tl.tensor = None
     stride: int = 0
     gap: int | None = None
-    tf32: tl.constexpr = None
+    format: tl.constexpr = None
 
 
 @triton.jit
@@ -242,13 +245,26 @@ def normalize(
 
 
 @triton.jit
+def halves(start: tl.tensor, column: tl.tensor) -> tl.tensor:
+    """Where the two parts of a bf16x3 row's elements are."""
+    high = start.to(tl.pointer_type(tl.bfloat16)) + (column // 32 * 64 + column % 32)
+    return high, high + 32
+
+
+@triton.jit
 def write_feed(
     feed: Feed, rows: Rows, row: tl.tensor, column: tl.tensor, live: tl.tensor, y: tl.tensor
 ) -> None:
     offset = row * feed.stride
     if feed.gap is not None:
         offset += owner(rows, row, live) * feed.gap
-    if feed.tf32:
+    mask = (row < live) & (column < feed.stride)
+    if feed.format == "tf32":
         rounded = (y.to(tl.int32, bitcast=True) + HALF_TF32).to(tl.float32, bitcast=True)
         y = tl.where(y == y, rounded, y)  # The card's NaN would wrap round to zero.
-    tl.store(feed.data + offset + column, y, (row < live) & (column < feed.stride))
+    if feed.format == "bf16x3":
+        high, low = halves(feed.data + offset, column)
+        tl.store(high, y, mask)
+        tl.store(low, y - y.to(tl.bfloat16).to(tl.float32), mask)
+    else:
+        tl.store(feed.data + offset + column, y, mask)
