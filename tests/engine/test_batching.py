@@ -1,8 +1,9 @@
 import asyncio
 import random
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -93,6 +94,32 @@ def test_many_threads_and_tasks_share_one_engine(tiny):
         awaited = pool.submit(asyncio.run, everyone())
         for results in (whole, streamed, awaited.result()):
             assert all(map(np.array_equal, results, expected))
+
+
+def test_only_a_new_voice_is_prepared_off_the_loop():
+    model, threads = Scripted(), []
+    model.check = lambda style, voice: threads.append(threading.current_thread())
+
+    async def speak(engine):
+        for voice in (None, None, "voice1", "voice1"):
+            assert [chunk async for chunk in engine.astream("Hi.", voice=voice)]
+
+    with scripted_engine(model) as engine:
+        asyncio.run(speak(engine))
+    assert [thread is threading.current_thread() for thread in threads] == [False, True] * 2
+
+
+def test_chunks_of_any_length_give_the_same_audio(narrow):
+    uneven, formats = Watched(lag=2), parse_precision("int8", auto="int8", fast_codec="fp32")
+    usual = uneven.capacity
+    uneven.capacity = lambda *sizes: replace(usual(*sizes), any_chunk=True)
+    requests, results = mixed_requests(random.Random(0), 6), []
+    for backend in (Watched(), uneven):
+        with Engine(narrow, backend, formats, 64, None) as engine:
+            results.append([speech.audio for speech in engine.generate_batch(requests)])
+    assert all(map(np.array_equal, *results))
+    sizes = {steps for name, batch in uneven.calls if name == "codec" for steps in batch.steps}
+    assert sizes - {1, 2, 4, 8}
 
 
 def test_a_long_text_runs_in_parallel_unless_it_is_being_heard():

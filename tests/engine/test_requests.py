@@ -84,7 +84,7 @@ def test_numbers_are_read_in_the_language_that_the_model_falls_back_on():
 
 def test_typed_control_tokens_stay_text(tmp_path):
     with sonant.load(CASES["lsd"].write(tmp_path), device="cpu") as engine:
-        ids = engine._model._spell("a <s> b </s> <pad> <unk>")
+        ids = engine._model._prompter._spell("a <s> b </s> <pad> <unk>")
         assert min(ids) > 3
         assert (
             engine._model._sources.tokenizer.decode(ids).replace(" ", "") == "a<s>b</s><pad><unk>"
@@ -134,11 +134,27 @@ def test_text_must_be_text(tiny, text):
 
 @pytest.mark.parametrize(
     "options",
-    [{"threads": 0}, {"device": "tpu"}, {"precision": "int3"}, {"max_requests": -1}],
+    [
+        {"threads": 0},
+        {"device": "tpu"},
+        {"precision": "int3"},
+        {"max_requests": -1},
+        {"options": "a"},
+    ],
 )
 def test_bad_settings_are_refused_before_any_download(options):
     with pytest.raises(sonant.InputError, match=next(iter(options))):
         sonant.load("no such model", **options)
+
+
+def test_a_call_of_the_wrong_kind_names_the_right_one(tiny):
+    with pytest.raises(sonant.InputError, match="use generate_batch"):
+        tiny.generate(["One.", "Two."])
+    for requests in ("One.", sonant.Request("One."), None):
+        with pytest.raises(sonant.InputError, match="takes a list"):
+            tiny.generate_batch(requests)
+    with pytest.raises(TypeError, match="async for"):
+        list(tiny.astream("One."))
 
 
 def test_every_public_name_exists():

@@ -4,7 +4,7 @@ import asyncio
 import weakref
 from collections.abc import AsyncIterable, Awaitable, Callable, Sequence
 from functools import partial
-from typing import Self
+from typing import NoReturn, Self
 
 from sonant.arrays import Floats
 from sonant.audio.subtitles import TimedWord
@@ -49,6 +49,9 @@ class AsyncStream:
     def words(self) -> Sequence[TimedWord]:
         """With `word_timings`, grows as each piece is read."""
         return self._playback.utterance.words if self._playback else ()
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError("read astream with `async for`, or use stream")
 
     def __aiter__(self) -> Self:
         return self

@@ -20,6 +20,8 @@ from sonant.models.base import Segment, Take
 # With two calls queued, the device never waits for the host.
 _IN_FLIGHT = 2
 _POLL_S = 5e-5
+# Long enough for a reader to wake and take the interpreter lock.
+_HANDOVER_S = 1e-4
 _PREFILL, _BACKBONE, _HEAD, _CODEC = range(len(STAGES))
 
 Running = tuple[Job, Take, Context]
@@ -63,6 +65,10 @@ class Calls:
     @property
     def idle(self) -> bool:
         return not self.main.calls and not self.codec.calls
+
+    @property
+    def prefilling(self) -> bool:
+        return bool(self.main.calls) and self.main.calls[-1].stage == _PREFILL
 
     def prefill(self, name: str, work: Sequence[tuple[Job, Context, int]]) -> None:
         """The next steps of each context's first segment."""
@@ -201,6 +207,7 @@ class Calls:
     ) -> None:
         audio = outputs["audio"].reshape(sum(count for _, count in work), -1)
         (finite, loud), now, end = survey(audio), time.monotonic(), 0
+        silent = [job for (job, _, _), _ in work if not (job.chunks or job.lane.bulk)]
         tails = outputs.get("tail", [None] * len(work))
         for ((job, take, _), count), tail in zip(work, tails, strict=True):
             start, end = end, end + count
@@ -215,6 +222,8 @@ class Calls:
                     job.edges.frames, guards.SILENCE if job.edges.gave_up else guards.NON_FINITE
                 )
             self._conclude(job)
+        if self.main.calls and any(job.chunks for job in silent):
+            time.sleep(_HANDOVER_S)  # A fast device could keep this thread from ever waiting.
 
 
 def part_of(segment: Segment, key: str, value: Value, first: int, steps: int) -> Array:

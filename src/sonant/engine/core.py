@@ -103,7 +103,7 @@ class Engine:
 
         With `return_exceptions`, a request that fails has its error in its place.
         """
-        if isinstance(requests, str | Request):
+        if isinstance(requests, str) or not isinstance(requests, Iterable):
             raise InputError("generate_batch takes a list of requests; for one, use generate")
         # Prepared first, so that a bad request is found before any is spoken.
         utterances = self._utterances(requests)

@@ -38,6 +38,8 @@ def load(
     """
     if not isinstance(model, str | os.PathLike | None):
         raise InputError(f"model must be a name or a path, not {type(model).__name__}")
+    if not isinstance(options, Mapping | None):
+        raise InputError("options must be a dict")
     find = partial(registry.load_model, model, options or {})
     engine = open_engine(find, device, precision, threads, max_requests, kv_memory_mb)
     warm_up(engine)

@@ -91,7 +91,8 @@ class Request:
 
     def __post_init__(self) -> None:
         if not isinstance(self.text, str):
-            raise InputError(f"text must be a str, not {type(self.text).__name__}")
+            hint = "; for several, use generate_batch" if isinstance(self.text, list) else ""
+            raise InputError(f"text must be a str, not {type(self.text).__name__}{hint}")
         for name, (kind, lowest, highest) in _NUMBERS.items():
             check_number(name, getattr(self, name), kind, lowest, highest)
         for name in ("language", "instruction", "ref_text", "ref_language"):

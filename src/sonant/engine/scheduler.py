@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
+from operator import itemgetter
+from typing import Any, TypeVar
 
 from sonant.backends.base import Capacity, Runtime
 from sonant.backends.graph import Program
@@ -19,6 +21,8 @@ _SAFETY_S = 0.04
 _CHUNKS_AHEAD = 2
 
 _Choice = tuple[float, Callable[[], None]]
+_Due = TypeVar("_Due", bound=tuple[Any, ...])
+_deadline = itemgetter(0)
 
 
 class Scheduler:
@@ -61,35 +65,46 @@ class Scheduler:
     def work(self, other: _Choice | None = None) -> None:
         """Makes one call, or waits for one. `other` competes with its own deadline."""
         now = time.monotonic()
-        prefills = self._admit(now)
-        frames, chunks = list[tuple[float, Running]](), list[tuple[float, Running, int]]()
+        prefixes, calls = self._admit(now), self._calls
+        # On a tie, finishing audio goes first, and filling the batch goes before running it. But
+        # newcomers gather while one prefill runs, so a crowd does not pay for each on its own.
+        choices = [other, None if calls.codec.full else self._next_chunks(now)]
+        if not calls.main.full:
+            main = [self._next_prefill(prefixes, now), self._next_frame(now)]
+            choices += reversed(main) if calls.prefilling else main
+        if chosen := min(filter(None, choices), key=_deadline, default=None):
+            chosen[1]()
+            calls.settle()
+        elif not calls.idle:
+            calls.wait()
+
+    def _next_chunks(self, now: float) -> _Choice | None:
+        due = []
+        for running in self._running.values():
+            job = running[0]
+            if len(job.frames) > job.decoding:
+                deadline = job.lane.deadline(now)
+                if count := self._chunk_due(job, running[1], deadline - now):
+                    due.append((deadline, running, count))
+        return _choice(due, self._decode)
+
+    def _next_prefill(
+        self, prefixes: list[tuple[float, Job, Context]], now: float
+    ) -> _Choice | None:
+        running = self._running.values()
+        own = [(job.lane.deadline(now), job, c) for job, _, c in running if c.segments]
+        return _choice(prefixes + own, self._prefill)
+
+    def _next_frame(self, now: float) -> _Choice | None:
+        most_ahead, due = _CHUNKS_AHEAD * self._capacity.chunk_steps, []
         for running in self._running.values():
             job, take, context = running
-            deadline = job.lane.deadline(now)
-            if context.segments:
-                prefills.append((deadline, job, context))
-                continue
-            if count := self._chunk_due(job, take, deadline - now):
-                chunks.append((deadline, running, count))
-            if self._wants_frame(job, take):
-                frames.append((deadline, running))
-
-        # On a tie, finishing audio goes first, and filling the batch goes before running it.
-        choices: list[_Choice] = [other] if other else []
-        if chunks and not self._calls.codec.full:
-            chunks.sort(key=_deadline)
-            choices.append((chunks[0][0], partial(self._decode, chunks)))
-        if prefills and not self._calls.main.full:
-            prefills.sort(key=_deadline)
-            choices.append((prefills[0][0], partial(self._prefill, prefills)))
-        if frames and not self._calls.main.full:
-            frames.sort(key=_deadline)
-            choices.append((frames[0][0], partial(self._frame, frames, now)))
-        if choices:
-            min(choices, key=_deadline)[1]()
-            self._calls.settle()
-        elif not self._calls.idle:
-            self._calls.wait()
+            in_flight = job.launched - job.received
+            backlog = len(job.frames) + in_flight - job.decoding
+            wanted = job.launched < take.limit and backlog < most_ahead and not context.segments
+            if wanted and (not in_flight or take.may_run_ahead()):
+                due.append((job.lane.deadline(now), running))
+        return _choice(due, partial(self._frame, now=now))
 
     def _admit(self, now: float) -> list[tuple[float, Job, Context]]:
         """Gives slots to waiting jobs. Returns the prefixes that some of them need first."""
@@ -126,13 +141,6 @@ class Scheduler:
             self._bulk_running += job.lane.bulk
             job.lane.started = True
         return job.context
-
-    def _wants_frame(self, job: Job, take: Take) -> bool:
-        in_flight = job.launched - job.received
-        backlog = len(job.frames) + in_flight - job.decoding
-        if job.launched >= take.limit or backlog >= _CHUNKS_AHEAD * self._capacity.chunk_steps:
-            return False
-        return not in_flight or take.may_run_ahead()
 
     def _chunk_due(self, job: Job, take: Take, slack: float) -> int:
         """Chunks start at one frame and double, since the codec is cheaper on long ones."""
@@ -237,5 +245,7 @@ class Scheduler:
             self._bulk_running -= job.lane.bulk
 
 
-def _deadline(candidate: tuple[float, *tuple[object, ...]]) -> float:
-    return candidate[0]
+def _choice(due: list[_Due], call: Callable[[list[_Due]], None]) -> _Choice | None:
+    """A call for all that is due, with the earliest deadline among them."""
+    due.sort(key=_deadline)
+    return (_deadline(due[0]), partial(call, due)) if due else None

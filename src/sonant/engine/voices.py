@@ -8,7 +8,6 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from sonant import voices as stored
@@ -17,6 +16,7 @@ from sonant.engine.contexts import PREFIXES
 from sonant.engine.request import Request
 from sonant.errors import VoiceError
 from sonant.models.base import Encode, Model, VoiceSource
+from sonant.storage import user_path
 from sonant.text import language_code
 
 _STATE_SUFFIXES = (".safetensors", ".npy")
@@ -73,7 +73,7 @@ class VoiceCache:
         return _clip(voice if isinstance(voice, Recording) else read_voice_clip(voice), request)
 
     def _find_file(self, voice: str | os.PathLike[str], request: Request) -> _Found:
-        path = Path(os.path.expanduser(voice))  # noqa: PTH111 (Path's raises on an unknown user)
+        path = user_path(voice)
         try:
             status = path.stat()
         except (OSError, ValueError):

@@ -22,7 +22,7 @@ class LoopRule:
 
     def find(self, frames: Sequence[Array]) -> Literal["stall", "period"] | None:
         """Looks at the latest frames. Frames of codes are compared by their first code."""
-        if len(frames) < self.stall:
+        if not self._might_loop(frames):
             return None
         equal = _equal_pairs(np.array(frames[-max(self.window, self.stall) :]))
         if equal[-1, -self.stall :].all():
@@ -32,6 +32,14 @@ class LoopRule:
         pairs, starts, counts = _lagged_pairs(len(equal), self.window, self.longest_period)
         matches = np.add.reduceat(equal.ravel()[pairs], starts, dtype=np.int32)
         return "period" if (matches >= self.agreement * counts).any() else None
+
+    def _might_loop(self, frames: Sequence[Array]) -> bool:
+        """A quick test, which every loop passes."""
+        if len(frames) < self.stall:
+            return False
+        if len(frames) >= self.window:
+            return True
+        return bool(_equal_pairs(np.array([frames[-1], frames[-self.stall]]))[0, 1])
 
 
 def _equal_pairs(frames: Array) -> Array:

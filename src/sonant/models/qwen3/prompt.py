@@ -78,9 +78,11 @@ class Prompter:
 
     def text_feed(self, queue: Sequence[int], frames: int) -> Floats:
         """The first frame comes straight from the prompt, and takes no text."""
-        feed = np.zeros((frames, self._talker.text_hidden_size), np.float32)
-        if queue := queue[: frames - 1]:
-            feed[1 : len(queue) + 1] = self._text_rows(np.array(queue))
+        shape, queue = (frames, self._talker.text_hidden_size), queue[: frames - 1]
+        if not queue:
+            return np.broadcast_to(np.zeros(shape[1], np.float32), shape)
+        feed = np.zeros(shape, np.float32)
+        feed[1 : len(queue) + 1] = self._text_rows(np.array(queue))
         return feed
 
     def _text_rows(self, tokens: Array) -> Floats:
