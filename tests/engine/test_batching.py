@@ -4,11 +4,13 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import sonant
+from sonant.engine import device
 from sonant.engine.core import Engine
 from sonant.models import registry
 from sonant.weights.precision import parse_precision
@@ -120,6 +122,23 @@ def test_chunks_of_any_length_give_the_same_audio(narrow):
     assert all(map(np.array_equal, *results))
     sizes = {steps for name, batch in uneven.calls if name == "codec" for steps in batch.steps}
     assert sizes - {1, 2, 4, 8}
+
+
+@pytest.mark.parametrize(("lag", "count", "pauses"), [(2, 20, True), (2, 3, False), (0, 20, False)])
+def test_only_a_crowd_on_a_busy_device_makes_way_for_a_caller(monkeypatch, lag, count, pauses):
+    naps = []
+    monkeypatch.setattr(time, "monotonic", lambda: 0.0)
+    monkeypatch.setattr(
+        device, "time", SimpleNamespace(monotonic=time.monotonic, sleep=naps.append)
+    )
+    backend = Watched(lag)
+    with scripted_engine(backend=backend) as engine, engine._thread.preparing():
+        reached, resume = backend.hold_at("prefill", 1)
+        streams = [engine.stream("One more line to say.") for _ in range(count)]
+        assert reached.wait(10)
+        resume.set()
+        assert all(len(heard(stream)) for stream in streams)
+    assert bool(naps) == pauses
 
 
 def test_a_long_text_runs_in_parallel_unless_it_is_being_heard():

@@ -74,10 +74,10 @@ class Calls:
         """The next steps of each context's first segment."""
         program, contexts = self._programs[name], [context for _, context, _ in work]
         priming = program.stage == "codec"
-        inputs = {
-            key: np.concatenate([part_of(c.segments[0], key, v, c.done, n) for _, c, n in work])
-            for key, v in program.inputs.items()
-        }
+        inputs = {}
+        for key, value in program.inputs.items():
+            parts = [part_of(c.segments[0], key, value, c.done, n) for _, c, n in work]
+            inputs[key] = end_to_end(parts, value.dtype).reshape(-1, value.channels)
         starts = [c.codec_position if priming else c.position for c in contexts]
         batch = Batch([c.slot for c in contexts], starts, [steps for *_, steps in work])
         self._launch(self.main, name, batch, inputs, _PREFILL, [job for job, *_ in work])
@@ -207,17 +207,17 @@ class Calls:
     ) -> None:
         audio = outputs["audio"].reshape(sum(count for _, count in work), -1)
         (finite, loud), now, end = survey(audio), time.monotonic(), 0
+        blocks = len(loud) // len(audio)
         silent = [job for (job, _, _), _ in work if not (job.chunks or job.lane.bulk)]
         tails = outputs.get("tail", [None] * len(work))
         for ((job, take, _), count), tail in zip(work, tails, strict=True):
             start, end = end, end + count
             if job.over:
                 continue
-            usable = [*finite[start:end], False].index(False)
-            if usable:
-                heard = slice(start, start + usable)
-                job.hear(audio[heard].ravel(), loud[heard], tail, now)
-            if job.edges.gave_up or usable < count:
+            good = end if (bad := finite.find(0, start, end)) < 0 else bad
+            if good > start:
+                job.hear(audio[start:good].ravel(), loud[start * blocks : good * blocks], tail, now)
+            if job.edges.gave_up or good < end:
                 take.stop(
                     job.edges.frames, guards.SILENCE if job.edges.gave_up else guards.NON_FINITE
                 )
@@ -229,4 +229,5 @@ class Calls:
 def part_of(segment: Segment, key: str, value: Value, first: int, steps: int) -> Array:
     """The rows of one input that some steps of a segment need."""
     rows = segment.inputs[key].reshape(-1, value.channels)
-    return rows[first * value.rows : (first + steps) * value.rows] if value.stepped else rows
+    rows = rows[first * value.rows : (first + steps) * value.rows] if value.stepped else rows
+    return np.ascontiguousarray(rows, value.dtype)

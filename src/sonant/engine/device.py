@@ -5,8 +5,9 @@ import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -18,6 +19,7 @@ _T = TypeVar("_T")
 # An errand yields between slices of work, and returns its result.
 Errand = Generator[None, None, _T]
 _ERRAND_SLACK_S = 0.25
+_NAP_S, _MOST_NAPS = 5e-4, 6
 
 
 class DeviceThread:
@@ -27,6 +29,7 @@ class DeviceThread:
         # SimpleQueue, since a stream may be dropped, and so cancel, inside any allocation.
         self._inbox = queue.SimpleQueue[Callable[[], None] | None]()
         self._errands = deque[tuple[Errand[Any], Future[Any]]]()
+        self._preparing = deque[None]()  # A counter, whose append and pop are atomic.
         self._scheduler: Scheduler | None = None
         self._lock, self._closed, self._process = threading.Lock(), False, os.getpid()
         self._thread = threading.Thread(target=self._run, name="sonant-engine", daemon=True)
@@ -34,6 +37,19 @@ class DeviceThread:
 
     def start(self, build: Callable[[], Scheduler]) -> None:
         self._scheduler = self.call(build)
+
+    @contextmanager
+    def preparing(self) -> Iterator[None]:
+        """For a caller that is making a job.
+
+        In a crowd on a fast device, this thread would otherwise keep the interpreter to itself,
+        and newcomers would wait on streams that are seconds ahead of their listeners.
+        """
+        self._preparing.append(None)
+        try:
+            yield
+        finally:
+            self._preparing.pop()
 
     def submit(self, job: Job) -> None:
         self._post(partial(self._submit, job))
@@ -88,6 +104,7 @@ class DeviceThread:
         while self._read_inbox():
             try:
                 self._work()
+                self._make_way()
             except Exception as error:  # A bug. Callers must hear of it, not wait for ever.
                 if self._scheduler:
                     self._scheduler.fail_all(error)
@@ -125,6 +142,12 @@ class DeviceThread:
             self._scheduler.work(errand)
         elif errand:
             self._continue_errand()
+
+    def _make_way(self) -> None:
+        for _ in range(_MOST_NAPS):
+            if not (self._preparing and self._scheduler and self._scheduler.can_pause):
+                return
+            time.sleep(_NAP_S)
 
     def _continue_errand(self) -> None:
         errand, result = self._errands[0]

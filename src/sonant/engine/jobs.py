@@ -136,7 +136,7 @@ class Job:
         if count < take.limit and (found := guards.LOOPS.find(self.frames)):
             take.stop(count, "stall" if found == "stall" else "loop")
 
-    def hear(self, audio: Floats, loud: list[list[bool]], tail: Floats | None, now: float) -> None:
+    def hear(self, audio: Floats, loud: bytes, tail: Floats | None, now: float) -> None:
         """Raw audio is realigned if it lags. Smooth edges trim and fade both ends anyway."""
         opening, audio = not self.edges.frames, self.edges.process(audio, loud)
         if tail is not None and isinstance(self.edges, RawEdges):

@@ -29,12 +29,12 @@ def _block_samples(frame_samples: int) -> int:
     return math.gcd(frame_samples, frame_samples // _BLOCKS_IN_FRAME)
 
 
-def survey(frames: Floats) -> tuple[list[bool], list[list[bool]]]:
-    """For each row of samples, whether it is finite, and which of its blocks hold sound."""
+def survey(frames: Floats) -> tuple[bytes, bytes]:
+    """A 1 for each row of samples that is finite, and for each block that holds sound."""
     size = _block_samples(frames.shape[1])
     blocks = frames.reshape(len(frames), -1, size)
     energy: Array = np.einsum("fbs,fbs->fb", blocks, blocks)
-    return np.isfinite(energy.sum(1)).tolist(), (energy > _QUIET_POWER * size).tolist()
+    return np.isfinite(energy.sum(1)).tobytes(), (energy > _QUIET_POWER * size).tobytes()
 
 
 class RawEdges:
@@ -47,7 +47,7 @@ class RawEdges:
         self.frames = 0
         self.sound = (0, 0)  # where speech starts and ends in the output, in samples
 
-    def process(self, audio: Floats, loud: list[list[bool]]) -> Floats:
+    def process(self, audio: Floats, loud: bytes) -> Floats:
         if not self.frames:
             audio[: self._fade_in] *= _ramp(self._fade_in)
         self.frames += len(audio) // self._frame
@@ -79,7 +79,7 @@ class SmoothEdges:
     def sound(self) -> tuple[int, int]:
         return self._first_sound - (self._trimmed or 0), self._last_sound - (self._trimmed or 0)
 
-    def process(self, audio: Floats, loud: list[list[bool]]) -> Floats:
+    def process(self, audio: Floats, loud: bytes) -> Floats:
         """`loud` is from `survey`."""
         start = self.frames * self._frame
         audio = end_to_end([self._held, audio[: self._listen(loud)]])
@@ -100,17 +100,18 @@ class SmoothEdges:
         silence = np.zeros(max(self._pause - quiet, 0) * pause, np.float32)
         return end_to_end([self._held * _ramp(len(self._held))[::-1], silence])
 
-    def _listen(self, loud: list[list[bool]]) -> int:
+    def _listen(self, loud: bytes) -> int:
         """Notes where there is sound, and returns how many samples count."""
-        before = self.frames
-        for row in loud:
-            if self.gave_up:
-                break
-            start = self.frames * self._frame
-            self.frames += 1
-            if True in row:
+        start = self.frames * self._frame
+        # Frames go in one at a time only if silence could outlast patience among them.
+        near = start + len(loud) * self._block - self._last_sound >= self._patience
+        stride, end = self._frame // self._block if near else len(loud), 0
+        while end < len(loud) and not self.gave_up:
+            end += stride
+            if (last := loud.rfind(1, 0, end)) >= 0:
                 if not self._last_sound:
-                    self._first_sound = start + row.index(True) * self._block
-                self._last_sound = start + self._frame - row[::-1].index(True) * self._block
-            self.gave_up = start + self._frame - self._last_sound >= self._patience
-        return (self.frames - before) * self._frame
+                    self._first_sound = start + loud.find(1) * self._block
+                self._last_sound = start + (last + 1) * self._block
+            self.gave_up = start + end * self._block - self._last_sound >= self._patience
+        self.frames += end * self._block // self._frame
+        return end * self._block

@@ -81,10 +81,10 @@ class Playback:
 
     def top_up(self) -> None:
         while self._ahead < _PIECES_AHEAD and not self._all_submitted:
-            part = self._next_part()
-            if part is None:
-                return
-            self._device.submit(self.utterance.job(part, self.lane))
+            with self._device.preparing():
+                if (part := self._next_part()) is None:
+                    return
+                self._device.submit(self.utterance.job(part, self.lane))
             self._ahead += 1
 
     def seal(self) -> None:

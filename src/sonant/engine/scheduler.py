@@ -17,6 +17,9 @@ from sonant.models.base import Take
 
 # A chunk goes out early if waiting for one more frame would leave less than this in hand.
 _SAFETY_S = 0.04
+# With more than this in hand, a stream waits for the longest chunk.
+_AMPLE_S = 1.0
+_CROWD = 16  # jobs
 # Frames may get this many chunks ahead of the codec.
 _CHUNKS_AHEAD = 2
 
@@ -41,11 +44,17 @@ class Scheduler:
         self._waiting: dict[Job, Take] = {}
         self._running: dict[Job, Running] = {}
         self._bulk_running = 0
-        self._last_frame_at = self._frame_interval = 0.0
+        self._last_frame_at = self._frame_interval = self._last_deadline = 0.0
 
     @property
     def idle(self) -> bool:
         return not self._waiting and not self._running and self._calls.idle
+
+    @property
+    def can_pause(self) -> bool:
+        """Whether a crowd's device has work queued, and nobody is about to run dry."""
+        busy = len(self._running) >= _CROWD and not self._calls.idle
+        return busy and self._last_deadline > time.monotonic() + _SAFETY_S
 
     def submit(self, job: Job) -> None:
         lane = job.lane
@@ -73,19 +82,28 @@ class Scheduler:
             main = [self._next_prefill(prefixes, now), self._next_frame(now)]
             choices += reversed(main) if calls.prefilling else main
         if chosen := min(filter(None, choices), key=_deadline, default=None):
-            chosen[1]()
+            self._last_deadline, call = chosen
+            call()
             calls.settle()
         elif not calls.idle:
             calls.wait()
 
     def _next_chunks(self, now: float) -> _Choice | None:
-        due = []
+        """Chunks start at one frame and double, since the codec is cheaper on long ones."""
+        largest, due = self._capacity.chunk_steps, []
+        risky_until, safe_from = now + _SAFETY_S + self._frame_interval, now + _AMPLE_S
         for running in self._running.values():
-            job = running[0]
-            if len(job.frames) > job.decoding:
-                deadline = job.lane.deadline(now)
-                if count := self._chunk_due(job, running[1], deadline - now):
-                    due.append((deadline, running, count))
+            job, take, _ = running
+            made, lane = len(job.frames), job.lane
+            more_coming = made < take.limit
+            if (ready := (made if more_coming else take.limit) - job.decoding) <= 0:
+                continue
+            deadline, wanted = lane.deadline(now), largest
+            if deadline <= safe_from and not lane.bulk:
+                wanted = min(1 << job.chunks, largest)
+            at_risk = deadline < risky_until and not (lane.late or lane.bulk)
+            if ready >= wanted or at_risk or not more_coming or take.head != Take.head:
+                due.append((deadline, running, self._capacity.chunk(min(ready, wanted))))
         return _choice(due, self._decode)
 
     def _next_prefill(
@@ -141,19 +159,6 @@ class Scheduler:
             self._bulk_running += job.lane.bulk
             job.lane.started = True
         return job.context
-
-    def _chunk_due(self, job: Job, take: Take, slack: float) -> int:
-        """Chunks start at one frame and double, since the codec is cheaper on long ones."""
-        ready = min(len(job.frames), take.limit) - job.decoding
-        if ready <= 0:
-            return 0
-        lane, largest = job.lane, self._capacity.chunk_steps
-        wanted = largest if lane.bulk or slack > 1 else min(1 << job.chunks, largest)
-        at_risk = slack < _SAFETY_S + self._frame_interval and not (lane.late or lane.bulk)
-        more_coming = len(job.frames) < take.limit and take.head == Take.head
-        if ready < wanted and more_coming and not at_risk:
-            return 0
-        return self._capacity.chunk(min(ready, wanted))
 
     def _prefill(self, candidates: list[tuple[float, Job, Context]]) -> None:
         name = candidates[0][2].segments[0].program

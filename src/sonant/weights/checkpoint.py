@@ -10,7 +10,7 @@ from typing import Protocol
 
 import numpy as np
 
-from sonant.arrays import Array, Floats
+from sonant.arrays import Array, Floats, end_to_end
 from sonant.errors import ModelError
 from sonant.weights.precision import Part
 from sonant.weights.tensors import StoredTensor
@@ -172,7 +172,7 @@ class _RandomTensor:
 
     def read_rows(self, indices: Array) -> Floats:
         rows = [_random_row(self, index) for index in np.ravel(indices).tolist()]
-        return np.array(rows, np.float32).reshape(*np.shape(indices), *self.shape[1:])
+        return end_to_end(rows).reshape(*np.shape(indices), *self.shape[1:])
 
     def row(self, index: int) -> Floats:
         """Skips through the stream, since a text table would take seconds to draw whole."""
