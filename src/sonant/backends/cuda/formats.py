@@ -16,6 +16,8 @@ BITS = {"fp32": 32, "bf16x3": 32, "tf32": 32, "bf16": 16, "int8": 8, "int4": 4}
 KV_TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "int8": torch.int8}
 # Each Snake magnifies the rounding before it. Past this many rows a frame, few are left to come.
 _LATE_ROWS = 256
+# For the exact parts of a rounded codec, but for the one that makes the samples.
+_EXACT_IN_CODEC = {"bf16x3": "bf16x3", "bf16": "tf32", "int8": "tf32"}
 
 
 def for_card(precision: Precision, programs: Iterable[Program]) -> Precision:
@@ -24,11 +26,9 @@ def for_card(precision: Precision, programs: Iterable[Program]) -> Precision:
 
 
 def product_format(op: ops.Linear, stage: Stage, precision: Precision) -> str:
-    """The exact parts of a rounded codec get tf32, but for the one that makes the samples."""
-    rounded_codec = stage == "codec" and precision.codec in ("bf16x3", "bf16", "int8")
-    if op.weight.part == "exact" and rounded_codec and op.weight.outputs > 1:
-        return "tf32"
     format = precision.of(op.weight.part)
+    if op.weight.part == "exact" and stage == "codec" and op.weight.outputs > 1:
+        format = _EXACT_IN_CODEC.get(precision.codec, format)
     if format == "bf16x3":
         return "tf32" if op.x.rows > _LATE_ROWS else "fp32" if op.x.channels % BLOCK else format
     return "fp32" if format == "int16" else format  # Tensor cores have no use for int16.
