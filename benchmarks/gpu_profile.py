@@ -16,13 +16,21 @@ import torch
 
 from benchmarks.gpu import load
 from sonant.backends.base import Batch
+from sonant.diagnostics.speed import TEXT
+from sonant.engine.request import Request
 
 _POSITION = 100
 _REPLAYS = 5
 _PROMPT_STEPS = 32
 
 
-def kernel_times(runtime, name, program, requests, steps):
+def typical_feed(engine):
+    """A real take's, since the sampler's time depends on its settings."""
+    utterance = engine._utterance(Request(TEXT, max_frames=2, **engine._model.example()))
+    return utterance.job(next(utterance.parts()), utterance.lane(print, bulk=True)).take.feed
+
+
+def kernel_times(runtime, name, program, feed, requests, steps):
     """Microseconds and launches in one call, by kernel and grid."""
     chance = np.random.default_rng(0)
     slots = [runtime.open(_POSITION + steps) for _ in range(requests)]
@@ -31,6 +39,8 @@ def kernel_times(runtime, name, program, requests, steps):
     for key, value in program.inputs.items():
         draws = chance.random((value.count(steps * requests, requests), value.channels))
         inputs[key] = (draws * (64 if value.dtype == "int32" else 1)).astype(value.dtype)
+        if program.stage == "frame" and key in feed:
+            inputs[key][:] = feed[key][0]
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
         for _ in range(_REPLAYS):
             runtime.run(name, batch, inputs).result()
@@ -51,10 +61,11 @@ def kernel_times(runtime, name, program, requests, steps):
 
 def report(engine, streams, top):
     runtime, programs = engine._thread._scheduler._calls._runtime, engine._model.programs
+    feed = typical_feed(engine)
     for name, program in programs.items():
         steps = {"frame": 1, "codec": min(streams, 16), "prefill": _PROMPT_STEPS}[program.stage]
         requests = max(streams // (steps if program.stage != "prefill" else 64), 1)
-        times, counts = kernel_times(runtime, name, program, requests, steps)
+        times, counts = kernel_times(runtime, name, program, feed, requests, steps)
         print(
             f"{name}, {requests} x {steps}: {times.total():.0f} us in {counts.total():.0f} kernels"
         )

@@ -223,3 +223,10 @@ next(stream)
     )
     assert (result.returncode, result.stderr) == (0, "")
     assert "fork" in result.stdout
+
+
+def test_a_feed_of_the_wrong_type_is_named():
+    model = Scripted(lambda script: talk(9).view(np.int32))
+    wrong_type = pytest.raises(sonant.GenerationError, match="'frame' holds int32")
+    with scripted_engine(model) as engine, wrong_type:
+        engine.generate("Hi.")

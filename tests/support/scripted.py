@@ -109,7 +109,7 @@ class Watched(CpuBackend):
     def __init__(self, lag=0, threads=1):
         super().__init__(threads)
         self.calls, self.before_call = [], lambda program, batch: None
-        self._lag, self.asynchronous = lag, bool(lag)
+        self._lag = lag
 
     def load(self, *arguments):
         runtime = super().load(*arguments)

@@ -87,7 +87,8 @@ class Runtime(ABC):
         self.slots.close(slot)
 
     @abstractmethod
-    def run(self, program: str, batch: Batch, inputs: Mapping[str, Array]) -> Pending: ...
+    def run(self, program: str, batch: Batch, inputs: Mapping[str, Array]) -> Pending:
+        """May return before the work is done, so that the next call can be queued."""
 
     @abstractmethod
     def _start(self, slot: int, parent: int | None, page_copy: tuple[int, int] | None) -> None:
@@ -98,8 +99,6 @@ class Backend(ABC):
     name: str
     auto_precision: str
     max_requests = 64
-    # Whether `run` returns before the work is done, so that the next frame can be queued.
-    asynchronous = False
     # Whether loading is too slow to do while serving.
     loads_ahead = False
 

@@ -138,11 +138,7 @@ class Calls:
         stage: int,
         receive: Callable[[dict[str, Array]], None] | None,
     ) -> None:
-        inputs = {}
-        for key, value in self._programs[name].inputs.items():
-            rows = [take.feed_row(key, job.launched) for job, take, _ in work]
-            shape = len(work) * value.rows, value.channels
-            inputs[key] = end_to_end(rows, value.dtype).reshape(shape)
+        inputs = {key: _fed(work, key, value) for key, value in self._programs[name].inputs.items()}
         slots, starts = [c.slot for _, _, c in work], [c.position for _, _, c in work]
         jobs = [job for job, _, _ in work]
         self._launch(
@@ -224,6 +220,13 @@ class Calls:
             self._conclude(job)
         if self.main.calls and any(job.chunks for job in silent):
             time.sleep(_HANDOVER_S)  # A fast device could keep this thread from ever waiting.
+
+
+def _fed(work: Sequence[Running], key: str, value: Value) -> Array:
+    rows = [take.feed_row(key, job.launched) for job, take, _ in work]
+    if rows[0].dtype != value.dtype:
+        raise TypeError(f"the feed {key!r} holds {rows[0].dtype}, and its input {value.dtype}")
+    return end_to_end(rows, value.dtype).reshape(len(work) * value.rows, value.channels)
 
 
 def part_of(segment: Segment, key: str, value: Value, first: int, steps: int) -> Array:

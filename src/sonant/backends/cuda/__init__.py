@@ -22,7 +22,6 @@ class CudaBackend(Backend):
     name = "cuda"
     auto_precision = "bf16"
     max_requests = 512
-    asynchronous = True
     loads_ahead = True
 
     def __init__(self, card: Card | None = None) -> None:

@@ -20,7 +20,6 @@ class MlxBackend(Backend):
     name = "mlx"
     auto_precision = "int8"
     max_requests = 16
-    asynchronous = True
 
     def __init__(self) -> None:
         self.on_gpu = mx.default_device().type == mx.gpu
