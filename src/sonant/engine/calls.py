@@ -21,7 +21,7 @@ from sonant.models.base import Segment, Take
 _IN_FLIGHT = 2
 _POLL_S = 5e-5
 # Long enough for a reader to wake and take the interpreter lock.
-_HANDOVER_S = 1e-4
+_HANDOVER_S = 5e-4
 _PREFILL, _BACKBONE, _HEAD, _CODEC = range(len(STAGES))
 
 Running = tuple[Job, Take, Context]
@@ -204,7 +204,8 @@ class Calls:
         audio = outputs["audio"].reshape(sum(count for _, count in work), -1)
         (finite, loud), now, end = survey(audio), time.monotonic(), 0
         blocks = len(loud) // len(audio)
-        silent = [job for (job, _, _), _ in work if not (job.chunks or job.lane.bulk)]
+        first = work[0][0][0]
+        awaited = len(work) == 1 and not (first.chunks or first.lane.bulk)
         tails = outputs.get("tail", [None] * len(work))
         for ((job, take, _), count), tail in zip(work, tails, strict=True):
             start, end = end, end + count
@@ -218,7 +219,7 @@ class Calls:
                     job.edges.frames, guards.SILENCE if job.edges.gave_up else guards.NON_FINITE
                 )
             self._conclude(job)
-        if self.main.calls and any(job.chunks for job in silent):
+        if awaited and first.chunks and self.main.calls:
             time.sleep(_HANDOVER_S)  # A fast device could keep this thread from ever waiting.
 
 
