@@ -61,6 +61,16 @@ def test_kernels_compile_and_fit(capability, tmp_path):
     run_script(capability, cases, TRITON_CACHE_DIR=str(tmp_path))
 
 
+def test_kernels_keep_their_cache_keys_whichever_is_compiled_first():
+    script = (
+        "import sys; from sonant.backends.cuda import launches as l; l.fix_cache_keys();"
+        "kernels = l.attention.attend_rows, l.product.tile_product, l.rowwise.finish_rows;"
+        "print(sorted(kernel.cache_key for kernel in kernels[:: int(sys.argv[1])]))"
+    )
+    keys = [subprocess.check_output([sys.executable, "-c", script, step]) for step in ("1", "-1")]
+    assert keys[0] == keys[1]
+
+
 class StandInCard:
     """Keeps tensors on the host, and is its own stream."""
 

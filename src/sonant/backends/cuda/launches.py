@@ -9,6 +9,8 @@ from typing import Any
 import torch
 import triton
 
+from sonant.backends.cuda.kernels import attention, product, rowwise, sample
+
 LOADING_THREADS = min(os.cpu_count() or 1, 16)
 # Later releases have one launcher for all kernels, not one in C for each list of arguments.
 _BUILDS_LAUNCHERS = triton.__version__.startswith("3.6.")
@@ -36,7 +38,16 @@ def distinct(launches: Iterable[Launch]) -> list[Launch]:
     return list({launch.variant(): launch for launch in launches}.values())
 
 
+def fix_cache_keys() -> None:
+    """A kernel's key in Triton's cache depends on which others were hashed before it. Left to the
+    compiling threads, that order would vary, and a full cache would sometimes miss."""
+    for module in (attention, product, rowwise, sample):
+        for kernel in vars(module).values():
+            getattr(kernel, "cache_key", None)
+
+
 def compile_all(launches: Iterable[Launch]) -> None:
+    fix_cache_keys()
     with triton.knobs.compilation.scope(), ThreadPoolExecutor(LOADING_THREADS) as compilers:
         triton.knobs.compilation.store_binary_only = True
         kernels = compilers.map(Launch.compile, distinct(launches))
