@@ -1,3 +1,4 @@
+import hashlib
 import json
 import os
 import pty
@@ -22,8 +23,9 @@ from sonant.audio.loudness import loudness
 from sonant.audio.recordings import read_recording
 from sonant.cli import commands
 from sonant.engine.utterance import Utterance
-from sonant.narration import narrator, progress
+from sonant.narration import narrator, planning, progress
 from sonant.narration.takes import open_takes
+from sonant.weights.checkpoint import Origin
 from tests.narration.makers import write_epub
 from tests.support import whisper
 
@@ -351,3 +353,22 @@ def test_time_left_counts_only_this_runs_pace(monkeypatch, capsys):
     now[0] = 60
     shown.advance(100)
     assert capsys.readouterr().err == "Speaking 60%, 0:04:00 left\n"
+
+
+def test_takes_outlast_a_reinstall_of_the_built_in_model(monkeypatch):
+    assert counts("line.txt -o line.wav") == (1, 0)
+    reinstalled = classmethod(lambda cls, paths: Origin(str(min(paths).resolve()), "later"))
+    monkeypatch.setattr(Origin, "of_files", reinstalled)
+    assert counts("line.txt -o line.wav") == (0, 1)
+
+
+@pytest.mark.parametrize("release", ["0.1.0", ""])
+def test_takes_under_the_first_keys_are_kept(monkeypatch, release):
+    def first_digest(engine, model):
+        facts = release, engine._model.origin, engine.device, engine.precision
+        return [hashlib.sha256(repr(facts).encode()).digest()]
+
+    with monkeypatch.context() as older:
+        older.setattr(planning, "model_digests", first_digest)
+        assert counts("line.txt -o line.wav") == (1, 0)
+    assert [counts("line.txt -o line.wav") for _ in range(2)] == [(0, 1)] * 2

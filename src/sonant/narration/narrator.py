@@ -70,7 +70,7 @@ class Narrator:
                     continue
                 seen.add(line.key)
                 total_s += (seconds := speaking_seconds(line.text))
-                if take := self._takes.find(line.key):
+                if take := self._stored(track, line):
                     self._made[line.key] = take
                     done_s += seconds
                 else:
@@ -80,6 +80,10 @@ class Narrator:
             _log.warning("starting afresh: the text, model, voice or settings have changed")
         self._progress.begin("Speaking", total_s, done_s)
         return work
+
+    def _stored(self, track: Track, line: Line) -> Take | None:
+        found = self._takes.find(line.key)
+        return found or self._takes.adopt(line.key, track.recipe.former_keys(line.text))
 
     def _keep(self, line: Line, result: Speech | SonantError) -> None:
         self._progress.advance(speaking_seconds(line.text))

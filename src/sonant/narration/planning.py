@@ -13,7 +13,7 @@ from sonant.errors import InputError
 from sonant.narration.books.structure import Book
 from sonant.narration.outputs import Output
 from sonant.narration.prompts import Prompt
-from sonant.narration.recipes import Recipe, model_digest
+from sonant.narration.recipes import Recipe, model_digests
 from sonant.narration.tracks import Line, Section, Track
 from sonant.narration.units import split_units
 from sonant.text import language_code, language_name
@@ -25,7 +25,7 @@ _log = logging.getLogger("sonant")
 class Planner:
     def __init__(self, engine: Engine, model: str | None, options: Options, output: Output) -> None:
         self._engine, self._options, self._output = engine, options, output
-        self._digest = model_digest(engine, model)
+        self._digests = model_digests(engine, model)
         self._recipes: dict[str, Recipe] = {}
 
     def book(self, book: Book) -> list[Track]:
@@ -78,7 +78,7 @@ class Planner:
             options = self._options.copy()
             if "voice" in own:  # These describe the command's voice, not this one.
                 options["ref_text"] = options["ref_language"] = None
-            self._recipes[key] = Recipe(self._engine, self._digest, options | own)
+            self._recipes[key] = Recipe(self._engine, self._digests, options | own)
         return self._recipes[key]
 
     def _stated_language(self, book: Book) -> Options:

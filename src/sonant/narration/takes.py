@@ -60,6 +60,16 @@ class Takes:
         self._database.execute("REPLACE INTO takes VALUES (?, ?, ?, ?, ?)", row)
         return Take(len(audio), quiet, doubt)
 
+    def adopt(self, key: bytes, former_keys: Collection[bytes]) -> Take | None:
+        """Moves a take from a key that an older sonant gave it."""
+        for former in former_keys:
+            if take := self.find(former):
+                self._database.execute(
+                    "UPDATE OR REPLACE takes SET key = ? WHERE key = ?", (key, former)
+                )
+                return take
+        return None
+
     def audio(self, key: bytes) -> Floats:
         found = self._database.execute("SELECT pcm16le FROM takes WHERE key = ?", (key,))
         return to_mono(np.frombuffer(found.fetchone()[0], "<i2")[:, None])
