@@ -80,6 +80,11 @@ def test_the_file_is_as_documented():
     assert (rate, audio.tobytes()) == (44100, tone(1, 44100).tobytes())
 
 
+def test_an_unknown_language_is_kept_with_a_warning(caplog):
+    assert voices.add("Worf", LJ, language="klingon").language == "klingon"
+    assert "unknown language 'klingon'" in caplog.text
+
+
 def test_a_version_1_file_opens():
     plant("zoë.voice", VERSION_1.read_bytes())
     assert voices.list() == [StoredVoice("Zoë", 0.6, "Ça va ?", "fr")]
@@ -143,9 +148,7 @@ def test_a_name_cannot_choose_a_path(name, tmp_path):
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == [outside]
 
 
-@pytest.mark.parametrize(
-    "label", [{"text": "a" * 20001}, {"text": "\udce9"}, {"language": 5}, {"language": "klingon"}]
-)
+@pytest.mark.parametrize("label", [{"text": "a" * 20001}, {"text": "\udce9"}, {"language": 5}])
 def test_unusable_labels(label):
     with pytest.raises(VoiceError, match=r"transcript|language"):
         voices.add("me", LJ, **label)

@@ -127,13 +127,12 @@ def _check_label(what: str, value: str | None, limit: int) -> None:
 
 
 def _check_language(language: str | None) -> None:
-    """A voice in an unknown language would be refused each time it was used."""
     _check_label("language", language, _MAX_LANGUAGE_LENGTH)
     try:
         if language and language.strip():
             language_code(language)
     except InputError as error:
-        raise VoiceError(str(error)) from None
+        _log.warning("this voice will need ref_language each time it is used: %s", error)
 
 
 def _report_length(whole: Recording, kept: Recording) -> None:
