@@ -25,7 +25,6 @@ from tests.support.mlx import fused_kernels
 from tests.support.op_cases import CASES, matrix, normal
 from tests.support.whisper import transcribe_together, word_error_rate
 
-pytest_plugins = ["tests.support.mlx_budget"]
 pytestmark = needs_mlx
 CAPACITY = Capacity(4, 1 << 24)
 SENTENCES = ["The small boat drifted down the river.", "Please bring two cups of tea to the table."]
