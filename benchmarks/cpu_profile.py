@@ -20,13 +20,12 @@ from sonant.backends.cpu import CpuBackend
 from sonant.backends.cpu.memory import aligned_zeros
 from sonant.backends.cpu.packing import panel_bytes, panel_count
 from sonant.diagnostics.floor import floor_seconds
-from sonant.diagnostics.speed import TEXT
+from sonant.diagnostics.speed import TEXT, TYPICAL_POSITIONS
 from sonant.engine.core import Engine
 from sonant.engine.loading import warm_up
 from sonant.models import registry
 from sonant.weights.precision import parse_precision
 
-POSITIONS = 200
 PROBE_EVERY_S = 0.15
 PROBE_BYTES = 512 << 20
 FLOOR_STAGES = {"step": "backbone", "head": "head", "codec": "codec"}
@@ -38,7 +37,7 @@ class WatchedBackend(CpuBackend):
     def __init__(self, threads):
         super().__init__(threads)
         self.runtime, self.counts, self.trials = None, defaultdict(Counter), []
-        self.probing_s = self._probed_at = 0
+        self.probing_s = self.probed_at = 0
         self._memory = aligned_zeros(1, PROBE_BYTES)
         self._memory[:] = 1
 
@@ -50,10 +49,10 @@ class WatchedBackend(CpuBackend):
 
     def _watch(self, run, name, batch, inputs):
         self.counts[name].update(calls=1, requests=len(batch.slots), steps=sum(batch.steps))
-        if name == "step" and (now := time.monotonic()) > self._probed_at + PROBE_EVERY_S:
+        if name == "step" and (now := time.monotonic()) > self.probed_at + PROBE_EVERY_S:
             self.trials.append(self._machine.bytes_per_second(self._memory, trials=1))
-            self._probed_at = time.monotonic()
-            self.probing_s += self._probed_at - now
+            self.probed_at = time.monotonic()
+            self.probing_s += self.probed_at - now
         return run(name, batch, inputs)
 
 
@@ -109,6 +108,7 @@ def profile(name, precision, threads, rounds, frames, least_share):
         before = {program: dict(backend.runtime.profile(program)) for program in model.programs}
         backend.counts.clear()
         backend.trials.clear()
+        backend.probed_at = 0  # So that even a short run has one trial.
         for seed in range(rounds):
             backend.probing_s = 0
             stream = engine.stream(TEXT, seed=seed, max_frames=frames, **model.example())
@@ -117,7 +117,7 @@ def profile(name, precision, threads, rounds, frames, least_share):
             ms.append(1e3 * (stream.stats.wall_s - backend.probing_s) / stream.stats.frames)
             probes.append(backend.measure_rates())
 
-    floor_at = partial(floor_seconds, model.programs, formats, POSITIONS)
+    floor_at = partial(floor_seconds, model.programs, formats, TYPICAL_POSITIONS)
     floors = floor_at(Rates(*np.median(probes, axis=0)))
     print(f"{name}, {formats}, {backend.describe()}")
     print(f"{'For each frame':<44}{'ops':>5}{'ms':>8}{'MB':>8}{'GB/s':>7}{'GMAC/s':>8}")

@@ -20,7 +20,7 @@ from sonant.engine.results import Stats
 TEXT = "The quick brown fox jumps over the lazy dog, and then it runs back home to sleep."
 _FRAMES = 100
 # A voice, a text and half of a reply.
-_TYPICAL_POSITIONS = 200
+TYPICAL_POSITIONS = 200
 
 
 def measure(
@@ -110,7 +110,7 @@ def _stages(runs: Sequence[Stats]) -> dict[str, float]:
 
 def _floor(engine: Engine) -> dict[str, Any]:
     rates = engine._thread.call(engine._backend.measure_rates)
-    parts = floor_seconds(engine._model.programs, engine._precision, _TYPICAL_POSITIONS, rates)
+    parts = floor_seconds(engine._model.programs, engine._precision, TYPICAL_POSITIONS, rates)
     return {
         "floor_ms_per_frame": 1e3 * sum(parts.values()),
         "floor_stage_ms": {name: 1e3 * value for name, value in parts.items()},
