@@ -26,8 +26,8 @@ _PROMPT_STEPS = 32
 
 def typical_feed(engine):
     """A real take's, since the sampler's time depends on its settings."""
-    utterance = engine._utterance(Request(TEXT, max_frames=2, **engine._model.example()))
-    return utterance.job(next(utterance.parts()), utterance.lane(print, bulk=True)).take.feed
+    request = Request(TEXT, max_frames=2, **engine._model.example())
+    return engine._utterance(request).first_take().feed
 
 
 def kernel_times(runtime, name, program, feed, requests, steps):

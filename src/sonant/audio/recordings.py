@@ -54,8 +54,7 @@ class Recording:
 
     @cached_property
     def _digest(self) -> str:
-        # Stored takes are keyed on this, so a recording with no mode must hash without one.
-        labels = [self.rate, self.text, self.language, *filter(None, [self.clone])]
+        labels = [self.rate, self.text, self.language, self.clone]
         digest = hashlib.sha256(json.dumps(labels).encode())
         digest.update(np.ascontiguousarray(self.audio, "<f4").data)
         return digest.hexdigest()

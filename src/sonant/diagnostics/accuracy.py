@@ -53,9 +53,7 @@ class _Call:
 def compare_with_fp32(engine: Engine, frames: int, voice: str | None = None) -> list[PartError]:
     example: dict[str, Any] = {"voice": voice} if voice else {}
     request = Request(TEXT, seed=0, max_frames=frames, **engine._model.example() | example)
-    utterance = engine._utterance(request)
-    take = utterance.job(next(utterance.parts()), utterance.lane(print, bulk=True)).take
-    assert take is not None
+    take = engine._utterance(request).first_take()
     pairs = engine._thread.call(lambda: _paired_outputs(engine, take))
     return [
         _judge(part, engine._precision, *zip(*found, strict=True)) for part, found in pairs.items()

@@ -57,8 +57,7 @@ class AsyncStream:
         return self
 
     async def __anext__(self) -> Floats:
-        if not self._playback:
-            await self._start()
+        await self._start()
         try:
             while self._playback and self._end.alive:
                 while self._mailbox.events:

@@ -17,7 +17,7 @@ from sonant.engine.results import PieceStats, Stats
 from sonant.engine.timings import estimate_words
 from sonant.engine.voices import VoiceCache
 from sonant.errors import GenerationError, InputError
-from sonant.models.base import Model, Sampling, Script, Style
+from sonant.models.base import Model, Sampling, Script, Style, Take
 from sonant.models.settings import configure
 from sonant.text import Piece, Reading, guess_language, language_code, language_name, read_pieces
 
@@ -95,6 +95,12 @@ class Utterance:
             script = replace(script, minimum=expected.minimum, cap=cap)
         take = model.take(script, self._voice)
         return Job(lane, take, edges, part, pause_after, not raw and not take.guards_loops)
+
+    def first_take(self) -> Take:
+        """For looking at what the model would be given. The text must have something to say."""
+        take = self.job(next(self.parts()), self.lane(lambda _: None, bulk=True)).take
+        assert take
+        return take
 
     def fault(self, job: Job) -> str | None:
         """Why a take may not match its text."""

@@ -8,7 +8,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from sonant.arrays import Floats
+from sonant.arrays import Array, Floats
 
 # The largest float32 below 1, since rounding a draw could otherwise reach 1.
 _ALMOST_ONE = 1 - 2**-24
@@ -28,6 +28,11 @@ def normal(seed: int, frames: int, count: int, deviation: float, bound: float | 
     quantiles = 0.5 + (_stream(seed).random_sample(frames * count) - 0.5) * mass
     values = map(NormalDist(0, deviation).inv_cdf, quantiles.tolist())
     return np.fromiter(values, np.float32).reshape(frames, count)
+
+
+def permutations(seed: int, frames: int, count: int) -> Array:
+    stream = _stream(seed)
+    return np.array([stream.permutation(count) for _ in range(frames)])
 
 
 def _stream(seed: int) -> np.random.RandomState:

@@ -69,9 +69,7 @@ def model_digests(engine: Engine, model: str | None) -> list[bytes]:
 
 def _model_inputs(utterance: Utterance) -> Iterator[bytes]:
     """What the model would be fed. That holds the voice's contents, whatever its name or kind."""
-    lane = utterance.lane(lambda _: None, bulk=True)
-    take = utterance.job(next(utterance.parts()), lane).take
-    assert take
+    take = utterance.first_take()
     segments = [*(take.prefix.segments() if take.prefix else ()), *take.prompt]
     for inputs in [*(segment.inputs for segment in segments), take.feed]:
         for name in sorted(inputs):

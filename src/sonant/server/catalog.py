@@ -10,6 +10,7 @@ from sonant.audio.recordings import Recording
 from sonant.engine.request import Options
 from sonant.server.refusals import Refusal, invalid
 from sonant.voices import StoredVoice
+from sonant.voices.files import Description
 
 # Calls a function of `sonant.voices` by name, wherever the voices are kept.
 Store = Callable[..., Awaitable[Any]]
@@ -32,14 +33,12 @@ class Catalog:
         self._fixed = {name.casefold(): name for name in presets}
         self._fixed |= {name.casefold(): voice for name, voice in aliases.items()}
 
-    async def stored(self) -> list[StoredVoice]:
-        voices: list[StoredVoice] = await self._store("list")
-        return [voice for voice in voices if voice.name.casefold() not in self._fixed]
+    async def descriptions(self) -> list[Description]:
+        found: list[Description] = await self._store("descriptions")
+        return [each for each in found if each.voice.name.casefold() not in self._fixed]
 
-    async def clone_modes(self) -> dict[str, str]:
-        """Of the stored voices that have one."""
-        modes: dict[str, str] = await self._store("clone_modes")
-        return modes
+    async def stored(self) -> list[StoredVoice]:
+        return [voice for voice, _ in await self.descriptions()]
 
     async def names(self) -> list[str]:
         return [*self.presets, *(voice.name for voice in await self.stored())]

@@ -7,7 +7,6 @@ import dataclasses
 import logging
 import os
 import unicodedata
-from contextlib import suppress
 from pathlib import Path
 
 from sonant.audio.recordings import (
@@ -70,6 +69,10 @@ def add(
 
 def list() -> builtins.list[StoredVoice]:
     """The stored voices, by name. One that cannot be read is left out, with a logged warning."""
+    return [voice for voice, _ in descriptions()]
+
+
+def descriptions() -> builtins.list[files.Description]:
     found = []
     for path in _voice_files():
         try:
@@ -101,16 +104,6 @@ def find(name: str) -> Recording | None:
     except OSError:
         return None
     return _cache.get(path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-
-
-def clone_modes() -> dict[str, str]:
-    """The mode of each stored voice that has one, without reading any recording."""
-    modes: dict[str, str] = {}
-    for path in _voice_files():
-        with suppress(VoiceError):
-            name, mode = files.clone_mode(path)
-            modes |= {name: mode} if mode else {}
-    return modes
 
 
 def _path(name: str) -> Path | None:

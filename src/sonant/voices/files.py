@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from sonant.audio.recordings import MAX_CLIP_SECONDS, Recording, read_recording
 from sonant.audio.samples import MAX_RATE
@@ -30,6 +30,11 @@ class StoredVoice:
     language: str | None
 
 
+class Description(NamedTuple):
+    voice: StoredVoice
+    clone: str | None  # the mode to clone it in
+
+
 def write(file: BinaryIO, voice: StoredVoice, recording: Recording) -> None:
     fields = asdict(voice) | ({"clone": recording.clone} if recording.clone else {})
     description = json.dumps({"version": _VERSION, **fields}, ensure_ascii=False, indent=2)
@@ -39,42 +44,31 @@ def write(file: BinaryIO, voice: StoredVoice, recording: Recording) -> None:
         archive.writestr("recording.wav", header + recording.audio.astype("<f4").tobytes())
 
 
-def describe(path: Path) -> StoredVoice:
+def describe(path: Path) -> Description:
     if file_name(path.stem) != unicodedata.normalize("NFC", path.name):
         raise VoiceError(f"ignoring {str(path)!r}: rename it to a valid voice name in lower case")
-    with _opened(path) as (voice, _):
-        return voice
-
-
-def clone_mode(path: Path) -> tuple[str, str | None]:
-    """The voice's name, and the mode to clone it in."""
-    with _opened(path) as (voice, archive):
-        return voice.name, _clone_mode(archive)
+    with _opened(path) as (description, _):
+        return description
 
 
 def load(path: Path) -> Recording:
-    with _opened(path) as (voice, archive):
+    with _opened(path) as ((voice, clone), archive):
         data = _member(archive, "recording.wav")
         stored = read_recording(data, name="recording.wav", max_seconds=MAX_CLIP_SECONDS)
-        labels = voice.text, voice.language, _clone_mode(archive)
     stored.audio.flags.writeable = False  # Every request for this voice shares it.
+    labels = voice.text, voice.language, clone
     return Recording(stored.audio, stored.rate, f"voice {voice.name!r}", *labels)
 
 
-def _clone_mode(archive: zipfile.ZipFile) -> str | None:
-    mode = json.loads(_member(archive, "voice.json")).get("clone")
-    return mode if isinstance(mode, str) else None
-
-
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple[StoredVoice, zipfile.ZipFile]]:
+def _opened(path: Path) -> Iterator[tuple[Description, zipfile.ZipFile]]:
     """Reports any fault of the file, within the block too, as a VoiceError."""
     try:
         with zipfile.ZipFile(path) as archive:
-            voice = _parse(json.loads(_member(archive, "voice.json")), path)
+            description = _parse(json.loads(_member(archive, "voice.json")), path)
             if "recording.wav" not in archive.namelist():
                 raise InputError("it holds no recording.wav")
-            yield voice, archive
+            yield description, archive
     except VoiceError:
         raise
     except PermissionError as error:
@@ -104,7 +98,7 @@ def _member(archive: zipfile.ZipFile, name: str) -> bytes:
         return file.read(entry.file_size + 1)  # Unlike `read()`, never inflates more than this.
 
 
-def _parse(description: object, path: Path) -> StoredVoice:
+def _parse(description: object, path: Path) -> Description:
     match description:
         case {"version": int(version)} if version > _VERSION:
             raise VoiceError(
@@ -117,8 +111,10 @@ def _parse(description: object, path: Path) -> StoredVoice:
             "seconds": int() | float() as seconds,
             "text": str() | None as text,
             "language": str() | None as language,
+            **others,
         } if 0 < seconds <= MAX_CLIP_SECONDS:
             # The file's name decides, so that renaming the file renames the voice.
             name = name if key(name) == key(path.stem) else path.stem
-            return StoredVoice(name, float(seconds), text, language)
+            voice, clone = StoredVoice(name, float(seconds), text, language), others.get("clone")
+            return Description(voice, clone if isinstance(clone, str) else None)
     raise InputError("voice.json does not describe a voice")

@@ -128,11 +128,8 @@ class Call:
             self._trays.stock(self._tray_words, _SPARE_TRAYS)
 
     def run(self, batch: Batch, steps: int, inputs: Mapping[str, Array]) -> InFlight:
-        requests, tray, sent = (
-            len(batch.slots),
-            self._trays.take(self._tray_words),
-            self._inputs.size,
-        )
+        requests, sent = len(batch.slots), self._inputs.size
+        tray = self._trays.take(self._tray_words)
         self._describe(batch, steps, tray.words)
         for name, array in self._inputs.arrays(tray.words, steps, requests).items():
             array[:] = inputs[name].reshape(array.shape)

@@ -1,6 +1,6 @@
 """The few driver calls that serving makes.
 
-PyTorch's own take ten times as long, and each gives up the interpreter lock.
+PyTorch's own cost the host more time, and give up the interpreter lock.
 """
 
 import ctypes

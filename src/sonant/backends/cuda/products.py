@@ -75,7 +75,7 @@ def plain_output(plan: Plan, value: ops.Value) -> View:
 
 def _is_plain(plan: Plan, op: ops.Linear) -> bool:
     """Whether a store's own cast is all that its input needs."""
-    return not (op.norm or op.before or op.taps or _operand_format(plan, op) in ("tf32", "bf16x3"))
+    return not (op.norm or op.before or op.taps or _operand_format(plan, op) in tiles.ROUNDED_WORDS)
 
 
 def _is_vector(plan: Plan, op: ops.Linear) -> bool:
@@ -202,10 +202,9 @@ def _feed(plan: Plan, reader: Reader, source: ops.Value) -> Next:
         norm = plan.weights.norm(reader.norm)
         function = plan.weights.function(reader.before, repeats)
     data = plan.operands[reader] = plan.take(rows * width, dtype, plan.flow.index[reader])
-    gap, rounded = context * width or None, format if format in ("tf32", "bf16x3") else None
-    return Next(
-        Feed(data[left * width :], width * repeats, gap, tl.constexpr(rounded)), norm, function
-    )
+    rounded = tl.constexpr(format if format in tiles.ROUNDED_WORDS else None)
+    feed = Feed(data[left * width :], width * repeats, context * width or None, rounded)
+    return Next(feed, norm, function)
 
 
 def _operand(plan: Plan, op: Reader) -> torch.Tensor:

@@ -9,6 +9,8 @@ from sonant.backends.cuda.launches import ceil_div, power_of_two
 MOST_VECTOR_ROWS = 2
 LONGEST_VECTOR = 8192
 _VECTOR_TILE = 8192  # weights
+# Formats that take four bytes, as fp32 does, and that their writer must round.
+ROUNDED_WORDS = ("tf32", "bf16x3")
 # Rows, outputs and depth.
 _SHAPES = {
     "bf16": (
@@ -19,8 +21,9 @@ _SHAPES = {
         (128, 64, 64),
         (128, 128, 64),
     ),
-    "tf32": ((16, 32, 128), (64, 32, 64), (64, 64, 64), (128, 64, 32), (128, 128, 32)),
-    "bf16x3": ((16, 32, 128), (64, 32, 64), (64, 64, 64), (128, 64, 32), (128, 128, 32)),
+    **dict.fromkeys(
+        ROUNDED_WORDS, ((16, 32, 128), (64, 32, 64), (64, 64, 64), (128, 64, 32), (128, 128, 32))
+    ),
     "tf32x3": ((16, 32, 64), (64, 32, 32), (64, 64, 32)),
 }
 
@@ -84,7 +87,7 @@ def choose_tile(card: Card, product: Product) -> Tile:
 def _tall_tile(card: Card, product: Product) -> Tile | None:
     """A codec's convolutions fill the card many times over, and wait on the second-level cache.
     So their tiles cover the outputs with none to spare."""
-    if product.format not in ("tf32", "bf16x3") or product.gated:
+    if product.format not in ROUNDED_WORDS or product.gated:
         return None
     for tile in _DEEP_TILES if product.depth > product.outputs else _SHALLOW_TILES:
         if product.outputs % tile.outputs == 0 and _waves(card, product, tile) >= 1.5:

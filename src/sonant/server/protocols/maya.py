@@ -89,10 +89,9 @@ async def voices(service: Served) -> dict[str, Any]:
         name: "named" for name in service.catalog.presets if name != "plain"
     }
     listed: list[dict[str, Any]] = [{"id": n, "mode": modes[n], "ref_lang": None} for n in modes]
-    clones = await service.catalog.clone_modes()
-    for voice in await service.catalog.stored():
+    for voice, clone in await service.catalog.descriptions():
         meta = {"seconds": voice.seconds}
-        listed.append({"id": voice.name, **_cloning(voice, clones.get(voice.name)), "meta": meta})
+        listed.append({"id": voice.name, **_cloning(voice, clone), "meta": meta})
     return {"voices": listed}
 
 

@@ -11,6 +11,7 @@ from sonant.backends.graph import Graph
 from sonant.backends.ops import Value
 from sonant.layers.lfm import Lfm3Stack
 from sonant.layers.transformer import transformer
+from sonant.models import draws
 from sonant.models.codes import end_bias, sampler_inputs
 from sonant.models.lfm.lfm3.config import Config
 from sonant.models.lfm.network import Backbone, Codebook, read_codebooks
@@ -99,8 +100,8 @@ def _less(table: Matrix, row: Floats) -> Matrix:
 
 def fixing_rows(seed: int, frames: int, schedule: Sequence[int]) -> Floats:
     """For each frame and pass, a 1 at the codebooks that it fixes, taken in a random order."""
-    stream, count = np.random.RandomState(np.random.PCG64(seed)), sum(schedule)
-    orders = np.array([stream.permutation(count) for _ in range(frames)])
+    count = sum(schedule)
+    orders = draws.permutations(seed, frames, count)
     passes = np.repeat(np.arange(len(schedule)), schedule)
     rows = np.zeros((frames, len(schedule), count), np.float32)
     rows[np.arange(frames)[:, None], passes, orders] = 1
