@@ -28,7 +28,8 @@ endfunction()
 
 nanobind_add_module(_native NOMINSIZE
   native/attend.cpp native/bindings.cpp native/dispatch.cpp native/linear.cpp native/pool.cpp
-  native/program.cpp native/rates.cpp native/rowwise.cpp native/sample.cpp)
+  native/program.cpp native/rates.cpp native/reading.cpp native/rowwise.cpp native/sample.cpp
+  native/winograd.cpp)
 set_options(_native)
 target_link_libraries(_native PRIVATE Threads::Threads)
 

@@ -47,6 +47,9 @@ class WatchedBackend(CpuBackend):
             self.runtime, runtime.run = runtime, partial(self._watch, runtime.run)
         return runtime
 
+    def describe(self):
+        return f"{super().describe()}, reading {self._machine.reading or 'both ways'}"
+
     def _watch(self, run, name, batch, inputs):
         self.counts[name].update(calls=1, requests=len(batch.slots), steps=sum(batch.steps))
         if name == "step" and (now := time.monotonic()) > self.probed_at + PROBE_EVERY_S:

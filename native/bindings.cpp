@@ -55,6 +55,11 @@ struct Field {
     if (value.is_none()) return {};
     return {f["count"], f["stride"], f["dilation"], f["padding"], f["history"]};
   }
+  std::optional<Winograd> winograd() const {
+    const Field& f = *this;
+    if (value.is_none()) return {};
+    return Winograd{f["points"], f["to_points"], f["to_outputs"]};
+  }
 };
 
 // clang-format off
@@ -85,7 +90,7 @@ Op read_op(const Field& f) {
     return Linear{out, x, f["gate"].optional_view(), f["add"].optional_view(), f["format"],
                   f["weight"], f["panel_bytes"], f["panels"], f["bias"], f["norm"].norm(),
                   f["before"].activation(), f["taps"].taps(), f["activation"]["function"],
-                  f["gated"]};
+                  f["gated"], f["winograd"].winograd()};
   }
   if (op == "Attend") {
     return Attend{out, x, f["heads"], f["kv_heads"], f["head_size"], f["window"], f["ring"],
@@ -138,6 +143,11 @@ void start_machine(Machine* machine, int threads, const std::string& instruction
   throw std::invalid_argument("cannot run " + instruction_set + " kernels here");
 }
 
+std::optional<std::string> reading_of(const Machine& machine) {
+  if (!machine.reading.is_over()) return {};
+  return machine.reading.choice() == Reading::in_order ? "in order" : "side by side";
+}
+
 double read_rate(Machine& machine, Input memory, int trials) {
   return measure_bytes_per_second(machine, {(const char*)memory.data(), memory.nbytes()}, trials);
 }
@@ -158,6 +168,7 @@ NB_MODULE(_native, m) {
   nb::class_<Machine>(m, "Machine")
       .def("__init__", start_machine)
       .def_prop_ro("fast_int16", [](const Machine& machine) { return machine.kernels.fast_int16; })
+      .def_prop_ro("reading", reading_of)
       .def("multiply_adds_per_second", measure_multiply_adds_per_second)
       .def("bytes_per_second", read_rate, nb::arg("memory"), nb::arg("trials") = kTrials);
 

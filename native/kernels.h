@@ -13,7 +13,9 @@ constexpr int kPanel = 16;  // Output channels that are packed side by side.
 constexpr int kBlock = 32;  // Inputs that share a scale.
 constexpr int kPage = 16;   // Positions in a page of keys and values.
 constexpr int kTaskPanels = 4;
+constexpr int kTaskColumns = kTaskPanels * kPanel;
 constexpr int kTaskRows = 72;
+constexpr int kFloatTileRows = 6;
 
 enum class Format { fp32, bf16, int16, int8, int4 };
 
@@ -66,6 +68,9 @@ struct Rows {
   size_t stride = 0;
 };
 
+// How a product of few rows takes its integer panels from memory. Its sums are the same.
+enum class Reading { in_order, side_by_side };
+
 // Up to kTaskRows rows times up to kTaskPanels panels. Weights are laid out by cpu/packing.py.
 struct Product {
   Format format;
@@ -82,6 +87,23 @@ struct Product {
   bool gated;  // Then panels alternate between gate and value.
   int columns;
   Rows out, gate, add;
+  Reading reading = Reading::in_order;
+};
+
+// Winograd's convolution makes a tile of kWinogradRows outputs with one product for each of its
+// points.
+constexpr int kWinogradRows = 4;
+constexpr int kMaxPoints = 10;
+
+struct Winograd {
+  int points;
+  const float* to_points;   // [input row][point]
+  const float* to_outputs;  // [point][kWinogradRows]
+};
+
+// Output rows, a dilation apart. Rows that would lie past the end of the step are left out.
+struct RowTile {
+  int first, count;
 };
 
 // The rows of one request, for one key/value head and the query heads that share it.
@@ -113,6 +135,10 @@ struct Kernels {
   const char* name;
   bool fast_int16;
   void (*product)(const Product&);
+  // `count` rows, a stride apart, become one row for each point, side by side.
+  void (*to_points)(const Winograd&, Rows x, int count, int channels, float* points);
+  // Each of the product's rows is a tile's points. `sums` is working space, for all of their sums.
+  void (*tile_product)(const Product&, const Winograd&, const RowTile*, int dilation, float* sums);
   void (*attend)(const HeadTask&);
   void (*normalize)(const float* x, float* y, int count, const Norm&);
   void (*activate)(const float* x, float* y, int count, const Activation&);

@@ -45,6 +45,7 @@ struct Linear {
   Taps taps;
   Function function;
   bool gated;
+  std::optional<Winograd> winograd;
   std::span<const char> next_weights = {};  // Of the program's next product.
 };
 
@@ -124,6 +125,7 @@ using Op = std::variant<Constant, Linear, Depthwise, Normalize, Attend, Activate
 class Call;
 void execute(const Constant&, Call&);
 void execute(const Linear&, Call&);
+void execute(const Linear&, const Winograd&, Call&);
 void execute(const Depthwise&, Call&);
 void execute(const Normalize&, Call&);
 void execute(const Attend&, Call&);

@@ -8,6 +8,7 @@
 
 #include "ops.h"
 #include "pool.h"
+#include "reading.h"
 
 namespace sonant {
 
@@ -33,6 +34,7 @@ struct Machine {
   const Kernels& kernels;
   std::vector<Buffer> values;
   Buffer staging, scratch;
+  ReadingTrial reading;
   std::mutex busy;
 };
 

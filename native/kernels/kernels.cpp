@@ -2,6 +2,7 @@
 #include "attention.h"
 #include "product.h"
 #include "ranking.h"
+#include "winograd.h"
 
 #define SONANT_QUOTE(name) #name
 #define SONANT_NAME(name) SONANT_QUOTE(name)
@@ -45,6 +46,8 @@ extern const Kernels kernels;
 const Kernels kernels = {SONANT_NAME(SONANT_ISA),
                          kFastInt16,
                          product,
+                         to_points,
+                         tile_product,
                          attend,
                          normalize,
                          activate,

@@ -7,9 +7,8 @@ namespace sonant {
 namespace {
 
 constexpr int kLine = 64;
-// How far ahead a lone tile fetches. The processor's own prefetcher stops at each page's end.
+// How far ahead a lone stream fetches. The processor's own prefetcher stops at each page's end.
 constexpr int kLead = 6144;
-constexpr int kTaskColumns = kTaskPanels * kPanel;
 
 constexpr bool is_integer(Format format) { return format >= Format::int16; }
 
@@ -23,10 +22,10 @@ constexpr int accumulators(Format format) {
 }
 
 constexpr int tile_rows(Format format) {
-  return lesser(accumulators(format) / kPanelVectors, is_integer(format) ? 8 : 6);
+  return lesser(accumulators(format) / kPanelVectors, is_integer(format) ? 8 : kFloatTileRows);
 }
 
-// So few rows are bound by memory, which is read fastest by one tile as one stream.
+// So few rows are bound by memory, and go in one tile so that it is read once.
 constexpr int streaming_rows(Format format) {
   return is_integer(format) ? lesser(accumulators(format) / kPanelVectors, 12) : 0;
 }
@@ -49,6 +48,13 @@ struct Tile {
 
 SONANT_INLINE void fetch_ahead(const char*& ahead, int lines) {
   for (int i = 0; i < lines; i++, ahead += kLine) __builtin_prefetch(ahead, 0, 2);
+}
+
+template <Format F>
+SONANT_INLINE void fetch_block(const char* weights) {
+  constexpr int bytes = block_bytes(F);
+  SONANT_UNROLL
+  for (int i = 0; i < bytes; i += kLine) __builtin_prefetch(weights + i);
 }
 
 template <Format F, int R, int V>
@@ -74,12 +80,13 @@ SONANT_INLINE void add_block(Floats (&sums)[R][V], const char* weights, size_t p
                              const char* const (&inputs)[R], size_t offset) {
   constexpr bool halves = F == Format::int16;
   constexpr int groups = halves ? kBlock / 2 : kBlock / 4;
+  constexpr bool narrow = F == Format::int4 && kNarrowNibbles;
+  auto correction = [&](int r) { return splat(((const Block8*)(inputs[r] + offset))->correction); };
   Ints dots[R][V];
   SONANT_UNROLL
   for (int r = 0; r < R; r++) {
-    int32_t start = halves ? 0 : ((const Block8*)(inputs[r] + offset))->correction;
     SONANT_UNROLL
-    for (int v = 0; v < V; v++) dots[r][v] = splat(start);
+    for (int v = 0; v < V; v++) dots[r][v] = halves || narrow ? Ints{} : correction(r);
   }
   SONANT_UNROLL
   for (int group = 0; group < groups; group++) {
@@ -97,7 +104,8 @@ SONANT_INLINE void add_block(Floats (&sums)[R][V], const char* weights, size_t p
       Ints x = splat(load<int32_t>(inputs[r] + offset + 4 * group));
       SONANT_UNROLL
       for (int v = 0; v < V; v++) {
-        dots[r][v] = halves ? dot_halves(dots[r][v], w[v], x) : dot_bytes(dots[r][v], w[v], x);
+        constexpr auto dot = halves ? dot_halves : narrow ? dot_nibbles : dot_bytes;
+        dots[r][v] = dot(dots[r][v], w[v], x);
       }
     }
   }
@@ -108,51 +116,84 @@ SONANT_INLINE void add_block(Floats (&sums)[R][V], const char* weights, size_t p
     SONANT_UNROLL
     for (int r = 0; r < R; r++) {
       Floats input_scale = splat(load<float>(inputs[r] + offset + 4 * groups));
+      if (narrow) dots[r][v] = dot_halves(correction(r), dots[r][v], splat(0x00010001));
       sums[r][v] = fma(to_floats(dots[r][v]), scale * input_scale, sums[r][v]);
     }
   }
 }
 
-template <Format F, int R, int Panels>
-__attribute__((noinline)) void multiply_tile(const Product& p, const Tile& tile) {
-  constexpr int V = Panels * kPanelVectors;
+template <Format F, int R, int V>
+SONANT_INLINE void sum_blocks(const Product& p, const Tile& tile, const char* const (&inputs)[R]) {
+  constexpr int panels = V / kPanelVectors;
   Floats sums[R][V];
-  const char* inputs[R];
   SONANT_UNROLL
   for (int r = 0; r < R; r++) {
-    inputs[r] = tile.inputs[r];
     SONANT_UNROLL
     for (int v = 0; v < V; v++) sums[r][v] = load(tile.bias + v * kLanes);
   }
   const char *weights = tile.weights, *ahead = tile.ahead;
   for (int tap = 0; tap < p.taps; tap++) {
     size_t offset = tap * p.tap_bytes;
-    if constexpr (is_integer(F)) {
-      for (int block = 0; block < p.depth; block++) {
-        fetch_ahead(ahead, tile.lines);
-        if (Panels == 1 && !tile.lines) {
-          constexpr int bytes = block_bytes(F);
-          SONANT_UNROLL
-          for (int i = 0; i < bytes; i += kLine) __builtin_prefetch(weights + kLead + i);
-        }
-        add_block<F>(sums, weights, p.panel_bytes, inputs, offset);
-        weights += block_bytes(F);
-        offset += F == Format::int16 ? sizeof(Block16) : sizeof(Block8);
+    for (int block = 0; block < p.depth; block++) {
+      fetch_ahead(ahead, tile.lines);
+      if (!tile.lines && panels == 1) {
+        fetch_block<F>(weights + kLead);
+      } else if (!tile.lines && tap + 1 == p.taps && block + 1 == p.depth) {
+        // The processor follows several streams by itself, once each has begun.
+        for (int i = panels; i < 2 * panels; i++) fetch_block<F>(tile.weights + i * p.panel_bytes);
       }
-    } else {
-      for (int left = p.depth; left > 0; left -= kBlock) {
-        fetch_ahead(ahead, tile.lines);
-        for (size_t end = offset + 4 * lesser(left, kBlock); offset < end; offset += 4) {
-          add_floats<F>(sums, weights, p.panel_bytes, inputs, offset);
-          weights += kPanel * (F == Format::bf16 ? 2 : 4);
-        }
-      }
+      add_block<F>(sums, weights, p.panel_bytes, inputs, offset);
+      weights += block_bytes(F);
+      offset += F == Format::int16 ? sizeof(Block16) : sizeof(Block8);
     }
   }
   SONANT_UNROLL
   for (int r = 0; r < R; r++) {
     SONANT_UNROLL
     for (int v = 0; v < V; v++) store(tile.sums + r * kTaskColumns + v * kLanes, sums[r][v]);
+  }
+}
+
+// Rounding grows with the length of a running sum, so a long one is made in stretches.
+template <Format F, int R, int V>
+SONANT_INLINE void sum_floats(const Product& p, const Tile& tile, const char* const (&inputs)[R]) {
+  constexpr int kStretch = 8 * kBlock;
+  const char *weights = tile.weights, *ahead = tile.ahead;
+  const float* before = tile.bias;
+  int before_stride = 0;
+  for (int tap = 0; tap < p.taps; tap++) {
+    size_t offset = tap * p.tap_bytes;
+    for (int done = 0; done < p.depth; done += kStretch) {
+      Floats sums[R][V] = {};
+      for (int left = lesser(p.depth - done, kStretch); left > 0; left -= kBlock) {
+        fetch_ahead(ahead, tile.lines);
+        for (size_t end = offset + 4 * lesser(left, kBlock); offset < end; offset += 4) {
+          add_floats<F>(sums, weights, p.panel_bytes, inputs, offset);
+          weights += kPanel * (F == Format::bf16 ? 2 : 4);
+        }
+      }
+      SONANT_UNROLL
+      for (int r = 0; r < R; r++) {
+        SONANT_UNROLL
+        for (int v = 0; v < V; v++) {
+          Floats total = load(before + r * before_stride + v * kLanes) + sums[r][v];
+          store(tile.sums + r * kTaskColumns + v * kLanes, total);
+        }
+      }
+      before = tile.sums, before_stride = kTaskColumns;
+    }
+  }
+}
+
+template <Format F, int R, int Panels>
+__attribute__((noinline)) void multiply_tile(const Product& p, const Tile& tile) {
+  const char* inputs[R];
+  SONANT_UNROLL
+  for (int r = 0; r < R; r++) inputs[r] = tile.inputs[r];
+  if constexpr (is_integer(F)) {
+    sum_blocks<F, R, Panels * kPanelVectors>(p, tile, inputs);
+  } else {
+    sum_floats<F, R, Panels * kPanelVectors>(p, tile, inputs);
   }
 }
 
@@ -176,7 +217,9 @@ void multiply(const Product& p, float* sums) {
   bool streaming = p.rows <= streaming_rows(F);
   int tiles = streaming ? 1 : (p.rows + tile_rows(F) - 1) / tile_rows(F);
   int blocks = p.taps * (is_integer(F) ? p.depth : (p.depth + kBlock - 1) / kBlock);
-  int panels = streaming ? 1 : tile_panels(F, (p.rows + tiles - 1) / tiles);
+  int panels = streaming && p.reading == Reading::in_order
+                   ? 1
+                   : tile_panels(F, (p.rows + tiles - 1) / tiles);
   for (int panel = 0; panel < p.panels; panel += panels) {
     while (panel + panels > p.panels) panels /= 2;
     const char* weights = p.weights + panel * p.panel_bytes;

@@ -159,6 +159,20 @@ SONANT_INLINE Ints dot_bytes(Ints sum, Ints weights, Ints levels) {
 
 #endif
 
+// With 4-bit weights, a whole block's sums fit 16 bits. On AVX2 that halves the multiplications:
+// dot_nibbles keeps two such sums in each lane.
+#if defined(SONANT_ISA_avx2)
+constexpr bool kNarrowNibbles = true;
+SONANT_INLINE Ints dot_nibbles(Ints sums, Ints weights, Ints levels) {
+  sums = (Ints)((Halves)sums + (Halves)_mm256_maddubs_epi16((__m256i)weights, (__m256i)levels));
+  asm("" : "+x"(sums));  // As in dot_halves.
+  return sums;
+}
+#else
+constexpr bool kNarrowNibbles = false;
+constexpr auto dot_nibbles = dot_bytes;
+#endif
+
 SONANT_INLINE Floats load_bf16(const void* from) {
   return (Floats)((Words)load_halves(from) << 16);
 }

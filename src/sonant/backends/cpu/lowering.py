@@ -9,7 +9,7 @@ import numpy as np
 from sonant.arrays import Array
 from sonant.backends import ops
 from sonant.backends.buffers import plan_buffers
-from sonant.backends.cpu import packing
+from sonant.backends.cpu import packing, winograd
 from sonant.backends.cpu.memory import Layout
 from sonant.backends.graph import Program
 from sonant.weights.cache import cached_arrays
@@ -59,6 +59,8 @@ class Lowering:
         matrix, format = op.weight, self._precision.of(op.weight.part)
         shape = f"{matrix.outputs}x{matrix.taps}x{matrix.inputs}{' gated' * op.gated}"
         name = f"{matrix.name} {shape} {format} {packing.LAYOUT}"
+        if winograd.suits(op, format):
+            return f"{name} {winograd.LAYOUT}", lambda: winograd.pack(matrix.values())
         return name, lambda: packing.pack(matrix.values(), format, op.gated)
 
     def _is_halved(self, table: Matrix) -> bool:
@@ -108,16 +110,26 @@ class Lowering:
     def _linear(self, op: ops.Linear) -> Description:
         matrix, format = op.weight, self._precision.of(op.weight.part)
         bias = np.zeros(matrix.outputs, np.float32) if matrix.bias is None else matrix.bias
+        tiled = winograd.suits(op, format)
         return {
             "format": _FORMATS.index(format),
             "weight": self._weight(op),
             "panels": packing.panel_count(matrix.outputs, op.gated),
-            "panel_bytes": packing.panel_bytes(matrix.taps, matrix.inputs, format),
+            "panel_bytes": packing.panel_bytes(1 if tiled else matrix.taps, matrix.inputs, format),
             "bias": self._address(packing.to_panels(bias, op.gated)),
             "norm": self._norm(op.norm),
             "before": self._activation(op.before),
             "activation": self._activation(op.activation),
             "taps": self._taps(op.taps),
+            "winograd": self._winograd(matrix.taps) if tiled else None,
+        }
+
+    def _winograd(self, taps: int) -> Description:
+        to_points, _, to_outputs = winograd.transforms(taps)
+        return {
+            "points": len(to_outputs),
+            "to_points": self._address(to_points),
+            "to_outputs": self._address(to_outputs),
         }
 
     def _attend(self, op: ops.Attend) -> Description:

@@ -1,0 +1,29 @@
+#include "reading.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace sonant {
+namespace {
+
+constexpr unsigned kTurns = 256;
+// A smaller product's time says more about waking threads than about memory.
+constexpr size_t kFewestBytes = 1 << 20;
+
+double median(std::vector<double>& rates) {
+  auto middle = rates.begin() + rates.size() / 2;
+  std::nth_element(rates.begin(), middle, rates.end());
+  return *middle;
+}
+
+}  // namespace
+
+void ReadingTrial::record(size_t bytes, std::chrono::duration<double> elapsed) {
+  if (bytes < kFewestBytes) return;
+  rates_[(int)choice_].push_back(bytes / elapsed.count());
+  over_ = ++turn_ == kTurns;
+  // Strict alternation would give each way its own half of a layer's products.
+  choice_ = (Reading)(over_ ? median(rates_[1]) > median(rates_[0]) : std::popcount(turn_) % 2);
+}
+
+}  // namespace sonant

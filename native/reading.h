@@ -1,0 +1,27 @@
+// Which way of reading weights is faster differs between processors, by up to a third. So a
+// machine's first products of one row take turns, and the faster way is kept.
+#pragma once
+
+#include <chrono>
+#include <vector>
+
+#include "kernels.h"
+
+namespace sonant {
+
+class ReadingTrial {
+ public:
+  Reading choice() const { return choice_; }
+  bool is_over() const { return over_; }
+
+  // Of a product that has just read by `choice`.
+  void record(size_t bytes, std::chrono::duration<double> elapsed);
+
+ private:
+  Reading choice_ = Reading::in_order;
+  bool over_ = false;
+  unsigned turn_ = 0;
+  std::vector<double> rates_[2];
+};
+
+}  // namespace sonant

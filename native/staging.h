@@ -1,0 +1,123 @@
+// Input rows are staged for a product: normalised, activated, quantised, and padded or joined to
+// their history. After that a tap is just an offset from a staged row.
+#pragma once
+
+#include <cstring>
+
+#include "program.h"
+
+namespace sonant {
+
+inline int divide_up(int a, int b) { return (a + b - 1) / b; }
+
+// Shares rows evenly among the fewest tasks, in whole tiles.
+inline int block_height(int rows, int tile) {
+  return divide_up(divide_up(rows, divide_up(rows, kTaskRows)), tile) * tile;
+}
+
+// The input of one op. Staged rows are numbered across requests, each with its padding.
+class Stager {
+ public:
+  Stager(Call& call, const View& x, const Taps& taps, Format format, Norm norm, Activation before)
+      : call_(call),
+        x_(x),
+        taps_(taps),
+        format_(format),
+        norm_(norm),
+        before_(before),
+        context_(taps.context()),
+        scratch_(call.scratch(x.channels)) {}
+
+  bool quantised() const { return format_ >= Format::int16; }
+  int depth() const { return quantised() ? divide_up(x_.channels, kBlock) : x_.channels; }
+  int rows() const { return call_.rows(x_) + call_.size() * context_; }
+
+  bool is_needless() const {
+    return !quantised() && !context_ && !norm_.present && before_.function == Function::none;
+  }
+
+  size_t row_bytes() const {
+    if (!quantised()) return sizeof(float) * depth();
+    return depth() * (format_ == Format::int16 ? sizeof(Block16) : sizeof(Block8));
+  }
+
+  // The staged row under the first tap of an output row.
+  int first_tap(int request, int output_row) const {
+    return output_row * taps_.stride + request * context_;
+  }
+
+  void stage(int begin, int end, char* to, int thread) const {
+    float* spare = scratch_.data + thread * scratch_.stride;
+    for (int index = begin, request = 0; index < end; index++, to += row_bytes()) {
+      while (request + 1 < call_.size() && index >= start_of(request + 1)) request++;
+      float* row = quantised() ? spare : (float*)to;
+      const float* ready = padded_row(request, index - start_of(request), row);
+      if (quantised()) {
+        call_.kernels.quantize(ready, x_.channels, format_, to);
+      } else if (ready != row) {
+        memcpy(row, ready, row_bytes());
+      }
+    }
+  }
+
+  const char* stage_all() const {
+    char* staged = call_.machine.staging.reserve(rows() * row_bytes());
+    call_.for_row_ranges(rows(), x_.channels, [&](int begin, int end, int thread) {
+      stage(begin, end, staged + begin * row_bytes(), thread);
+    });
+    return staged;
+  }
+
+  void update_history() const {
+    if (centred()) return;
+    for (int request = 0; request < call_.size(); request++) {
+      for (int i = 0; i < context_; i++) {
+        float* row = history(request, i);
+        const float* ready = padded_row(request, call_.rows(x_, request) + i, row);
+        if (ready != row) memcpy(row, ready, sizeof(float) * x_.channels);
+      }
+    }
+  }
+
+ private:
+  bool centred() const { return taps_.padding >= Padding::centred_zeros; }
+  int start_of(int request) const { return call_.first_row(x_, request) + request * context_; }
+  float* history(int request, int index) const {
+    return (float*)call_.state(request, taps_.history) + (size_t)index * x_.channels;
+  }
+
+  // A row of a request's padded input, either where it already lies or computed into `spare`.
+  const float* padded_row(int request, int index, float* spare) const {
+    int count = call_.rows(x_, request), row = index - (centred() ? context_ / 2 : context_);
+    if (row < 0 || row >= count) {
+      if (!centred() && call_.requests[request].start > 0) return history(request, index);
+      if (taps_.padding == Padding::repeat) {
+        row = 0;
+      } else if (taps_.padding == Padding::centred_reflect) {
+        row = std::clamp(row < 0 ? -row : 2 * (count - 1) - row, 0, count - 1);
+      } else {
+        std::fill_n(spare, x_.channels, 0.0f);
+        return spare;
+      }
+    }
+    const float* x = call_.row(x_, call_.first_row(x_, request) + row);
+    if (norm_.present) {
+      call_.kernels.normalize(x, spare, x_.channels, norm_);
+      x = spare;
+    }
+    if (before_.function == Function::none) return x;
+    call_.kernels.activate(x, spare, x_.channels, before_);
+    return spare;
+  }
+
+  Call& call_;
+  const View& x_;
+  const Taps& taps_;
+  const Format format_;
+  const Norm norm_;
+  const Activation before_;
+  const int context_;
+  const Rows scratch_;
+};
+
+}  // namespace sonant

@@ -1,0 +1,88 @@
+// Long fp32 convolutions in fewer multiply-adds. cpu/winograd.py chooses them and gives the method.
+#include "staging.h"
+
+namespace sonant {
+namespace {
+
+// No tile crosses a step's end, so a row's bits do not depend on where its chunk begins or ends.
+class Tiling {
+ public:
+  explicit Tiling(const Linear& op)
+      : rows_(op.out.rows), dilation_(op.taps.dilation), span_(kWinogradRows * dilation_) {}
+
+  int each_step() const { return rows_ / span_ * dilation_ + std::min(rows_ % span_, dilation_); }
+
+  RowTile operator[](int index) const {
+    int step = index / each_step(), place = index % each_step();
+    int row = place / dilation_ * span_ + place % dilation_;
+    return {step * rows_ + row, std::min(kWinogradRows, divide_up(rows_ - row, dilation_))};
+  }
+
+ private:
+  int rows_, dilation_, span_;
+};
+
+// The tiles that a thread last turned into points. It keeps them for its next task.
+struct alignas(128) TileBlock {
+  int index = -1, count = 0;
+  RowTile tiles[kTaskRows];
+  const char* points[kTaskRows];
+};
+
+}  // namespace
+
+void execute(const Linear& op, const Winograd& winograd, Call& call) {
+  Stager stager(call, op.x, op.taps, Format::fp32, op.norm, op.before);
+  float* staged = (float*)stager.stage_all();
+  Tiling tiling(op);
+  size_t channels = op.x.channels, tile_floats = winograd.points * channels;
+  int tiles = call.rows(op.out) / op.out.rows * tiling.each_step();
+  int height = block_height(tiles, kFloatTileRows), blocks = divide_up(tiles, height);
+  int groups = divide_up(op.panels, kTaskPanels);
+  size_t sum_floats = winograd.points * (height * kTaskColumns + kPanel);
+  Rows scratch = call.scratch(sum_floats + height * tile_floats);
+  std::vector<TileBlock> held(call.machine.pool.threads());
+
+  auto hold = [&](TileBlock& block, int index, float* points) {
+    block.index = index, block.count = std::min(height, tiles - index * height);
+    for (int i = 0; i < block.count; i++, points += tile_floats) {
+      RowTile tile = block.tiles[i] = tiling[index * height + i];
+      int first = stager.first_tap(call.request_of(op.out, tile.first), tile.first);
+      Rows x{staged + first * channels, op.taps.dilation * channels};
+      call.kernels.to_points(winograd, x, op.taps.count - 1 + tile.count, channels, points);
+      block.points[i] = (const char*)points;
+    }
+  };
+
+  call.machine.pool.expect(op.next_weights);
+  call.machine.pool.run(blocks * groups, [&](int task, int thread) {
+    TileBlock& block = held[thread];
+    float* sums = scratch.data + thread * scratch.stride;
+    if (block.index != task / groups) hold(block, task / groups, sums + sum_floats);
+    int panel = task % groups * kTaskPanels, panels = std::min(kTaskPanels, op.panels - panel);
+    int column = panel * kPanel;
+    auto corner = [&](const std::optional<View>& view) {
+      return view ? Rows{call.row(*view, 0) + column, view->stride} : Rows{};
+    };
+    Product product{.format = Format::fp32,
+                    .weights = op.weights + panel * winograd.points * op.panel_bytes,
+                    .panel_bytes = op.panel_bytes,
+                    .panels = panels,
+                    .bias = op.bias + column,
+                    .inputs = block.points,
+                    .rows = block.count,
+                    .taps = 1,
+                    .tap_bytes = 0,
+                    .depth = op.x.channels,
+                    .function = op.function,
+                    .gated = false,
+                    .columns = std::min(panels * kPanel, op.out.channels - column),
+                    .out = corner(op.out),
+                    .gate = corner(op.gate),
+                    .add = corner(op.add)};
+    call.kernels.tile_product(product, winograd, block.tiles, op.taps.dilation, sums);
+  });
+  stager.update_history();
+}
+
+}  // namespace sonant
