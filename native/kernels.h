@@ -68,7 +68,7 @@ struct Rows {
   size_t stride = 0;
 };
 
-// How a product of few rows takes its integer panels from memory. Its sums are the same.
+// How a product of one row takes its integer panels from memory. Its sums are the same.
 enum class Reading { in_order, side_by_side };
 
 // Up to kTaskRows rows times up to kTaskPanels panels. Weights are laid out by cpu/packing.py.

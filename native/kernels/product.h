@@ -215,11 +215,10 @@ SONANT_INLINE void multiply_rows(const Product& p, const Tile& tile, int rows, i
 template <Format F>
 void multiply(const Product& p, float* sums) {
   bool streaming = p.rows <= streaming_rows(F);
+  bool one_stream = streaming && (p.rows > 1 || p.reading == Reading::in_order);
   int tiles = streaming ? 1 : (p.rows + tile_rows(F) - 1) / tile_rows(F);
   int blocks = p.taps * (is_integer(F) ? p.depth : (p.depth + kBlock - 1) / kBlock);
-  int panels = streaming && p.reading == Reading::in_order
-                   ? 1
-                   : tile_panels(F, (p.rows + tiles - 1) / tiles);
+  int panels = one_stream ? 1 : tile_panels(F, (p.rows + tiles - 1) / tiles);
   for (int panel = 0; panel < p.panels; panel += panels) {
     while (panel + panels > p.panels) panels /= 2;
     const char* weights = p.weights + panel * p.panel_bytes;
