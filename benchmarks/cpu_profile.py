@@ -4,6 +4,7 @@
 
 The floor takes the best of the probe's trials after each request. On a shared host that best is
 rare, so single trials also run between the frames, and give the bandwidth that those frames had.
+A tiled convolution's bytes and multiply-adds are counted as those of a direct one.
 """
 
 import argparse
