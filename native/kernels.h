@@ -15,7 +15,6 @@ constexpr int kPage = 16;   // Positions in a page of keys and values.
 constexpr int kTaskPanels = 4;
 constexpr int kTaskColumns = kTaskPanels * kPanel;
 constexpr int kTaskRows = 72;
-constexpr int kFloatTileRows = 6;
 
 enum class Format { fp32, bf16, int16, int8, int4 };
 
@@ -87,7 +86,7 @@ struct Product {
   bool gated;  // Then panels alternate between gate and value.
   int columns;
   Rows out, gate, add;
-  Reading reading = Reading::in_order;
+  Reading reading;
 };
 
 // Winograd's convolution makes a tile of kWinogradRows outputs with one product for each of its
@@ -137,7 +136,7 @@ struct Kernels {
   void (*product)(const Product&);
   // `count` rows, a stride apart, become one row for each point, side by side.
   void (*to_points)(const Winograd&, Rows x, int count, int channels, float* points);
-  // Each of the product's rows is a tile's points. `sums` is working space, for all of their sums.
+  // The product has a row for each tile and a tap for each point. `sums` is working space.
   void (*tile_product)(const Product&, const Winograd&, const RowTile*, int dilation, float* sums);
   void (*attend)(const HeadTask&);
   void (*normalize)(const float* x, float* y, int count, const Norm&);

@@ -27,37 +27,17 @@ struct RowBlock {
 };
 
 void multiply(const Call& call, const Linear& op, int depth, const RowBlock& block, int group) {
-  int panel = group * kTaskPanels, panels = std::min(kTaskPanels, op.panels - panel);
-  int columns_per_panel = op.gated ? kPanel / 2 : kPanel, column = panel * columns_per_panel;
-  auto corner = [&](const std::optional<View>& view) {
-    return view ? Rows{call.row(*view, block.begin) + column, view->stride} : Rows{};
-  };
-  call.kernels.product({.format = op.format,
-                        .weights = op.weights + panel * op.panel_bytes,
-                        .panel_bytes = op.panel_bytes,
-                        .panels = panels,
-                        .bias = op.bias + panel * kPanel,
-                        .inputs = block.inputs,
-                        .rows = block.count,
-                        .taps = op.taps.count,
-                        .tap_bytes = op.taps.dilation * block.row_bytes,
-                        .depth = depth,
-                        .function = op.function,
-                        .gated = op.gated,
-                        .columns = std::min(panels * columns_per_panel, op.out.channels - column),
-                        .out = corner(op.out),
-                        .gate = corner(op.gate),
-                        .add = corner(op.add),
-                        .reading = call.machine.reading.choice()});
+  std::span rows(block.inputs, block.count);
+  TaskInputs inputs{rows, op.taps.count, op.taps.dilation * block.row_bytes, depth};
+  call.kernels.product(task_product(call, op, inputs, block.begin, group));
 }
 
 void multiply_directly(const Linear& op, Call& call) {
-  constexpr int kWholeTiles = 24;  // A multiple of every tile's height.
   constexpr size_t kCachedWeightBytes = 320 << 10;
   Stager stager(call, op.x, op.taps, op.format, op.norm, op.before);
   Pool& pool = call.machine.pool;
   int rows = call.rows(op.out), groups = divide_up(op.panels, kTaskPanels);
-  int height = block_height(rows, kWholeTiles);
+  int height = block_height(rows);
   int blocks = divide_up(rows, height);
   auto block_at = [&](int index) {
     return RowBlock(call, op, stager, index * height, std::min(rows, (index + 1) * height));

@@ -6,7 +6,6 @@
 namespace sonant {
 namespace {
 
-constexpr unsigned kTurns = 256;
 // A smaller product's time says more about waking threads than about memory.
 constexpr size_t kFewestBytes = 1 << 20;
 
@@ -21,9 +20,9 @@ double median(std::vector<double>& rates) {
 void ReadingTrial::record(size_t bytes, std::chrono::duration<double> elapsed) {
   if (bytes < kFewestBytes) return;
   rates_[(int)choice_].push_back(bytes / elapsed.count());
-  over_ = ++turn_ == kTurns;
+  turn_++;
   // Strict alternation would give each way its own half of a layer's products.
-  choice_ = (Reading)(over_ ? median(rates_[1]) > median(rates_[0]) : std::popcount(turn_) % 2);
+  choice_ = (Reading)(is_over() ? median(rates_[1]) > median(rates_[0]) : std::popcount(turn_) % 2);
 }
 
 }  // namespace sonant

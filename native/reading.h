@@ -12,14 +12,14 @@ namespace sonant {
 class ReadingTrial {
  public:
   Reading choice() const { return choice_; }
-  bool is_over() const { return over_; }
+  bool is_over() const { return turn_ == kTurns; }
 
   // Of a product that has just read by `choice`.
   void record(size_t bytes, std::chrono::duration<double> elapsed);
 
  private:
+  static constexpr unsigned kTurns = 256;
   Reading choice_ = Reading::in_order;
-  bool over_ = false;
   unsigned turn_ = 0;
   std::vector<double> rates_[2];
 };

@@ -4,16 +4,9 @@
 
 #include <cstring>
 
-#include "program.h"
+#include "tasks.h"
 
 namespace sonant {
-
-inline int divide_up(int a, int b) { return (a + b - 1) / b; }
-
-// Shares rows evenly among the fewest tasks, in whole tiles.
-inline int block_height(int rows, int tile) {
-  return divide_up(divide_up(rows, divide_up(rows, kTaskRows)), tile) * tile;
-}
 
 // The input of one op. Staged rows are numbered across requests, each with its padding.
 class Stager {

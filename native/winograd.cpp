@@ -37,7 +37,7 @@ void execute(const Linear& op, const Winograd& winograd, Call& call) {
   Tiling tiling(op);
   size_t channels = op.x.channels, tile_floats = winograd.points * channels;
   int tiles = call.rows(op.out) / op.out.rows * tiling.each_step();
-  int height = block_height(tiles, kFloatTileRows), blocks = divide_up(tiles, height);
+  int height = block_height(tiles), blocks = divide_up(tiles, height);
   int groups = divide_up(op.panels, kTaskPanels);
   size_t sum_floats = winograd.points * (height * kTaskColumns + kPanel);
   Rows scratch = call.scratch(sum_floats + height * tile_floats);
@@ -59,27 +59,9 @@ void execute(const Linear& op, const Winograd& winograd, Call& call) {
     TileBlock& block = held[thread];
     float* sums = scratch.data + thread * scratch.stride;
     if (block.index != task / groups) hold(block, task / groups, sums + sum_floats);
-    int panel = task % groups * kTaskPanels, panels = std::min(kTaskPanels, op.panels - panel);
-    int column = panel * kPanel;
-    auto corner = [&](const std::optional<View>& view) {
-      return view ? Rows{call.row(*view, 0) + column, view->stride} : Rows{};
-    };
-    Product product{.format = Format::fp32,
-                    .weights = op.weights + panel * winograd.points * op.panel_bytes,
-                    .panel_bytes = op.panel_bytes,
-                    .panels = panels,
-                    .bias = op.bias + column,
-                    .inputs = block.points,
-                    .rows = block.count,
-                    .taps = 1,
-                    .tap_bytes = 0,
-                    .depth = op.x.channels,
-                    .function = op.function,
-                    .gated = false,
-                    .columns = std::min(panels * kPanel, op.out.channels - column),
-                    .out = corner(op.out),
-                    .gate = corner(op.gate),
-                    .add = corner(op.add)};
+    std::span points(block.points, block.count);
+    TaskInputs inputs{points, winograd.points, sizeof(float) * channels, op.x.channels};
+    Product product = task_product(call, op, inputs, 0, task % groups);
     call.kernels.tile_product(product, winograd, block.tiles, op.taps.dilation, sums);
   });
   stager.update_history();

@@ -46,7 +46,7 @@ extern const Kernels kernels;
 const Kernels kernels = {SONANT_NAME(SONANT_ISA),
                          kFastInt16,
                          product,
-                         to_points,
+                         to_points<>,
                          tile_product,
                          attend,
                          normalize,

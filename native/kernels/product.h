@@ -22,7 +22,7 @@ constexpr int accumulators(Format format) {
 }
 
 constexpr int tile_rows(Format format) {
-  return lesser(accumulators(format) / kPanelVectors, is_integer(format) ? 8 : kFloatTileRows);
+  return lesser(accumulators(format) / kPanelVectors, is_integer(format) ? 8 : 6);
 }
 
 // So few rows are bound by memory, and go in one tile so that it is read once.

@@ -6,10 +6,10 @@
 namespace sonant {
 namespace {
 
-// Adds to each of `sums` its share of `count` rows, whose factors lie `Width` apart.
-template <int N, int Width>
+// Adds to each of `sums` its share of `count` rows.
+template <int N>
 SONANT_INLINE void mix(Floats (&sums)[N], const float* factors, Rows x, int count, int lanes) {
-  for (int row = 0; row < count; row++, factors += Width) {
+  for (int row = 0; row < count; row++, factors += N) {
     Floats v = load_some(x.data + row * x.stride, lanes);
     SONANT_UNROLL
     for (int i = 0; i < N; i++) sums[i] = fma(v, splat(factors[i]), sums[i]);
@@ -17,20 +17,16 @@ SONANT_INLINE void mix(Floats (&sums)[N], const float* factors, Rows x, int coun
 }
 
 template <int N = kMaxPoints>
-SONANT_INLINE void mix_points(const Winograd& w, Rows x, int count, int channels, float* points) {
+void to_points(const Winograd& w, Rows x, int count, int channels, float* points) {
   if constexpr (N > kWinogradRows + 1) {
-    if (w.points < N) return mix_points<N - 1>(w, x, count, channels, points);
+    if (w.points < N) return to_points<N - 1>(w, x, count, channels, points);
   }
   for (int at = 0; at < channels; at += kLanes) {
     Floats sums[N] = {};
-    mix<N, N>(sums, w.to_points, {x.data + at, x.stride}, count, channels - at);
+    mix(sums, w.to_points, {x.data + at, x.stride}, count, channels - at);
     SONANT_UNROLL
     for (int i = 0; i < N; i++) store_some(points + i * channels + at, sums[i], channels - at);
   }
-}
-
-void to_points(const Winograd& w, Rows x, int count, int channels, float* points) {
-  mix_points(w, x, count, channels, points);
 }
 
 void tile_product(const Product& p, const Winograd& w, const RowTile* tiles, int dilation,
@@ -39,9 +35,9 @@ void tile_product(const Product& p, const Winograd& w, const RowTile* tiles, int
   const size_t point_stride = p.rows * kTaskColumns + kPanel;
   const char* inputs[kTaskRows];
   Product each = p;
-  each.bias = no_bias, each.inputs = inputs;
-  for (int point = 0; point < w.points; point++, each.weights += p.panels * p.panel_bytes) {
-    for (int i = 0; i < p.rows; i++) inputs[i] = p.inputs[i] + sizeof(float) * point * p.depth;
+  each.bias = no_bias, each.inputs = inputs, each.taps = 1, each.panel_bytes /= p.taps;
+  for (int point = 0; point < w.points; point++, each.weights += p.panels * each.panel_bytes) {
+    for (int i = 0; i < p.rows; i++) inputs[i] = p.inputs[i] + point * p.tap_bytes;
     multiply<Format::fp32>(each, sums + point * point_stride);
   }
   for (int tile = 0; tile < p.rows; tile++) {
@@ -50,7 +46,7 @@ void tile_product(const Product& p, const Winograd& w, const RowTile* tiles, int
       Floats outputs[kWinogradRows];
       for (Floats& output : outputs) output = load(p.bias + at);
       Rows points{sums + tile * kTaskColumns + at, point_stride};
-      mix<kWinogradRows, kWinogradRows>(outputs, w.to_outputs, points, w.points, kLanes);
+      mix(outputs, w.to_outputs, points, w.points, kLanes);
       for (int i = 0; i < kWinogradRows; i++) store(rows[i] + at, outputs[i]);
     }
     for (int i = 0; i < tiles[tile].count; i++) {

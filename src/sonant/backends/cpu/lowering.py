@@ -110,18 +110,19 @@ class Lowering:
     def _linear(self, op: ops.Linear) -> Description:
         matrix, format = op.weight, self._precision.of(op.weight.part)
         bias = np.zeros(matrix.outputs, np.float32) if matrix.bias is None else matrix.bias
-        tiled = winograd.suits(op, format)
+        tiled = self._winograd(matrix.taps) if winograd.suits(op, format) else None
+        taps = tiled["points"] if tiled else matrix.taps
         return {
             "format": _FORMATS.index(format),
             "weight": self._weight(op),
             "panels": packing.panel_count(matrix.outputs, op.gated),
-            "panel_bytes": packing.panel_bytes(1 if tiled else matrix.taps, matrix.inputs, format),
+            "panel_bytes": packing.panel_bytes(taps, matrix.inputs, format),
             "bias": self._address(packing.to_panels(bias, op.gated)),
             "norm": self._norm(op.norm),
             "before": self._activation(op.before),
             "activation": self._activation(op.activation),
             "taps": self._taps(op.taps),
-            "winograd": self._winograd(matrix.taps) if tiled else None,
+            "winograd": tiled,
         }
 
     def _winograd(self, taps: int) -> Description:

@@ -18,13 +18,13 @@ LAYOUT = "winograd1"
 # As kWinogradRows and kTaskPanels in native/kernels.h.
 _TILE_ROWS = 4
 _TASK_PANELS = 4
-# For each count of taps; the last point is infinity. A search found that these magnify rounding
-# least, among numbers short enough that the rows' transforms are exact in fp32.
+# For each count of taps; the last point is infinity. These lie near the points that magnified
+# rounding least in a search, and are short enough that the rows' transforms are exact in fp32.
 _POINTS = {
     2: (0, 3 / 4, -3 / 4, 2),
     7: (0, 3 / 8, -3 / 8, 3 / 4, -3 / 4, 11 / 8, -11 / 8, 5 / 2, -5 / 2),
 }
-_FEWEST_CHANNELS = 32  # With fewer, the transforms cost what the products save.
+_FEWEST_CHANNELS = 32  # The fewer there are, the larger the transforms' share of the work.
 _FEWEST_ROWS = 16  # In a step. With fewer, reading the weights takes the time, and they grow.
 
 
