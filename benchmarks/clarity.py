@@ -1,4 +1,4 @@
-"""Whisper's word error rate on `tiny`, from sonant and from the makers' package.
+"""Whisper's word error rate on `tiny`, from sonant and from upstream's package.
 
     python benchmarks/clarity.py SENTENCES.txt --peers PEERS
 
@@ -18,7 +18,7 @@ import numpy as np
 import sonant
 
 ROOT = Path(__file__).parents[1]
-MAKERS = """
+UPSTREAM = """
 import json, sys, numpy, pathlib, torch
 from pocket_tts import TTSModel
 torch.manual_seed(0)
@@ -28,9 +28,9 @@ numpy.savez(sys.argv[2], *[model.generate_audio(voice, text) for text in json.lo
 """
 
 
-def from_makers(peers, voice, sentences):
+def from_upstream(peers, voice, sentences):
     with tempfile.TemporaryDirectory() as scratch:
-        command = [peers.absolute() / "bin/python", "-c", MAKERS, voice, f"{scratch}/clips.npz"]
+        command = [peers.absolute() / "bin/python", "-c", UPSTREAM, voice, f"{scratch}/clips.npz"]
         tiny = ROOT / "src/sonant/models/pocket/tiny"
         subprocess.run(command, cwd=tiny, input=json.dumps(sentences), text=True, check=True)
         return list(np.load(f"{scratch}/clips.npz").values())
@@ -50,7 +50,7 @@ def main():
         for voice in engine.voices:
             requests = [sonant.Request(s, voice=voice, seed=i) for i, s in enumerate(sentences)]
             ours = [speech.audio for speech in engine.generate_batch(requests)]
-            takes = {"sonant": ours, "makers": from_makers(given.peers, voice, sentences)}
+            takes = {"sonant": ours, "upstream": from_upstream(given.peers, voice, sentences)}
             rates = {name: word_error_rate(transcribe(c), sentences) for name, c in takes.items()}
             print(json.dumps({"voice": voice} | rates), flush=True)
 

@@ -1,4 +1,4 @@
-"""Pocket TTS on the CPU beside `ptts` and the makers' command, taking turns in one run.
+"""Pocket TTS on the CPU beside `ptts` and upstream's command, taking turns in one run.
 
     PEERS/bin/python benchmarks/peers/pocket_oracle.py write DIR --tokenizer tokenizer.model
     python benchmarks/pocket.py DIR --peers PEERS
@@ -42,7 +42,7 @@ def one_round(folder, peers, output):
         "ptts_ms_per_frame": peer["ms_per_frame"],
         "ptts_first_audio_ms": peer["first_audio_ms"],
         "say_s": seconds(*sonant, *say, *model),
-        "makers_say_s": seconds(peers / "bin/pocket-tts", *generate, *files),
+        "upstream_say_s": seconds(peers / "bin/pocket-tts", *generate, *files),
     }
 
 
@@ -58,7 +58,7 @@ def main():
     median = {name: statistics.median(run[name] for run in rounds) for name in rounds[0]}
     median["speed_over_ptts"] = median["ptts_ms_per_frame"] / median["ms_per_frame"]
     median["first_audio_over_ptts"] = median["first_audio_ms"] / median["ptts_first_audio_ms"]
-    median["say_speed_over_makers"] = median["makers_say_s"] / median["say_s"]
+    median["say_speed_over_upstream"] = median["upstream_say_s"] / median["say_s"]
     print(json.dumps({name: round(value, 2) for name, value in median.items()}, indent=1))
 
 

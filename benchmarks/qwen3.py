@@ -1,8 +1,8 @@
-"""Qwen3-TTS on a CPU: beside the makers' package, in a batch of 8, and beside the floor.
+"""Qwen3-TTS on a CPU: beside upstream's package, in a batch of 8, and beside the floor.
 
-From the repository's root, with the makers' environment as tools/record/qwen3.py describes it:
+From the repository's root, with upstream's environment as tools/record/qwen3.py describes it:
 
-    python -m benchmarks.qwen3 --folder FOLDER --makers THEIR_PYTHON --table
+    python -m benchmarks.qwen3 --folder FOLDER --upstream THEIR_PYTHON --table
 
 If FOLDER does not exist, random weights of the published 0.6B size are written there.
 """
@@ -36,16 +36,16 @@ def report_of(*command):
     return json.loads(output.splitlines()[-1])
 
 
-def compare(folder, makers, frames, threads):
+def compare(folder, upstream, frames, threads):
     if not folder.exists():
         write_checkpoint(folder, "0.6b-custom-voice", narrow=False)
     with sonant.load(folder, device="cpu", precision="int8", threads=threads) as engine:
         alone, batched = (ms_per_frame(engine, count, frames) for count in (1, BATCH))
     print(f"sonant, one stream  {alone:7.1f} ms a frame")
     print(f"sonant, batch of {BATCH}  {batched:7.1f} ms a frame: {alone / batched:.2f}x one stream")
-    if makers:
-        script = Path(__file__).with_name("qwen3_makers.py")
-        report = report_of(makers, script, folder, TEXT, frames, threads)
+    if upstream:
+        script = Path(__file__).with_name("qwen3_upstream.py")
+        report = report_of(upstream, script, folder, TEXT, frames, threads)
         theirs = 1e3 * report["wall_s"] / report["frames"]
         print(f"qwen-tts, fp32      {theirs:7.1f} ms a frame: sonant is {theirs / alone:.2f}x")
 
@@ -67,15 +67,15 @@ def print_table(threads):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--folder", type=Path, help="a 0.6B CustomVoice checkpoint")
-    parser.add_argument("--makers", help="a Python that has qwen-tts; needs --folder")
+    parser.add_argument("--upstream", help="a Python that has qwen-tts; needs --folder")
     parser.add_argument("--table", action="store_true", help="every size and precision")
     parser.add_argument("--frames", type=int, default=24)
     parser.add_argument("--threads", type=int, default=2)
     arguments = parser.parse_args()
-    if not arguments.folder and (arguments.makers or not arguments.table):
+    if not arguments.folder and (arguments.upstream or not arguments.table):
         parser.error("pass --folder, or --table alone")
     if arguments.folder:
-        compare(arguments.folder, arguments.makers, arguments.frames, arguments.threads)
+        compare(arguments.folder, arguments.upstream, arguments.frames, arguments.threads)
     if arguments.table:
         print_table(arguments.threads)
 

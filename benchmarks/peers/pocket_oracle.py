@@ -1,7 +1,7 @@
 """Kyutai's Pocket TTS package (PyPI `pocket-tts` 4.0.1) as an oracle on random weights.
 
     write OUT_DIR --variant NAME --seed N   a checkpoint at the variant's published size
-    speak DIR TEXT OUT.wav                  the makers' generation at temperature 0
+    speak DIR TEXT OUT.wav                  upstream's generation at temperature 0
     time DIR [--quantize]                   JSON: ms per frame, first audio, load, peak RSS
 
 Needs an interpreter with that package installed. Nothing is downloaded.
@@ -43,7 +43,7 @@ def runnable(config, directory, weights):
 
 
 def load(directory, frames=None, **options):
-    """The makers' model and voice state from DIR, wherever DIR has been moved since `write`."""
+    """Upstream's model and voice state from DIR, wherever DIR has been moved since `write`."""
     import yaml
     from pocket_tts import TTSModel
 
@@ -182,7 +182,7 @@ def write(args):
         yaml.safe_dump(config, allow_unicode=True, sort_keys=False), encoding="utf-8"
     )
 
-    # The voice goes through the makers' own cloning path, which appends one silent frame.
+    # The voice goes through upstream's own cloning path, which appends one silent frame.
     model.load_state_dict(weights)
     prompt = (voice_prompt(args.seed, (args.voice_frames - 1) * FRAME / RATE) * 32767).short()
     save_wav(out / "voice.wav", prompt[0].numpy())
@@ -318,7 +318,7 @@ def main():
     p.add_argument("dir", type=checkpoint_dir)
     p.add_argument("text")
     p.add_argument("out", type=Path)
-    p.add_argument("--frames", type=at_least(1), help="per chunk; default: the makers' length cap")
+    p.add_argument("--frames", type=at_least(1), help="per chunk; default: upstream's length cap")
     p.add_argument("--quantize", action="store_true")
     p.add_argument("--temperature", type=float, default=0.0)
     p.add_argument("--seed", type=int, default=0, help="for the noise, above temperature 0")

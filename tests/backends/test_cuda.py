@@ -77,9 +77,9 @@ def joined(g):
     """Parts that are made in place, copied, used again, and reshaped."""
     x = g.input("x", 32)
     a, b, c = (g.activate(x, function) for function in ("relu", "tanh", "sin"))
-    wide = g.beside(g.beside(a, x), g.linear(b, matrix(32, 32)))
-    tall = g.below(g.below(a, g.add(b, c)), g.reshape(wide, 32))
-    return g.below(g.linear(tall, matrix(32, 32)), g.reshape(g.constant(normal(64)), 32))
+    wide = g.concat(g.concat(a, x), g.linear(b, matrix(32, 32)))
+    tall = g.concat_rows(g.concat_rows(a, g.add(b, c)), g.reshape(wide, 32))
+    return g.concat_rows(g.linear(tall, matrix(32, 32)), g.reshape(g.constant(normal(64)), 32))
 
 
 FUSED = [

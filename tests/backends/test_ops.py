@@ -112,7 +112,7 @@ def test_nan_shows_in_its_own_request_only(target, case, precision, limit):
 def test_slots_share_a_restored_prefix_without_touching_it(target, inherited):
     kv_cache = KvCache(2, 32)
     restore, speak = Graph("prefill"), Graph("prefill")
-    restore.remember(restore.input("kv", 128), kv_cache)
+    restore.write_kv(restore.input("kv", 128), kv_cache)
     y = speak.attend(speak.input("x", 192), kv_cache, Attention(2, np.full(16, 0.3, np.float32)))
     programs = {"restore": restore.finish(), "speak": speak.finish(y=y)}
 

@@ -28,7 +28,7 @@ def sentences(tiny):
     return error_rate(one_by_one(tiny))
 
 
-def test_the_defaults_are_as_clear_as_the_makers_behaviour_in_fp32(sentences):
+def test_the_defaults_are_as_clear_as_upstreams_behaviour_in_fp32(sentences):
     with sonant.load("tiny", device="cpu", precision="fp32") as exact:
         baseline = error_rate(one_by_one(exact, raw=True))
     print(f"word error rate: {sentences:.1f}% at the defaults, {baseline:.1f}% raw in fp32")

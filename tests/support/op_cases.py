@@ -86,9 +86,9 @@ def relative_attention(g):
 def depth_loop(g):
     """Scratch attention: two rows, then one row at a time."""
     cache, spec = KvCache(2, 16, window=5), Attention(4, np.linspace(1, 0.1, 8, dtype=np.float32))
-    y = g.attend(g.below(g.input("a", 128), g.input("b", 128)), cache, spec, position=0)
+    y = g.attend(g.concat_rows(g.input("a", 128), g.input("b", 128)), cache, spec, position=0)
     for position in range(2, 5):
-        y = g.below(y, g.attend(g.input(f"x{position}", 128), cache, spec, position))
+        y = g.concat_rows(y, g.attend(g.input(f"x{position}", 128), cache, spec, position))
     return y
 
 
@@ -101,7 +101,7 @@ def sampling_with_end(g):
     drawn = g.embed(
         sampling(g, 5, memory=2, additive=True, end=end), replace(matrix(5, 3), part="exact")
     )
-    return g.beside(drawn, g.load(end))
+    return g.concat(drawn, g.load(end))
 
 
 def sampling_inputs(name, values, random):
@@ -121,7 +121,7 @@ def running_sum(g):
 
 def views(g):
     x = g.reshape(g.input("x", 30, rows=2), 20)
-    joined = g.beside(g.columns(g.columns(x, 3, 15), 1, 7), g.columns(x, 0, 5))
+    joined = g.concat(g.columns(g.columns(x, 3, 15), 1, 7), g.columns(x, 0, 5))
     return g.columns(g.linear(g.columns(joined, 1, 9), replace(matrix(8, 9), part="exact")), 2, 5)
 
 

@@ -1,4 +1,4 @@
-"""Records the outputs of the makers' LFM2 package for tests/models/lfm.
+"""Records the outputs of upstream's LFM2 package for tests/models/lfm.
 
 In an environment with torch, `transformers==5.27.1`, accelerate, einops and librosa, and with
 `liquid-audio==1.3.0` and `torchaudio==2.11.1` installed with `--no-deps --ignore-requires-python`,
@@ -29,7 +29,7 @@ _EDITS = {
     "liquid_audio.model.transformer": _SYNTAX,
     "torchaudio._extension": [(r'_load_lib\("_torchaudio"\)', "False")],
 }
-# What the makers' loader needs, and sonant takes for granted.
+# What upstream's loader needs, and sonant takes for granted.
 _TRAINING = {"codebook_weight": "log", "semantic_codebook_factor": 100}
 _PREPROCESSOR = {
     "sample_rate": 16000, "normalize": "per_feature", "window_size": 0.025, "window_stride": 0.01,
@@ -63,16 +63,16 @@ class Patched(SourceFileLoader):
         return compile(source, self.path, "exec", __future__.annotations.compiler_flag)
 
 
-def load(makers, folder):
+def load(upstream, folder):
     config = checkpoints.LFM2 | _TRAINING
     config |= {"tie_audio_embeddings": False, "preprocessor": _PREPROCESSOR}
     config["encoder"] = config["encoder"] | _ENCODER
     config["depthformer"] = config["depthformer"] | {"tie": True}
     (folder / "config.json").write_text(json.dumps(config))
     (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "PreTrainedTokenizerFast"}')
-    makers.LFM2AudioDetokenizer.cuda = lambda self: self
-    model = makers.LFM2AudioModel.from_pretrained(folder, dtype=torch.float32, device="cpu")
-    return model.eval(), makers.LFM2AudioProcessor.from_pretrained(folder, device="cpu").eval()
+    upstream.LFM2AudioDetokenizer.cuda = lambda self: self
+    model = upstream.LFM2AudioModel.from_pretrained(folder, dtype=torch.float32, device="cpu")
+    return model.eval(), upstream.LFM2AudioProcessor.from_pretrained(folder, device="cpu").eval()
 
 
 def load_mimi(path):
@@ -92,8 +92,8 @@ def load_mimi(path):
     return loaders.get_mimi(path)
 
 
-def prompt(makers, processor, case):
-    chat = makers.ChatState(processor, dtype=torch.float32)
+def prompt(upstream, processor, case):
+    chat = upstream.ChatState(processor, dtype=torch.float32)
     chat.new_turn("system")
     chat.add_text(case.system)
     chat.end_turn()
@@ -138,11 +138,11 @@ def generate(model, chat, case):
 @torch.no_grad()
 def record(folder):
     sys.meta_path.insert(0, Patched)
-    makers = importlib.import_module("liquid_audio")
-    model, processor = load(makers, checkpoints.write_lfm2(folder))
+    upstream = importlib.import_module("liquid_audio")
+    model, processor = load(upstream, checkpoints.write_lfm2(folder))
     mimi = load_mimi(checkpoints.write_mimi(folder / "mimi.safetensors"))
     for case in (case for case in cases.CASES if case.generation == 2):
-        chat = prompt(makers, processor, case)
+        chat = prompt(upstream, processor, case)
         steps = generate(model, chat, case)
         frames = torch.tensor(np.array([s for s in steps if s.ndim and s.max() < _END]))
         rows = model._prefill(**chat)

@@ -1,10 +1,10 @@
-"""Records the makers' outputs for tests/models/pocket.
+"""Records upstream's outputs for tests/models/pocket.
 
 In an environment with `pocket-tts==4.0.1` and `tokenizers<1`, from the repository's root:
 
     PYTHONPATH=src:. python tools/record/pocket.py [CASE ...]
 
-The makers' package is given sonant's noise, so that sampled takes can be compared too.
+Upstream's package is given sonant's noise, so that sampled takes can be compared too.
 """
 
 import io

@@ -1,11 +1,11 @@
-"""Records the makers' outputs for tests/models/qwen3, and transformers' Mimi for tests/layers.
+"""Records upstream's outputs for tests/models/qwen3, and transformers' Mimi for tests/layers.
 
 In an environment with torch, `transformers==4.57.3`, accelerate, librosa, soundfile, einops, and
 `qwen-tts==0.1.1` installed with `--no-deps`, from the repository's root:
 
     PYTHONPATH=src:. python tools/record/qwen3.py
 
-The makers' package is given sonant's draws, so that sampled takes can be compared too.
+Upstream's package is given sonant's draws, so that sampled takes can be compared too.
 """
 
 import tempfile
@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from transformers import MimiConfig, MimiModel
 
-from benchmarks.qwen3_makers import load_makers
+from benchmarks.qwen3_upstream import load_upstream
 from sonant.models import draws
 from sonant.models.base import Model
 from sonant.text import language_name
@@ -29,7 +29,7 @@ _SAMPLING = ("temperature", "top_k", "top_p", "repetition_penalty")
 
 
 def load(folder):
-    tts = load_makers(folder)
+    tts = load_upstream(folder)
     # The package asks for this pattern, and transformers grants it only to a large vocabulary.
     tokenizer = tts.processor.tokenizer
     tokenizer._patch_mistral_regex(tokenizer, folder, _is_local=True, fix_mistral_regex=True)
@@ -84,7 +84,7 @@ def record(tts, case):
     with mock.patch("torch.multinomial", draw), mock.patch.object(tts.model, "generate", spy):
         audio = speak(tts, case)
     codes = results[0][0][0].numpy()
-    # The makers' cut after a reference can fall one sample early.
+    # Upstream's cut after a reference can fall one sample early.
     return codes.astype(np.int16), audio[-1920 * len(codes) :][:: cases.THINNING]
 
 

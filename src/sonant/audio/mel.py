@@ -1,4 +1,4 @@
-"""Spectrograms and mel filterbanks, as the models' makers compute them."""
+"""Spectrograms and mel filterbanks, as upstream computes them."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view

@@ -1,4 +1,4 @@
-"""Polyphase resampling that equals `scipy.signal.resample_poly`, which the models' makers use."""
+"""Polyphase resampling that equals `scipy.signal.resample_poly`, which upstream uses."""
 
 import math
 from functools import lru_cache

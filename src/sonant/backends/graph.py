@@ -81,7 +81,7 @@ class Graph:
         dilation: int = 1,
         padding: ops.Padding = "zeros",
     ) -> Value:
-        """A product, or a convolution if `weight` has several taps."""
+        """A matmul, or a convolution if `weight` has several taps."""
         _require(x.channels == weight.inputs, f"{weight.name} does not take {x.channels} channels")
         _require(x.rows % stride == 0 and stride <= weight.taps, "the stride does not fit")
         function: Function | None
@@ -144,7 +144,20 @@ class Graph:
         out = replace(qkv, channels=attention.heads * cache.head_size)
         return self._record(ops.Attend(out, qkv, cache, attention, position, bias))
 
-    def remember(self, keys_and_values: Value, cache: KvCache) -> None:
+    def attention_scores(
+        self, cache: KvCache, heads: tuple[int, ...], span: Value, width: int
+    ) -> Value:
+        """For the latest `attend` on `cache`."""
+        attend = [op for op in self._ops if isinstance(op, ops.Attend) and op.cache is cache][-1]
+        _require(cache.window is None, "only a cache with no window gives scores")
+        _require(all(0 <= head < attend.attention.heads for head in heads), "no such head")
+        _require_alike(Value(2, 1, False, "int32"), span)
+        out = Value(width, 1, False)
+        return self._record(
+            ops.AttentionScores(out, attend.x, span, cache, attend.attention, heads)
+        )
+
+    def write_kv(self, keys_and_values: Value, cache: KvCache) -> None:
         """Fills a cache with keys that are already rotated."""
         self.attend(keys_and_values, cache, ops.Attention(heads=0))
 
@@ -190,12 +203,12 @@ class Graph:
         _require(rest == 0 and not sliced, "only whole rows can be reshaped")
         return self._record(ops.Reshape(replace(x, channels=channels, rows=rows), x))
 
-    def beside(self, x: Value, y: Value) -> Value:
+    def concat(self, x: Value, y: Value) -> Value:
         _require_alike(replace(x, channels=y.channels), y)
         out = replace(x, channels=x.channels + y.channels)
         return self._record(ops.Concatenate(out, x, y, "channels"))
 
-    def below(self, x: Value, y: Value) -> Value:
+    def concat_rows(self, x: Value, y: Value) -> Value:
         _require_alike(replace(x, rows=y.rows, stepped=False), y)
         _require(not x.stepped, "only values with fixed rows can be stacked")
         return self._record(ops.Concatenate(replace(x, rows=x.rows + y.rows), x, y, "rows"))

@@ -121,7 +121,7 @@ class Constant(Op):
 
 @dataclass(frozen=True, eq=False)
 class Linear(Op):
-    """add + gate * activation(weight @ taps(before(norm(x))) + bias): a product or a convolution.
+    """add + gate * activation(weight @ taps(before(norm(x))) + bias): a matmul or a convolution.
 
     If `gated`, the first half of the outputs is activated and multiplies the second half.
     """
@@ -175,6 +175,23 @@ class Attend(Op):
     attention: Attention
     position: int | None
     bias: Value | None
+
+
+@dataclass(frozen=True, eq=False)
+class AttentionScores(Op):
+    """Where chosen query heads look within a span of positions, such as a prompt's text.
+
+    It follows the `Attend` that stored `x` in a cache with no window, and takes the query of each
+    request's last row. `span` holds the first position and a count, which is at most the output's
+    width and reaches no further than that row. Each head's scores go through a softmax over the
+    span alone, and the heads are summed. Channels past the count are 0.
+    """
+
+    x: Value
+    span: Value
+    cache: KvCache
+    attention: Attention
+    heads: tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)

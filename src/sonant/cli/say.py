@@ -47,7 +47,7 @@ _log = logging.getLogger("sonant")
 @speech_options
 @model_options
 @click.option("--max-frames", type=int, metavar="N", help="Stop after this many frames of 80 ms.")
-@click.option("--raw", is_flag=True, help="Behave exactly as the model's makers' code does.")
+@click.option("--raw", is_flag=True, help="Behave exactly as the model's upstream code does.")
 @click.option("--json", "as_json", is_flag=True, help="Print statistics as JSON.")
 def say(
     words: Sequence[str],

@@ -38,7 +38,7 @@ def survey(frames: Floats) -> tuple[bytes, bytes]:
 
 
 class RawEdges:
-    """The makers' own joins."""
+    """Upstream's own joins."""
 
     gave_up = False
 

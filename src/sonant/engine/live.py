@@ -28,7 +28,7 @@ class Arrival:
 
 
 class _RawReader:
-    """The makers split whole texts, so nothing is said before a flush."""
+    """Upstream splits whole texts, so nothing is said before a flush."""
 
     def __init__(self, utterance: Utterance) -> None:
         self._utterance = utterance

@@ -29,18 +29,18 @@ def codebook(w: Checkpoint, sums_name: str, entries: int, width: int) -> Matrix:
 class Quantizer:
     """Codebooks that each refine the one before, and the projections to and from their space."""
 
-    inward: Matrix
+    in_proj: Matrix
     books: Sequence[Matrix]
     outward: Matrix
 
     @classmethod
     def read(cls, w: Checkpoint, books: Sequence[Matrix], latent_size: int) -> "Quantizer":
         width = books[0].inputs
-        inward = convolution(w, "input_proj", width, latent_size, 1, bias=False)
-        return cls(inward, books, convolution(w, "output_proj", latent_size, width, 1, bias=False))
+        in_proj = convolution(w, "input_proj", width, latent_size, 1, bias=False)
+        return cls(in_proj, books, convolution(w, "output_proj", latent_size, width, 1, bias=False))
 
     def nearest(self, projected: Floats) -> Ints:
-        """[frames, books], from rows that have been through `inward`."""
+        """[frames, books], from rows that have been through `in_proj`."""
         codes, residual = [], projected
         for book in self.books:
             entries = book.values()[:, 0]

@@ -50,7 +50,7 @@ class Conformer:
         w, width = layer.at("conv"), self.d_model
         stored = w.tensor("pointwise_conv1.weight", 2 * width, width, 1)
         # PyTorch's GLU gates with its second half, and the op with its first.
-        inward = Matrix(
+        in_proj = Matrix(
             f"{w.prefix}pointwise_conv1 swapped",
             2 * width,
             width,
@@ -58,7 +58,7 @@ class Conformer:
             w.part,
             bias=np.roll(w.array("pointwise_conv1.bias", 2 * width), width),
         )
-        hidden = g.linear(x, inward, norm=layer_norm(layer, "norm_conv", width), activation="glu")
+        hidden = g.linear(x, in_proj, norm=layer_norm(layer, "norm_conv", width), activation="glu")
 
         norm = w.at("batch_norm")
         norm.tensor("num_batches_tracked")
@@ -94,7 +94,7 @@ class Conformer:
             keys = Matrix(name, len(positions), size, read, w.part, 1, np.vecdot(positions, shift))
             scores.append(g.linear(g.columns(qkv, head * size, size), keys))
         attention = Attention(self.n_heads, causal=False)
-        return g.linear(g.attend(qkv, cache, attention, 0, reduce(g.beside, scores)), out, add=x)
+        return g.linear(g.attend(qkv, cache, attention, 0, reduce(g.concat, scores)), out, add=x)
 
     def _sinusoids(self, longest: int) -> Floats:
         """One for each distance from key to query, largest first, and scaled as scores are."""

@@ -1,4 +1,4 @@
-"""PyTorch's convolution weights, rearranged as products over rows."""
+"""PyTorch's convolution weights, rearranged as matmuls over rows."""
 
 import numpy as np
 

@@ -57,7 +57,7 @@ class Ecapa:
         x, results = self._tdnn(g, g.input("mel", self.bands), w.at("blocks.0"), *first), []
         for index, shape in enumerate(middle, 1):
             results.append(x := self._block(g, x, w.at(f"blocks.{index}"), *shape))
-        x = self._tdnn(g, reduce(g.beside, results), w.at("mfa"), *last)
+        x = self._tdnn(g, reduce(g.concat, results), w.at("mfa"), *last)
         return SpeakerEncoder(
             g.finish(features=x, scores=self._scores(g, x, w.at("asp"))),
             self._batch_norm(w.at("asp_bn"), 2 * x.channels),
@@ -73,7 +73,7 @@ class Ecapa:
             part = g.add(parts[index], parts[index - 1]) if index > 1 else parts[index]
             layer = w.at(f"res2net_block.blocks.{index - 1}")
             parts[index] = self._tdnn(g, part, layer, narrow, taps, dilation)
-        y = self._tdnn(g, reduce(g.beside, parts), w.at("tdnn2"), width)
+        y = self._tdnn(g, reduce(g.concat, parts), w.at("tdnn2"), width)
         squeeze = self._convolution(w, "se_block.conv1", self.excitation_channels, width)
         excite = self._convolution(w, "se_block.conv2", width, self.excitation_channels)
         squeezed = g.linear(g.pool(y, "mean"), squeeze, activation="relu")
@@ -87,7 +87,7 @@ class Ecapa:
         joint = self._convolution(w, "tdnn.conv", self.attention_channels, 3 * x.channels)
         by_row = replace(_input_columns(joint, 0, x.channels), bias=None)
         by_clip = _input_columns(joint, x.channels, 2 * x.channels)
-        y = g.add(g.linear(x, by_row), g.linear(g.beside(mean, deviation), by_clip))
+        y = g.add(g.linear(x, by_row), g.linear(g.concat(mean, deviation), by_clip))
         y = self._normalized(g, g.activate(y, "relu"), w.at("tdnn"))
         return g.linear(y, self._convolution(w, "conv", x.channels, y.channels), before="tanh")
 

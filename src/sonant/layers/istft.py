@@ -35,10 +35,10 @@ class Istft:
         real, imaginary = (g.multiply(g.activate(phases, f), magnitudes) for f in ("cos", "sin"))
         size = len(self.window)
         basis = Matrix(f"{self.name} basis", size, 2 * self.bins, self._basis, "exact")
-        now, *later = self._overlap_add(g, g.linear(g.beside(real, imaginary), basis))
+        now, *later = self._overlap_add(g, g.linear(g.concat(real, imaginary), basis))
         tail = g.pool(later[0], "last")
         for sums in later[1 : -(-self.lag // self.hop)]:
-            tail = g.beside(tail, g.pool(sums, "last"))
+            tail = g.concat(tail, g.pool(sums, "last"))
         first, steady, last = self._gains(polar.rows)
         audio = g.reshape(now, polar.rows * self.hop)
         return {

@@ -17,7 +17,7 @@ Kind = Literal["conv", "full_attention", "sliding_attention"]
 
 @dataclass(frozen=True)
 class ShortConvolution:
-    inward: Matrix
+    in_proj: Matrix
     taps: Floats
     history: State  # Prefill and steps are separate programs, which must share it.
     out: Matrix
@@ -30,7 +30,7 @@ class ShortConvolution:
 
 
 class GatedAttention(SelfAttention):
-    """`inward` also gives a gate for each head."""
+    """`in_proj` also gives a gate for each head."""
 
     def mix(self, g: Graph, x: Value, position: int | None) -> Value:
         heads = self.attention.heads

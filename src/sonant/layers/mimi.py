@@ -81,7 +81,7 @@ class Mimi:
         down = convolution(w, "downsample.conv", width, width, 2 * _ROWS_A_FRAME, bias=False)
         x = g.linear(x, down, stride=_ROWS_A_FRAME, padding="repeat")
         quantizers = self._quantizers(w, books)
-        projected = {str(i): g.linear(x, q.inward) for i, q in enumerate(quantizers)}
+        projected = {str(i): g.linear(x, q.in_proj) for i, q in enumerate(quantizers)}
         return MimiEncoder(g.finish(**projected), quantizers)
 
     def decoder(self, w: Checkpoint, books: int) -> Program:
@@ -150,4 +150,4 @@ def _repeat_last_row(g: Graph, x: Value) -> Value:
     first, second = (g.columns(pairs, start, x.channels) for start in (0, x.channels))
     within = g.columns(g.reshape(_within_clip(g, x), _ROWS_A_FRAME), 1, 1)
     change = g.add(second, g.multiply(first, g.constant(np.full(1, -1, np.float32))))
-    return g.reshape(g.beside(first, g.add(first, g.multiply(change, within))), x.channels)
+    return g.reshape(g.concat(first, g.add(first, g.multiply(change, within))), x.channels)

@@ -75,7 +75,7 @@ class Subsampler:
         lent = np.zeros_like(own)
         lent[:, 1:-1:2] = by_band[:, :1]
         below, rest = over_time(lent), width - channels
-        moved = g.beside(g.columns(below, rest, channels), g.columns(below, 0, rest))
+        moved = g.concat(g.columns(below, rest, channels), g.columns(below, 0, rest))
         return g.reshape(g.add(over_time(own), moved), 2 * channels)
 
     def _pointwise(self, w: Checkpoint, depthwise: str, name: str) -> Matrix:

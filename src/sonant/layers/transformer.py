@@ -13,10 +13,10 @@ from sonant.weights.checkpoint import Checkpoint, Matrix, stack
 
 
 class Mixer(Protocol):
-    """The half of a block that looks at other rows, between a product in and a product out."""
+    """The half of a block that looks at other rows, between its input and output projections."""
 
     @property
-    def inward(self) -> Matrix: ...
+    def in_proj(self) -> Matrix: ...
 
     @property
     def out(self) -> Matrix: ...
@@ -26,7 +26,7 @@ class Mixer(Protocol):
 
 @dataclass(frozen=True)
 class SelfAttention:
-    inward: Matrix  # queries, keys and values
+    in_proj: Matrix  # queries, keys and values
     attention: Attention
     cache: KvCache
     out: Matrix
@@ -58,7 +58,7 @@ def transformer(
     """With `last_row`, gives only that, which spares the other rows most of the last block."""
     for block in blocks:
         mixer = block.mixer
-        mixed = mixer.mix(g, g.linear(x, mixer.inward, norm=block.mixer_norm), position)
+        mixed = mixer.mix(g, g.linear(x, mixer.in_proj, norm=block.mixer_norm), position)
         if last_row and block is blocks[-1]:
             x, mixed = g.pool(x, "last"), g.pool(mixed, "last")
         x = _join(g, x, mixed, mixer.out, block.post_mixer_norm)
@@ -96,8 +96,8 @@ def attention_weights(
 ) -> tuple[Matrix, Matrix]:
     """The joined projections into attention and the one out of it, under transformers' names."""
     widths = {"q": query_width, "k": key_width, "v": key_width}
-    inward = [layer.linear(f"self_attn.{name}_proj", size, width) for name, size in widths.items()]
-    return stack(inward), layer.linear("self_attn.o_proj", width, query_width)
+    in_proj = [layer.linear(f"self_attn.{name}_proj", size, width) for name, size in widths.items()]
+    return stack(in_proj), layer.linear("self_attn.o_proj", width, query_width)
 
 
 def with_layer_scales(layer: Checkpoint, out: Matrix, down: Matrix) -> tuple[Matrix, Matrix]:

@@ -66,7 +66,7 @@ class Style:
 @dataclass(frozen=True)
 class Script:
     """One piece to say, in at least `minimum` frames and at most `cap`. For a raw request these
-    hold only the caller's `max_frames`, which leaves the makers' own limits."""
+    hold only the caller's `max_frames`, which leaves upstream's own limits."""
 
     text: str
     style: Style
@@ -172,7 +172,7 @@ class Model(ABC, Generic[VoiceT]):
         """Runs on the caller's thread, so it must be safe from several at once."""
 
     def raw_pieces(self, text: str, style: Style) -> Sequence[str]:
-        """The makers' own preparation and splitting."""
+        """Upstream's own preparation and splitting."""
         return [text]
 
     def encoders(self) -> tuple[Mapping[str, Program], Origin] | None:

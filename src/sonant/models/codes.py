@@ -42,7 +42,7 @@ def end_bans(frames: int, minimum: int) -> Floats:
     return bans
 
 
-def witness(g: Graph, hidden: Value) -> Value:
+def nan_probe(g: Graph, hidden: Value) -> Value:
     """A signal that tells the engine of an overflow. A drawn class cannot show a NaN, but a norm
     spreads one to every channel."""
     return g.columns(hidden, 0, 1)

@@ -49,7 +49,7 @@ class Files(ABC):
         def parse(data: object) -> _T:
             if isinstance(data, dict) and data.get("quantization"):
                 raise ModelError(
-                    f"{self.path(name)} belongs to a quantised conversion; use the makers' own "
+                    f"{self.path(name)} belongs to a quantised conversion; use upstream's own "
                     "files, which sonant quantises itself"
                 )
             return from_config(kind, prepare(data) if isinstance(data, dict) else data)

@@ -1,4 +1,4 @@
-"""What was recorded from the makers' LFM2 package and the MLX port of LFM3, greedily in fp32."""
+"""What was recorded from upstream's LFM2 package and the MLX port of LFM3, greedily in fp32."""
 
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Narrow random checkpoints in the published layouts, which the makers' loaders take too."""
+"""Narrow random checkpoints in the published layouts, which upstream's loaders take too."""
 
 import json
 import re
@@ -53,7 +53,7 @@ LFM2 = {
     },
 }
 DETOKENIZER = {
-    "hidden_size": 512,  # The makers' code allows no other.
+    "hidden_size": 512,  # Upstream's code allows no other.
     "intermediate_size": 320,
     "num_attention_heads": 16,
     "num_key_value_heads": 8,

@@ -67,7 +67,7 @@ def test_a_second_turn_runs_only_what_is_new(watched):
     assert prefilled(backend) == 4 + len(question)
 
 
-def test_history_is_laid_out_as_the_makers_replay_it(engine, tokens, script):
+def test_history_is_laid_out_as_upstreams_replay_it(engine, tokens, script):
     """Against the step API, fed the whole conversation by hand."""
     backbone = engine.backbone()
     script.forced = {0: FIRST_BYTE + ord("A"), 1: tokens["im_end"]}

@@ -1,4 +1,4 @@
-"""The same tokens and codes as the makers' code and its port, and the same sound."""
+"""The same tokens and codes as upstream's code and its port, and the same sound."""
 
 import shutil
 

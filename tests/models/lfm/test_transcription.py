@@ -65,7 +65,7 @@ def test_bad_input_is_refused_and_frees_its_ticket(engine):
 
 
 def live_by_hand(engine, audio):
-    """The makers' protocol over the step API and the whole clip's rows, for two words a chunk."""
+    """Upstream's protocol over the step API and the whole clip's rows, for two words a chunk."""
     backbone, words = engine.backbone(), []
     heard = engine._model.dialogue.hear(Recording(audio, RATE, "tone"), engine._encoders)
     ids = [TOKENS["startoftext"], TOKENS["im_start"], *backbone.encode("system\nPerform live ASR.")]

@@ -7,7 +7,7 @@ from sonant.models.maya2.priors import (
     PRIORS,
     exempt_windows,
     limits,
-    split_like_makers,
+    split_like_upstream,
 )
 from sonant.models.maya2.settings import Settings
 from sonant.models.maya2.take import depth_seed, piece_seed
@@ -32,7 +32,7 @@ def test_languages_are_in_the_order_of_their_tokens():
         ("en", LAUGH, (15, 253, 154), [(31, 120)]),
     ],
 )
-def test_the_makers_limits(language, text, expected, exempt):
+def test_upstreams_limits(language, text, expected, exempt):
     assert limits(text, PRIORS[language], Settings()) == expected
     assert windows(text, language) == exempt
 
@@ -77,13 +77,13 @@ def test_what_exempts_a_stretch_from_the_loop_guard(text, expected):
         (f" {'a' * 199};\n\n{'b' * 134}। {'c' * 9}. 3.14 ", [336, 15]),
     ],
 )
-def test_the_makers_splitting(text, lengths):
-    pieces = split_like_makers(text, PRIORS["en"], 250)
+def test_upstreams_splitting(text, lengths):
+    pieces = split_like_upstream(text, PRIORS["en"], 250)
     assert list(map(len, pieces)) == lengths
     assert " ".join(pieces).split() == text.split()
 
 
-def test_the_makers_seeds():
+def test_upstreams_seeds():
     assert [piece_seed(7, 0), piece_seed(7, 1)] == [7000021, 7007940]
     assert depth_seed(7000021) == 300629875
 

@@ -66,7 +66,7 @@ def logits(codes, end=1e-20):
     return row
 
 
-def makers_probabilities(row, recent, temperature, top_k, top_p, repetition_penalty):
+def upstream_probabilities(row, recent, temperature, top_k, top_p, repetition_penalty):
     row = row / temperature
     row[list(set(recent))] -= repetition_penalty
     weights = np.where(row >= np.sort(row)[-top_k], np.exp(row - row.max()), 0)
@@ -79,7 +79,7 @@ def makers_probabilities(row, recent, temperature, top_k, top_p, repetition_pena
 @pytest.mark.parametrize(
     "settings", [(0.9, 64, 1.0, 0.8), (0.5, 3, 1.0, 2.0), (1.4, 40, 0.6, 1.5), (1.0, 2048, 0.9, 5)]
 )
-def test_the_first_code_is_drawn_in_the_makers_order(speak, observed, settings):
+def test_the_first_code_is_drawn_in_upstreams_order(speak, observed, settings):
     rows = np.random.default_rng(0).standard_normal((40, END + 1))
     rows[:, [*range(14), END]] += 6  # So that codes recur, and end-of-audio is a rival.
     names = ("temperature", "top_k", "top_p", "repetition_penalty")
@@ -89,7 +89,7 @@ def test_the_first_code_is_drawn_in_the_makers_order(speak, observed, settings):
     assert len(codes) == 40
     assert any(signals[0] for _, signals in observed)
     for n, (draw,) in enumerate(draws.uniform(piece_seed(3, 0), 40, 1)):
-        expected = makers_probabilities(rows[n], codes[max(n - 12, 0) : n], *settings)
+        expected = upstream_probabilities(rows[n], codes[max(n - 12, 0) : n], *settings)
         signals = [expected[END], expected.argmax() == END]
         np.testing.assert_allclose(observed[n][1], signals, atol=1e-5)
         cumulative = expected[:END].cumsum()

@@ -1,4 +1,4 @@
-"""The checkpoints and requests on which the makers' outputs were recorded."""
+"""The checkpoints and requests on which upstream's outputs were recorded."""
 
 import copy
 import json

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 import sonant
-from sonant.models.pocket.text import prepare, split_like_makers
+from sonant.models.pocket.text import prepare, split_like_upstream
 from sonant.models.pocket.variants import VARIANTS
 from sonant.models.tokenizing import JsonTokenizer, SentencePieceTokenizer
 from sonant.weights.tensors import open_tensors
@@ -51,7 +51,7 @@ def narrow(tmp_path):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", NAMES)
-def test_audio_matches_the_makers(name, device, tmp_path, monkeypatch):
+def test_audio_matches_upstream(name, device, tmp_path, monkeypatch):
     monkeypatch.setenv("SONANT_HOME", str(tmp_path))
     with load(CASES[name].write(tmp_path), name, device) as engine:
         for temperature in TEMPERATURES:
@@ -123,12 +123,12 @@ def test_a_published_file_is_known_by_its_shapes(tmp_path):
 
 
 @pytest.mark.parametrize("tokenizer_format", ["model", "json"])
-def test_text_is_prepared_and_split_as_the_makers_do(tokenizer_format, narrow):
+def test_text_is_prepared_and_split_as_upstreams_do(tokenizer_format, narrow):
     read = JsonTokenizer.read if tokenizer_format == "json" else SentencePieceTokenizer
     tokenizer = read(narrow / f"tokenizer.{tokenizer_format}")
     for variant, expected in json.loads((RECORDED / "pieces.json").read_bytes()).items():
         config = VARIANTS[variant].config
-        pieces = [split_like_makers(text, config, tokenizer) for text in TEXTS]
+        pieces = [split_like_upstream(text, config, tokenizer) for text in TEXTS]
         assert [[prepare(piece, config) for piece in row] for row in pieces] == expected
 
 

@@ -1,4 +1,4 @@
-"""The requests whose outputs under the makers' package are recorded."""
+"""The requests whose outputs under upstream's package are recorded."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,7 +7,7 @@ import sonant
 from sonant.audio.recordings import read_voice_clip
 from tests.models.qwen3.checkpoints import eager_to_end, write_checkpoint
 
-RECORDED = Path(__file__).with_name("recorded") / "makers.npz"
+RECORDED = Path(__file__).with_name("recorded") / "upstream.npz"
 THINNING = 11  # One sample in this many is kept.
 SEED = 5
 TEXT = "The quick brown fox jumps."

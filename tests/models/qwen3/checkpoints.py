@@ -1,4 +1,4 @@
-"""Random checkpoints in the published layout, which the makers' package loads too."""
+"""Random checkpoints in the published layout, which upstream's package loads too."""
 
 import json
 from dataclasses import asdict
@@ -48,7 +48,7 @@ def _vocabulary():
 
 
 def _configs(variant):
-    """The published shapes under the makers' keys, with a text table that fits our vocabulary."""
+    """The published shapes under upstream's keys, with a text table that fits our vocabulary."""
     config, tokens = asdict(CONFIGS[variant]), len(_vocabulary()[0])
     config |= {name: tokens + index for index, name in enumerate(_CONTROLS)}
     config |= {"model_type": "qwen3_tts", "tokenizer_type": "qwen3_tts_tokenizer_12hz"}
@@ -82,7 +82,7 @@ def _narrow_codec(config):
     config["decoder_config"] |= {"latent_dim": 64, "codebook_dim": 32, "decoder_dim": 128}
     config["encoder_config"] |= block | {"num_attention_heads": 2, "num_key_value_heads": 2}
     config["encoder_config"] |= {"num_filters": 4, "codebook_dim": 16, "upsample_groups": 32}
-    # A window that a short clip outlasts, to show that the makers ignore it.
+    # A window that a short clip outlasts, to show that upstream ignores it.
     config["encoder_config"] |= {"vector_quantization_hidden_dimension": 16, "sliding_window": 20}
 
 
@@ -118,7 +118,7 @@ def write_checkpoint(folder, variant, change=None, *, narrow=True, **predictor):
         "generation_config.json": asdict(Generation()),
         "speech_tokenizer/config.json": codec,
         "vocab.json": {token: id for id, token in enumerate(tokens)},
-        # Only the makers' package reads the rest.
+        # Only upstream's package reads the rest.
         "tokenizer_config.json": _tokenizer_config(config),
         "preprocessor_config.json": {"processor_class": "Qwen3TTSProcessor"},
         "speech_tokenizer/preprocessor_config.json": {

@@ -14,11 +14,11 @@ from tests.support.checkpoints import listing_digest
 from tests.support.devices import DEVICES
 from tests.support.measures import decibels
 
-MAKERS = dict(np.load(RECORDED))
+UPSTREAM = dict(np.load(RECORDED))
 
 
 def agreement(audio, name):
-    return decibels(audio[::THINNING], MAKERS[f"{name}: audio"])
+    return decibels(audio[::THINNING], UPSTREAM[f"{name}: audio"])
 
 
 def stream(engine, request):
@@ -28,7 +28,7 @@ def stream(engine, request):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", CASES)
-def test_codes_and_audio_match_the_makers(name, device, engines, monkeypatch):
+def test_codes_and_audio_match_upstream(name, device, engines, monkeypatch):
     case, frames, accept = CASES[name], [], Job.accept
     engine = engines(case.checkpoint, device)
 
@@ -38,13 +38,13 @@ def test_codes_and_audio_match_the_makers(name, device, engines, monkeypatch):
 
     monkeypatch.setattr(Job, "accept", watched)
     [speech] = engine.generate_batch([case.request()])
-    assert np.array_equal(frames[: speech.stats.frames], MAKERS[f"{name}: codes"])
+    assert np.array_equal(frames[: speech.stats.frames], UPSTREAM[f"{name}: codes"])
     assert agreement(speech.audio, name) > 60
     assert (speech.stats.reason == "end") == (case.checkpoint == "ending")
 
 
 def test_the_recordings_tell_the_cases_apart():
-    openings = {MAKERS[f"{name}: codes"][:8].tobytes() for name in CASES}
+    openings = {UPSTREAM[f"{name}: codes"][:8].tobytes() for name in CASES}
     assert len(openings) == len(CASES)
 
 

@@ -58,7 +58,7 @@ def test_each_language_has_its_own_token(engines):
 
 
 @pytest.mark.parametrize(("checkpoint", "feed"), [(PRESETS, "whole"), (BASE, "stream")])
-def test_the_usual_feed_is_the_makers(checkpoint, feed, engines):
+def test_the_usual_feed_is_upstream(checkpoint, feed, engines):
     engine, voice = engines(checkpoint), CLIP if checkpoint == BASE else None
     assert np.array_equal(
         say(engine, voice=voice), say(engine, voice=voice, options={"feed": feed})

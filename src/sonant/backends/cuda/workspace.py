@@ -53,7 +53,7 @@ class Flow:
         self.inside: dict[ops.Value, ops.Concatenate] = {}
         self.attends: dict[ops.KvCache, list[ops.Attend]] = defaultdict(list)
         self._last_use: dict[ops.Value, int] = {}
-        self._makers = {op.out: op for op in program.ops}
+        self._producers = {op.out: op for op in program.ops}
         for op in program.ops:
             for value in op.operands():
                 self.readers[value].append(op)
@@ -68,8 +68,8 @@ class Flow:
             self._last_use[self._whole(value)] = len(program.ops)
 
     def _movable(self, part: ops.Value, op: ops.Concatenate) -> bool:
-        maker = self._makers.get(part)
-        owns_memory = not isinstance(maker, ops.Columns | ops.Reshape | ops.Constant | None)
+        producer = self._producers.get(part)
+        owns_memory = not isinstance(producer, ops.Columns | ops.Reshape | ops.Constant | None)
         evenly_spaced = op.axis == "channels" or part.rows == 1
         reshaped = any(isinstance(reader, ops.Reshape) for reader in self.readers[part])
         return owns_memory and evenly_spaced and not reshaped and part not in self.inside
@@ -77,9 +77,9 @@ class Flow:
     def _whole(self, value: ops.Value) -> ops.Value:
         """The value whose memory this one uses."""
         while True:
-            maker = self._makers.get(value)
-            if isinstance(maker, ops.Columns | ops.Reshape):
-                value = maker.x
+            producer = self._producers.get(value)
+            if isinstance(producer, ops.Columns | ops.Reshape):
+                value = producer.x
             elif value in self.inside:
                 value = self.inside[value].out
             else:

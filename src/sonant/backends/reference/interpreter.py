@@ -149,6 +149,19 @@ class Interpreter:
         attended = weights / weights.sum(-1, keepdims=True) @ values
         return np.asarray(attended.swapaxes(0, 1).reshape(len(x), op.out.channels))
 
+    def _attentionscores(self, op: ops.AttentionScores) -> Array:
+        cache, attention, x = op.cache, op.attention, self.values[op.x]
+        (first, count), heads = self.values[op.span][0], np.array(op.heads)
+        position = np.array([self.start * op.x.rows + len(x) - 1])
+        queries = x[-1:].reshape(1, -1, cache.head_size)[:, heads]
+        queries = rotate(normalize(queries, attention.query_norm), position, attention)[0]
+        kv_heads = heads // (attention.heads // cache.heads)
+        keys = self.memory[cache][0, first : first + count][:, kv_heads]
+        scores = np.einsum("hc,phc->hp", queries, keys) / math.sqrt(cache.head_size)
+        weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
+        summed = (weights / weights.sum(-1, keepdims=True)).sum(0)
+        return np.pad(summed, (0, op.out.channels - count))[None]
+
     def _activate(self, op: ops.Activate) -> Array:
         return activate(self.values[op.x], op.activation)
 

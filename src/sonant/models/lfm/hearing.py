@@ -20,6 +20,6 @@ class Encoder(Protocol):
 
 
 def adapt(g: Graph, x: Value, w: Checkpoint, width: int) -> Value:
-    inward, norm = w.linear("1", width, x.channels, bias=True), layer_norm(w, "0", x.channels)
-    hidden = g.linear(x, inward, norm=norm, activation="gelu")
+    in_proj, norm = w.linear("1", width, x.channels, bias=True), layer_norm(w, "0", x.channels)
+    hidden = g.linear(x, in_proj, norm=norm, activation="gelu")
     return g.linear(hidden, w.linear("3", width, width, bias=True))

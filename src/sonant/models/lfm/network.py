@@ -15,7 +15,7 @@ from sonant.arrays import Floats
 from sonant.backends.graph import Graph, Program
 from sonant.backends.ops import Norm, State, Value
 from sonant.layers.transformer import Block, backbone_program, rms_norm
-from sonant.models.codes import BAN, sampler_inputs, witness
+from sonant.models.codes import BAN, nan_probe, sampler_inputs
 from sonant.models.lfm.penalty import Penalty
 from sonant.weights.checkpoint import Checkpoint, Matrix, Tensor
 
@@ -58,7 +58,7 @@ class Backbone:
         x = g.load(hidden)
         codes = self.draw(g, x)
         g.store(g.embed(codes, self.codes, self.codes.outputs // codes.channels), feedback)
-        return g.finish(frame=codes, signals=witness(g, x))
+        return g.finish(frame=codes, signals=nan_probe(g, x))
 
     def _text_head(self, g: Graph, hidden: State) -> Program:
         count, size = len(self.controls), self.tokens.outputs
@@ -72,7 +72,7 @@ class Backbone:
         x, banned = g.load(hidden), g.embed(g.input("banned", count, dtype="int32"), table)
         (sampler,) = sampler_inputs(g, "text_sampler", 1)
         token = g.sample(g.linear(x, self.tokens, add=banned), sampler)
-        return g.finish(frame=token, signals=witness(g, x))
+        return g.finish(frame=token, signals=nan_probe(g, x))
 
 
 class Codebook(NamedTuple):

@@ -19,7 +19,7 @@ from sonant.models.lfm.hearing import LONGEST_CLIP_S, Encoder
 from sonant.models.lfm.machines import Blocks, Controls, Machine
 from sonant.models.lfm.vocabulary import Piece, Vocabulary
 
-# A mode of conversation, or one of the makers' two fixed tasks.
+# A mode of conversation, or one of upstream's two fixed tasks.
 Task = Mode | Literal["speech", "transcription"]
 
 _CHAT_SYSTEM = "Respond with interleaved text and audio."

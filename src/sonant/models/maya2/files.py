@@ -138,7 +138,7 @@ def _with_aliases(stored: Mapping[str, Tensor], aliases: Mapping[str, str]) -> d
 
 
 def _vocabulary(tokenizer: JsonTokenizer, path: Path, rows: int) -> Vocabulary:
-    """As the makers do, gives the next free ids to control tokens that the tokenizer lacks."""
+    """As upstream does, gives the next free ids to control tokens that the tokenizer lacks."""
     controls, size = {}, tokenizer.size
     for name in CONTROLS:
         known = tokenizer.token_id(f"<|{name}|>")

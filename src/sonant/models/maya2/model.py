@@ -18,7 +18,7 @@ from sonant.models.cloning import fitted_clip
 from sonant.models.maya2 import network
 from sonant.models.maya2.config import CODEBOOKS
 from sonant.models.maya2.files import Sources
-from sonant.models.maya2.priors import LANGUAGES, PRIORS, split_like_makers, spoken_language
+from sonant.models.maya2.priors import LANGUAGES, PRIORS, split_like_upstream, spoken_language
 from sonant.models.maya2.prompt import Prompter, Reference
 from sonant.models.maya2.settings import Settings
 from sonant.models.maya2.speakers import ECAPA, Speakers, filter_bank
@@ -63,7 +63,7 @@ class Maya(Model[Voice]):
 
     def raw_pieces(self, text: str, style: Style) -> Sequence[str]:
         prior = PRIORS[spoken_language(text, style.language)]
-        return split_like_makers(text, prior, self.piece_limit)
+        return split_like_upstream(text, prior, self.piece_limit)
 
     def piece_seed(self, seed: int, index: int) -> int:
         return piece_seed(seed, index)

@@ -19,7 +19,7 @@ from sonant.models.codes import end_bias, sampler_inputs
 from sonant.models.maya2.config import CODEBOOK_SIZE, CODEBOOKS, DEPTH_HEADS, Config
 from sonant.weights.checkpoint import Checkpoint, Matrix
 
-# PyTorch's default for fp32, which the makers' norm of audio rows uses at every precision.
+# PyTorch's default for fp32, which upstream's norm of audio rows uses at every precision.
 AUDIO_EPS = 2**-23
 # The first level that each group of weights serves.
 _GROUP_STARTS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 17, 25)
@@ -30,7 +30,7 @@ def programs(w: Checkpoint, config: Config, penalty_window: int) -> dict[str, Pr
     lm, width = w.at("backbone.lm.model", "backbone"), config.backbone.hidden_size
     blocks, final_norm = config.backbone.blocks(lm), config.backbone.final_norm(lm)
     table = w.linear("audio_in.table", CODEBOOKS * CODEBOOK_SIZE, width, part="backbone")
-    # The makers divide a frame's sum by the root of its count, which only rescales the epsilon.
+    # Upstream divides a frame's sum by the root of its count, which only rescales the epsilon.
     audio_norm = Norm("rms", CODEBOOKS * AUDIO_EPS, w.array("audio_in.norm.weight", width))
     hidden, feedback = State(1, width), State(1, width)
     speaker = State(1, config.depth_layers * config.depth_width)
@@ -61,7 +61,7 @@ def _frame(
     logits = g.linear(hidden, first_head, add=boost)
     first = g.sample(logits, first_settings, memory=penalty_window, additive=True, end=end)
     codes = _depth(g, w.at("depth", "head"), config, hidden, first, speaker, depth_settings)
-    return reduce(g.beside, codes), g.load(end)
+    return reduce(g.concat, codes), g.load(end)
 
 
 def _depth(
@@ -90,7 +90,7 @@ def _depth(
         if level in _GROUP_STARTS:
             # Keys and values hold only within a group, so a new one reads every position again.
             blocks = _depth_blocks(w.at(f"groups.{_GROUP_STARTS.index(level)}"), config, caches)
-            inputs = [reduce(g.below, inputs)]
+            inputs = [reduce(g.concat_rows, inputs)]
         x = inputs[-1]
         position = level + 1 - x.rows
         for block, term in zip(blocks, terms, strict=True):

@@ -94,7 +94,7 @@ def exempt_windows(text: str, prior: Prior, settings: Settings) -> list[range]:
     return windows
 
 
-def split_like_makers(text: str, prior: Prior, frames: int) -> list[str]:
+def split_like_upstream(text: str, prior: Prior, frames: int) -> list[str]:
     """Whole sentences up to `frames`. One that is far longer is split between words."""
     pieces = []
     for piece in _pack(re.split(r"(?<=[.!?;।॥])\s+", text.strip()), prior, frames):

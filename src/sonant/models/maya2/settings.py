@@ -1,4 +1,4 @@
-"""What a request may set with `options`. The defaults are the makers'."""
+"""What a request may set with `options`. The defaults are upstream's."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal

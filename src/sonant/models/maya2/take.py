@@ -33,7 +33,7 @@ class MayaTake(Take):
         settings: Settings = script.style.settings
         minimum, loose, cap = limits(script.text, prior, settings)
         frames = script.frames(cap)
-        # The makers boost and penalise after the temperature, and the sampler does so before it.
+        # Upstream boosts and penalises after the temperature, and the sampler does so before it.
         self._scale = script.style.sampling.temperature or 1.0
         self._boosts = np.zeros((frames, 1), np.float32)
         feed = {"samplers": self._samplers(script, frames), "end_boost": self._boosts}

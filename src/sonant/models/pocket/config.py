@@ -1,4 +1,4 @@
-"""The parts of the makers' YAML config that affect inference, under the makers' key names."""
+"""The parts of upstream's YAML config that affect inference, under upstream's key names."""
 
 import math
 from collections.abc import Mapping

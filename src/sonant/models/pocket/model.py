@@ -16,7 +16,7 @@ from sonant.models.pocket import codec, network
 from sonant.models.pocket.files import Sources
 from sonant.models.pocket.prompt import Prompter
 from sonant.models.pocket.take import PocketTake, Settings
-from sonant.models.pocket.text import PIECE_TOKENS, split_like_makers
+from sonant.models.pocket.text import PIECE_TOKENS, split_like_upstream
 from sonant.models.pocket.variants import FAMILY, GATED_REPO, VARIANTS
 from sonant.models.pocket.voices import end_in_pause, read_voice_file
 from sonant.models.settings import configure
@@ -51,7 +51,7 @@ class Pocket(Model[Prefix]):
         return len(self._sources.tokenizer.encode(text))
 
     def raw_pieces(self, text: str, style: Style) -> Sequence[str]:
-        return split_like_makers(text, self._config, self._sources.tokenizer)
+        return split_like_upstream(text, self._config, self._sources.tokenizer)
 
     def example(self) -> dict[str, Any]:
         return {} if self.default_voice else example_voice(self.sample_rate)

@@ -64,7 +64,7 @@ def _flow(g: Graph, condition: Value, x: Value, w: Checkpoint, flow: Flow, steps
 
 
 def _flow_net(g: Graph, x: Value, y: Value, w: Checkpoint, depth: int) -> tuple[Value, Matrix]:
-    """All but the last product, which the sampler fuses with its own update."""
+    """All but the last matmul, which the sampler fuses with its own update."""
     width, latent_size = y.channels, x.channels
     blocks, final = [w.at(f"res_blocks.{i}") for i in range(depth)], w.at("final_layer")
     modulators = [
@@ -100,5 +100,5 @@ def _restore(caches: list[KvCache]) -> Program:
     g, width = Graph("prefill"), 2 * caches[0].heads * caches[0].head_size
     stored = g.input("keys_and_values", len(caches) * width)
     for index, cache in enumerate(caches):
-        g.remember(g.columns(stored, index * width, width), cache)
+        g.write_kv(g.columns(stored, index * width, width), cache)
     return g.finish()

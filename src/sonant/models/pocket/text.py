@@ -1,4 +1,4 @@
-"""The form of text that Pocket TTS was trained on, and the makers' way of splitting it."""
+"""The form of text that Pocket TTS was trained on, and upstream's way of splitting it."""
 
 import re
 from collections.abc import Iterator
@@ -42,7 +42,7 @@ def _with_full_stop(text: str) -> str:
     return text if not body or body[-1] in _STOPS else f"{text}."
 
 
-def split_like_makers(text: str, config: Config, tokenizer: Tokenizer) -> list[str]:
+def split_like_upstream(text: str, config: Config, tokenizer: Tokenizer) -> list[str]:
     pieces: list[str] = []
     room = -1
     for ids in _sentences(prepare(text, config).strip(), tokenizer):

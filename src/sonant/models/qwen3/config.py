@@ -51,7 +51,7 @@ class Talker(Qwen3):
         return self.code_predictor_config.vocab_size
 
     def language_names(self) -> dict[str, str]:
-        """The makers' name for each ISO code. A dialect has none, and cannot be asked for."""
+        """Upstream's name for each ISO code. A dialect has none, and cannot be asked for."""
         names = {}
         for name in self.codec_language_id:
             if "dialect" not in name:

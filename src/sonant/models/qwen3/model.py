@@ -129,7 +129,7 @@ class Qwen3Tts(Model[Voice]):
             script.text, heard, language, style.instruction, whole=settings.feed == "whole"
         )
         prefix = Prefix((voice, heard.transcript, shared), lambda: self._opening(shared, heard))
-        # The makers count the draw that ends speech as a token.
+        # Upstream counts the draw that ends speech as a token.
         frames = self._sources.generation.max_new_tokens - 1
         text = self._prompter.text_feed(queue, script.frames(frames))
         return Qwen3Take(prefix, self._prompter.segment(own, heard), text, script, talker)

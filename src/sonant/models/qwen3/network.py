@@ -14,7 +14,7 @@ from sonant.arrays import Array, Floats
 from sonant.backends.graph import Graph, Program
 from sonant.backends.ops import State, Value
 from sonant.layers.transformer import backbone_program, transformer
-from sonant.models.codes import end_bias, sampler_inputs, witness
+from sonant.models.codes import end_bias, nan_probe, sampler_inputs
 from sonant.models.qwen3.config import Talker
 from sonant.weights.checkpoint import Checkpoint, Matrix, stack
 
@@ -63,7 +63,9 @@ class _Network:
         first = g.sample(logits, samplers[0], memory=_WHOLE_PIECE)
         frame, predicted = self._predict(g, hidden, first, samplers[1:])
         g.store(self._frame_row(g, frame), self._feedback)
-        return g.finish(frame=frame, signals=g.beside(witness(g, hidden), witness(g, predicted)))
+        return g.finish(
+            frame=frame, signals=g.concat(nan_probe(g, hidden), nan_probe(g, predicted))
+        )
 
     def _talk(self, g: Graph, sound: Value) -> Program:
         w, wide = self._w.at("text_projection"), self._shape.text_hidden_size
@@ -92,10 +94,10 @@ class _Network:
             if index:
                 x = transformer(g, x, blocks, position=index + 1)
             else:
-                x = transformer(g, g.below(hidden, x), blocks, position=0, last_row=True)
+                x = transformer(g, g.concat_rows(hidden, x), blocks, position=0, last_row=True)
             logits = g.linear(x, w.linear(f"lm_head.{index}", shape.vocab_size, width), norm=norm)
             codes.append(g.sample(logits, sampler))
-        return reduce(g.beside, codes), x
+        return reduce(g.concat, codes), x
 
 
 def _rows(matrix: Matrix, count: int, *more: int) -> Matrix:

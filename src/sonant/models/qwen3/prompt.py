@@ -41,7 +41,7 @@ class Prompter:
     def prompt(
         self, text: str, voice: Voice, language: str | None, instruction: str | None, whole: bool
     ) -> Prompt:
-        """`language` is the makers' name. With `whole`, all the text comes before any sound."""
+        """`language` is upstream's name. With `whole`, all the text comes before any sound."""
         config, pad = self._config, self._config.tts_pad_token_id
         turn = self._turn("assistant", text)
         opening = [*map(Row, self._instruction(instruction) + turn[:_ROLE_TOKENS])]
@@ -89,7 +89,7 @@ class Prompter:
         return np.asarray(self._table.read_rows(tokens) - self.padding)
 
     def _turn(self, role: str, text: str) -> list[int]:
-        """Tokenised together as the makers do, so a leading newline joins the role's."""
+        """Tokenised together as upstream does, so a leading newline joins the role's."""
         return [self._config.im_start_token_id, *self._tokenizer.encode(f"{role}\n{text}")]
 
     def _instruction(self, instruction: str | None) -> list[int]:

@@ -1,4 +1,4 @@
-"""Qwen's byte-level BPE, as the makers' package sets it up.
+"""Qwen's byte-level BPE, as upstream's package sets it up.
 
 It holds no control tokens, so the name of one in a user's text is only text.
 """

@@ -95,7 +95,7 @@ PUBLISHED = {_name(*row[:2]): _published(*row) for row in _ROWS}
 
 
 def spellings() -> dict[str, str]:
-    """The makers' names for the variants. A size or a kind alone means the first that has it."""
+    """Upstream's names for the variants. A size or a kind alone means the first that has it."""
     found: dict[str, str] = {}
     for size, kind, *_ in _ROWS:
         found.setdefault(size, _name(size, kind))

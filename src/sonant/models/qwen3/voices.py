@@ -35,7 +35,7 @@ class Voice:
 
 
 def codec_encoder(w: Checkpoint, shape: Mimi, books: int) -> MimiEncoder:
-    # The makers' package ignores the config's window, and attends to the whole past.
+    # Upstream's package ignores the config's window, and attends to the whole past.
     return replace(shape, sliding_window=None).encoder(w.at("encoder"), books)
 
 

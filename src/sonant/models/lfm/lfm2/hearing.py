@@ -46,6 +46,6 @@ class Lfm2Encoder(Conformer):
         power = power_spectrogram(padded, window, HOP, _FFT)[:-1]
         mel = np.log(filtered(power, slaney_filters(RATE, _FFT, BANDS)) + 2**-24, dtype=float)
         mel = (mel - mel.mean(0)) / (mel.std(0, ddof=1) + 1e-5)
-        # The makers zero the last frame, and still count it.
+        # Upstream zeros the last frame, and still counts it.
         inputs, steps = subsampler_inputs(np.pad(mel.astype(np.float32), ((0, 1), (0, 0))))
         return encode("conformer", encode("subsampler", inputs, steps), steps)["rows"]

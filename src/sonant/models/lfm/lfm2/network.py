@@ -51,7 +51,7 @@ def _draw(w: Checkpoint, config: Config, g: Graph, hidden: Value) -> Value:
         x = transformer(g, x, blocks, position=index)
         logits = g.linear(x, book.to_logits, norm=book.norm, add=ending)
         codes.append(g.sample(logits, sampler))
-    return reduce(g.beside, codes)
+    return reduce(g.concat, codes)
 
 
 def _block(w: Checkpoint, width: int, positions: int) -> Block:

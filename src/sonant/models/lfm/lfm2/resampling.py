@@ -1,4 +1,4 @@
-"""The resampler that LFM2's makers use, which differs from the other families'."""
+"""The resampler that LFM2 uses upstream, which differs from the other families'."""
 
 import math
 

@@ -67,7 +67,7 @@ class _MaskedDepth:
         kept, known = list[Value](), list[Value]()
         for index in range(self._passes):
             if kept:
-                embedded = reduce(g.beside, map(g.embed, draw_all(kept[-1]), unmasking))
+                embedded = reduce(g.concat, map(g.embed, draw_all(kept[-1]), unmasking))
                 x = g.add(masked, g.multiply(embedded, known[-1]))
                 undo_draws()  # Only the last pass's count towards the penalty.
             y = g.norm(transformer(g, g.reshape(x, width), blocks, position=0), norm)
@@ -75,7 +75,7 @@ class _MaskedDepth:
             fixed = g.multiply(g.reshape(y, count * width), now)
             kept.append(g.add(kept[-1], fixed) if kept else fixed)
             known.append(g.add(known[-1], now) if known else now)
-        return reduce(g.beside, draw_all(kept[-1]))
+        return reduce(g.concat, draw_all(kept[-1]))
 
     def _draw_all(
         self,

@@ -1,6 +1,6 @@
-"""Times the makers' Qwen3-TTS package in fp32, for qwen3.py. It runs in their environment.
+"""Times upstream's Qwen3-TTS package in fp32, for qwen3.py. It runs in their environment.
 
-python benchmarks/qwen3_makers.py FOLDER TEXT FRAMES THREADS
+python benchmarks/qwen3_upstream.py FOLDER TEXT FRAMES THREADS
 """
 
 import json
@@ -22,7 +22,7 @@ _UNUSED = (
 )
 
 
-def load_makers(folder):
+def load_upstream(folder):
     if "qwen_tts" not in sys.modules:
         for name in [name for name in _UNUSED if not find_spec(name.partition(".")[0])]:
             sys.modules[name] = module_from_spec(ModuleSpec(name, None, is_package=True))
@@ -35,7 +35,7 @@ def load_makers(folder):
 
 def main(folder, text, frames, threads):
     torch.set_num_threads(int(threads))
-    tts = load_makers(folder)
+    tts = load_upstream(folder)
     for count in (1, int(frames)):  # The first warms up.
         began = time.monotonic()
         audio, _ = tts.generate_custom_voice(text, "ryan", "English", max_new_tokens=count + 1)
