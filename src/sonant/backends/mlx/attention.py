@@ -32,6 +32,24 @@ class Attender:
             y = self._in_window(op, queries, fresh, first, cache.window)
         return y.swapaxes(1, 2).flatten(2)
 
+    def scores(self, op: ops.AttentionScores, x: mx.array, span: mx.array) -> mx.array:
+        real, heads = self._call.real_rows(op.x), mx.array(op.heads)
+        last = x.shape[1] - 1 if real is None else real - 1
+        by_head = mx.take(x, mx.array(last)[None], 1).reshape(len(x), -1, 1, op.cache.head_size)
+        first = self._call.starts * op.x.rows + last
+        queries = self._prepare(by_head[:, heads], op.attention.query_norm, op.attention, first)
+        columns, kv_heads = (
+            mx.arange(op.out.channels),
+            heads // (op.attention.heads // op.cache.heads),
+        )
+        inside = columns < span[..., 1:]
+        rows = mx.where(inside, span[..., :1] + columns, 0)
+        caches = self._call.held[halves(op.cache)[0]]
+        keys = mx.stack([cache[0, kv_heads[:, None], rows[i]] for i, cache in enumerate(caches)])
+        scores = (queries * keys).sum(3) * op.cache.head_size**-0.5
+        weights = mx.softmax(mx.where(inside, scores, -mx.inf), 2)
+        return mx.where(inside, weights, 0).sum(1, keepdims=True)
+
     def _prepare(
         self, x: mx.array, norm: ops.Norm | None, attention: ops.Attention, first: mx.array | int
     ) -> mx.array:

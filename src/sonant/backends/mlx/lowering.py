@@ -106,6 +106,9 @@ class _Lowering:
         bias = None if op.bias is None else self._values[op.bias]
         return self._attender(op, self._values[op.x], bias)
 
+    def _attentionscores(self, op: ops.AttentionScores) -> mx.array:
+        return self._attender.scores(op, self._values[op.x], self._values[op.span])
+
     def _activate(self, op: ops.Activate) -> mx.array:
         return self._function(self._values[op.x], op.activation)
 

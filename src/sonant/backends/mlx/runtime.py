@@ -57,6 +57,7 @@ class MlxRuntime(Runtime):
 
     def run(self, program: str, batch: Batch, inputs: Mapping[str, Array]) -> Pending:
         clear_streams_when_thread_ends()
+        batch = Batch(*(np.asarray(field).tolist() for field in batch))
         function, memories = self._functions[program], [self._memories[s] for s in batch.slots]
         if function.cache_rows:
             # MLX copies a cache that an unfinished call still reads. The last frame's head is
