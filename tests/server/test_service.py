@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 from sonant.cli import commands
 from sonant.errors import InputError
-from sonant.server.refusals import Refusal
+from sonant.server.errors import HTTPError
 from sonant.server.running import listen
 from sonant.server.seats import Seats, seats_at
 from sonant.server.settings import Settings
@@ -50,7 +50,7 @@ def test_seats_follow_the_measured_rate_and_the_speed_asked_for():
         seats.learn(1.0)  # An idle device says nothing about a busy one.
         assert seats.limit == seats_at(6) == 4
         held = [await seats.take(weight) for weight in (2, 1)]
-        with pytest.raises(Refusal):
+        with pytest.raises(HTTPError):
             await seats.take(2)
         held.append(await seats.take(1))
         for _ in range(50):

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from starlette.requests import HTTPConnection
 
-from sonant.server.refusals import Refusal
+from sonant.server.errors import HTTPError
 from sonant.server.settings import Settings
 
 # Browsers cannot set a socket's headers, so OpenAI's clients offer the key as a subprotocol.
@@ -28,7 +28,7 @@ def check_access(connection: HTTPConnection, settings: Settings) -> None:
         key = settings.api_key.encode()
         if not any(hmac.compare_digest(offer.encode(), key) for offer in _keys(connection)):
             message = "the API key is missing or wrong; send `Authorization: Bearer KEY`"
-            raise Refusal(401, "invalid_api_key", message)
+            raise HTTPError(401, "invalid_api_key", message)
 
 
 def _keys(connection: HTTPConnection) -> list[str]:
@@ -46,12 +46,12 @@ def _check_source(connection: HTTPConnection, settings: Settings) -> None:
     host = connection.headers.get("host", "localhost").lower()
     if not _is_own_host(host, settings):
         message = f"this server is not {host!r:.80}; start it with --allow-host or --api-key"
-        raise Refusal(403, "forbidden_host", message)
+        raise HTTPError(403, "forbidden_host", message)
     origin = connection.headers.get("origin", "").lower()
     own = ("", f"http://{host}", f"https://{host}")
     if origin not in own and not {origin, "*"} & set(settings.allow_origins):
         message = f"pages from {origin!r:.80} may not use this server; start it with --allow-origin"
-        raise Refusal(403, "forbidden_origin", message)
+        raise HTTPError(403, "forbidden_origin", message)
 
 
 def _is_own_host(header: str, settings: Settings) -> bool:

@@ -7,9 +7,9 @@ from starlette.requests import HTTPConnection
 from starlette.responses import Response
 
 from sonant.server import status
+from sonant.server.errors import HTTPError
 from sonant.server.guard import Guard
 from sonant.server.protocols import cartesia, maya, openai, realtime
-from sonant.server.refusals import Refusal
 from sonant.server.service import Service
 
 _CODES = {404: "not_found", 405: "method_not_allowed"}
@@ -37,6 +37,6 @@ def create_app(service: Service) -> FastAPI:
 async def _reword(_: HTTPConnection, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     code = _CODES.get(error.status_code, "invalid_request")
-    response = Refusal(error.status_code, code, error.detail).response()
+    response = HTTPError(error.status_code, code, error.detail).response()
     response.headers.update(error.headers or {})
     return response

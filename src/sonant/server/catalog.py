@@ -8,7 +8,7 @@ from typing import Any
 import sonant.voices
 from sonant.audio.recordings import Recording
 from sonant.engine.request import Options
-from sonant.server.refusals import Refusal, invalid
+from sonant.server.errors import HTTPError, invalid
 from sonant.voices import StoredVoice
 from sonant.voices.files import Description
 
@@ -67,7 +67,7 @@ class Catalog:
         self._require_changeable(name)
         if not replace and await self._find(name):
             message = f"a voice named {name!r} already exists; choose another name, or replace it"
-            raise Refusal(409, "voice_exists", message)
+            raise HTTPError(409, "voice_exists", message)
         language = None if language == "auto" else language
         voice: StoredVoice = await self._store(
             "add",
@@ -83,7 +83,7 @@ class Catalog:
     async def remove(self, name: str) -> None:
         self._require_changeable(name)
         if not await self._find(name):
-            raise Refusal(404, "voice_not_found", f"there is no stored voice {name!r:.80}")
+            raise HTTPError(404, "voice_not_found", f"there is no stored voice {name!r:.80}")
         await self._store("remove", _storable(name))
 
     async def _find(self, name: str) -> Recording | None:

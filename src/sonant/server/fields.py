@@ -10,7 +10,7 @@ from starlette.datastructures import UploadFile
 from starlette.requests import HTTPConnection, Request
 
 from sonant.engine.request import Options
-from sonant.server.refusals import invalid, too_large
+from sonant.server.errors import invalid, too_large
 from sonant.server.service import Service
 from sonant.server.settings import MAX_UPLOAD_BYTES
 

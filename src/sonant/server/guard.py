@@ -8,7 +8,7 @@ from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sonant.server.access import check_access
-from sonant.server.refusals import Refusal, log, new_id, refusal_for, request_id, too_large
+from sonant.server.errors import HTTPError, as_http_error, log, new_id, request_id, too_large
 from sonant.server.service import Service
 from sonant.server.settings import MAX_UPLOAD_BYTES, STALL_S, Settings
 
@@ -35,7 +35,7 @@ class Guard:
         except ClientDisconnect:
             pass
         except Exception as error:
-            await exchange.refuse(refusal_for(error))
+            await exchange.refuse(as_http_error(error))
         finally:
             self._account(scope, exchange.status or _CLIENT_GONE, time.monotonic() - began)
 
@@ -77,7 +77,7 @@ class _Exchange:
             async with asyncio.timeout(STALL_S):
                 message = await self._receive()
         except TimeoutError:
-            raise Refusal(408, "timeout", f"the request stalled for {STALL_S:g} s") from None
+            raise HTTPError(408, "timeout", f"the request stalled for {STALL_S:g} s") from None
         self._expecting_body = message.get("more_body", False)
         self._received += len(message.get("body", b""))
         self.check_size(self._received)
@@ -92,12 +92,12 @@ class _Exchange:
             message["headers"] = [*(message.get("headers") or ()), *added]
         await self._send(message)
 
-    async def refuse(self, refusal: Refusal) -> None:
+    async def refuse(self, error: HTTPError) -> None:
         if self.status:
             # Leaving a reply unfinished drops the connection, which no client takes for an end.
-            self.status = refusal.status
+            self.status = error.status
         elif self._scope["type"] == "http" or _can_deny(self._scope):
-            await refusal.response()(self._scope, self._receive, self.send)
+            await error.response()(self._scope, self._receive, self.send)
         else:
             await self.send({"type": "websocket.close", "code": 1008})
 

@@ -12,7 +12,7 @@ from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from sonant.audio.encoding import FORMATS
-from sonant.server.refusals import Refusal, refusal_for
+from sonant.server.errors import HTTPError, as_http_error
 from sonant.server.settings import STALL_S
 from sonant.server.speaking import Coding, Speaking
 
@@ -61,10 +61,10 @@ class SpeechReply(Response):
                 async for data in body:
                     await promptly(send(_part(data)))
             except Exception as error:
-                refusal = refusal_for(error)
-                if self._delivery == "events" and refusal.code != "slow_consumer":
-                    await promptly(send(_part(event(type="error", error=refusal.describe()))))
-                raise refusal from None
+                failure = as_http_error(error)
+                if self._delivery == "events" and failure.code != "slow_consumer":
+                    await promptly(send(_part(event(type="error", error=failure.describe()))))
+                raise failure from None
 
     async def _body(self, speaking: Speaking) -> AsyncGenerator[bytes, None]:
         if self._delivery == "whole":
@@ -102,7 +102,7 @@ async def promptly(sending: Awaitable[None]) -> None:
         async with asyncio.timeout(STALL_S):
             await sending
     except TimeoutError:
-        raise Refusal(408, "slow_consumer", f"nothing was read for {STALL_S:g} s") from None
+        raise HTTPError(408, "slow_consumer", f"nothing was read for {STALL_S:g} s") from None
 
 
 def as_base64(data: bytes) -> str:

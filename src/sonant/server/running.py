@@ -15,8 +15,8 @@ import uvicorn
 from sonant.errors import InputError
 from sonant.server.access import is_loopback
 from sonant.server.app import create_app
+from sonant.server.errors import log
 from sonant.server.protocols.wyoming import serve_wyoming
-from sonant.server.refusals import log
 from sonant.server.service import Service
 from sonant.server.settings import THREADS, Settings
 

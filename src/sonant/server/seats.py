@@ -5,7 +5,7 @@ import time
 from collections import deque
 from typing import Self
 
-from sonant.server.refusals import overloaded
+from sonant.server.errors import overloaded
 from sonant.server.settings import Settings
 
 # The share of the device's measured rate that is given out. The rest pays for the scheduler, the

@@ -14,9 +14,9 @@ from sonant.engine.request import Fragment, Options
 from sonant.engine.transcription import Transcript
 from sonant.server import loading
 from sonant.server.catalog import Catalog, Store, local_store
+from sonant.server.errors import HTTPError, as_http_error, log, overloaded, request_id
 from sonant.server.isolation.front import EngineProcess
 from sonant.server.metrics import Metrics
-from sonant.server.refusals import Refusal, log, overloaded, refusal_for, request_id
 from sonant.server.seats import Seat, Seats
 from sonant.server.settings import MAX_UPLOADS, Settings
 from sonant.server.speaking import Speaking, check_length
@@ -82,8 +82,8 @@ class Service:
         try:
             self._require_ready()
             return await self.seats.take(speed or self.settings.defaults.get("speed") or 1)
-        except Refusal as refusal:
-            self.metrics.speeches.labels(protocol, refusal.code).inc()
+        except HTTPError as failure:
+            self.metrics.speeches.labels(protocol, failure.code).inc()
             raise
 
     @contextmanager
@@ -128,9 +128,9 @@ class Service:
                     yield (speaking := Speaking(stream, asked_at))
                 outcome = "completed"
             except Exception as error:
-                refusal = refusal_for(error)
-                outcome = refusal.code
-                raise refusal from None
+                failure = as_http_error(error)
+                outcome = failure.code
+                raise failure from None
             finally:
                 self._account(protocol, outcome, speaking)
 
@@ -166,12 +166,12 @@ class Service:
 
     def _require_known(self) -> tuple[loading.Facts, Catalog]:
         if self._known is None:
-            raise Refusal(503, "unavailable", "the server is loading; try again shortly")
+            raise HTTPError(503, "unavailable", "the server is loading; try again shortly")
         return self._known
 
     def _require_ready(self) -> None:
         if self.status != "ready":
-            raise Refusal(503, "unavailable", f"the server is {self.status}; try again shortly")
+            raise HTTPError(503, "unavailable", f"the server is {self.status}; try again shortly")
 
     async def _load(self, *, measure: bool) -> tuple[_Engine, loading.Facts, float]:
         if not self.settings.engine_process:

@@ -9,8 +9,8 @@ from typing import Any
 from pydantic_core import to_json
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
+from sonant.server.errors import HTTPError, as_http_error, too_large
 from sonant.server.fields import json_object
-from sonant.server.refusals import Refusal, refusal_for, too_large
 from sonant.server.replies import promptly
 from sonant.server.service import Service
 from sonant.server.settings import MAX_CONTEXTS
@@ -39,12 +39,12 @@ class Session(ABC):
     async def handle(self, message: dict[str, Any]) -> None: ...
 
     @abstractmethod
-    def rejection(self, refusal: Refusal, id: str | None) -> Event:
+    def rejection(self, error: HTTPError, id: str | None) -> Event:
         """The reply to a message that cannot be used. `id` was in its `id_field`."""
 
-    def failure(self, refusal: Refusal, context: str) -> Event:
+    def failure(self, error: HTTPError, context: str) -> Event:
         """The end of a context that failed."""
-        return self.rejection(refusal, context)
+        return self.rejection(error, context)
 
     async def run(self) -> None:
         greeting, offered = self.greeting(), self._socket.scope.get("subprotocols", ())
@@ -67,7 +67,7 @@ class Session(ABC):
         )
         try:
             await promptly(self._socket.send({"type": "websocket.send", **content}))
-        except (WebSocketDisconnect, Refusal, RuntimeError):
+        except (WebSocketDisconnect, HTTPError, RuntimeError):
             with suppress(RuntimeError):  # It is ending already.
                 self._hang_up.reschedule(0)
             await asyncio.Future()
@@ -75,7 +75,7 @@ class Session(ABC):
     def start(self, context: str, work: Callable[[], Awaitable[None]]) -> None:
         if len(self.contexts) >= self.max_contexts:
             message = f"a socket may have {self.max_contexts} contexts open; end or cancel one"
-            raise Refusal(429, "too_many_contexts", message)
+            raise HTTPError(429, "too_many_contexts", message)
         self.contexts[context] = task = asyncio.create_task(self._work(context, work))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -106,12 +106,12 @@ class Session(ABC):
             except Exception as error:
                 id = message.get(self.id_field)
                 usable = isinstance(id, str) and len(id) <= _LONGEST_ID
-                await self.send(self.rejection(refusal_for(error), id if usable else None))
+                await self.send(self.rejection(as_http_error(error), id if usable else None))
 
     async def _work(self, context: str, work: Callable[[], Awaitable[None]]) -> None:
         try:
             await work()
         except Exception as error:
-            refusal = refusal_for(error)
+            failure = as_http_error(error)
             if self.contexts.get(context) is asyncio.current_task():
-                await self.finish(context, self.failure(refusal, context))
+                await self.finish(context, self.failure(failure, context))

@@ -13,7 +13,7 @@ from sonant.audio.encoding import FORMATS, Encoder, encode
 from sonant.audio.formats import Plain
 from sonant.audio.subtitles import TimedWord
 from sonant.engine.results import Stats
-from sonant.server.refusals import Refusal, invalid
+from sonant.server.errors import HTTPError, invalid
 from sonant.server.settings import MAX_BUFFERED_S
 
 # Any other rate could need a resampling filter of millions of taps.
@@ -102,4 +102,4 @@ class Speaking:
 def check_length(characters: int, limit: int) -> None:
     if characters > limit:
         message = f"the text is over the limit of {limit:,} characters; send it in parts"
-        raise Refusal(400, "text_too_long", message)
+        raise HTTPError(400, "text_too_long", message)

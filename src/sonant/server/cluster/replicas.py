@@ -17,7 +17,7 @@ from sonant.engine.loading import load
 from sonant.errors import InputError, ModelError
 from sonant.server.app import create_app
 from sonant.server.cluster.placement import ON_HEAD, Keeper, Placement, or_raise, place
-from sonant.server.refusals import log
+from sonant.server.errors import log
 from sonant.server.running import warn_if_open
 from sonant.server.service import Service
 from sonant.server.settings import Settings

@@ -20,10 +20,10 @@ from sonant.engine.request import Fragment, Options
 from sonant.engine.results import Stats
 from sonant.engine.transcription import Transcript
 from sonant.errors import GenerationError
+from sonant.server.errors import request_id
 from sonant.server.isolation import worker
 from sonant.server.isolation.channel import Channel, Message
 from sonant.server.loading import Facts, Opener
-from sonant.server.refusals import request_id
 from sonant.server.settings import Settings
 
 _KEPT_VOICES = 64

@@ -17,8 +17,8 @@ from sonant.engine.core import Engine
 from sonant.engine.request import Fragment, Options
 from sonant.errors import SonantError
 from sonant.server import loading
+from sonant.server.errors import as_http_error, request_id
 from sonant.server.isolation.channel import Channel, Message
-from sonant.server.refusals import refusal_for, request_id
 from sonant.server.settings import THREADS, WORDS_EVERY_S, Settings
 from sonant.server.transcribing import transcribe
 
@@ -113,7 +113,7 @@ class _Worker:
             try:
                 await work()
             except Exception as error:
-                self._reply(id, "failed", refusal_for(error))
+                self._reply(id, "failed", as_http_error(error))
 
         self._tasks[id] = task = asyncio.create_task(run())
         task.add_done_callback(lambda _: (self._tasks.pop(id), self._relays.pop(id, None)))

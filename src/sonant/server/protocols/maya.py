@@ -11,6 +11,7 @@ from pydantic import AliasChoices, Field
 from starlette.requests import Request
 from starlette.websockets import WebSocket
 
+from sonant.server.errors import HTTPError, invalid
 from sonant.server.fields import (
     FORM,
     JSON,
@@ -21,7 +22,6 @@ from sonant.server.fields import (
     check_upload,
     documented,
 )
-from sonant.server.refusals import Refusal, invalid
 from sonant.server.replies import as_base64
 from sonant.server.service import Service
 from sonant.server.sockets import Event, Session
@@ -154,9 +154,9 @@ class _Stream(Session):
             case _:
                 raise invalid("type must be speak, cancel or ping", "type")
 
-    def rejection(self, refusal: Refusal, id: str | None) -> Event:
-        code = refusal.code if refusal.code in _CODES else "invalid_request"
-        return {"type": "error", "context_id": id, "code": code, "error": str(refusal)}
+    def rejection(self, error: HTTPError, id: str | None) -> Event:
+        code = error.code if error.code in _CODES else "invalid_request"
+        return {"type": "error", "context_id": id, "code": code, "error": str(error)}
 
     def forget(self, context: str) -> None:
         super().forget(context)

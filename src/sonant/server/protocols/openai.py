@@ -13,6 +13,7 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from sonant.engine.transcription import read_whole
 from sonant.server.catalog import DEFAULT
+from sonant.server.errors import invalid
 from sonant.server.fields import (
     FORM,
     JSON,
@@ -25,7 +26,6 @@ from sonant.server.fields import (
     documented,
     voice_name,
 )
-from sonant.server.refusals import invalid
 from sonant.server.replies import AUDIO_RESPONSES, Delivery, SpeechReply, event, until_disconnected
 from sonant.server.service import Service
 from sonant.server.settings import MAX_RECORDING_S

@@ -11,8 +11,8 @@ from starlette.websockets import WebSocket
 
 from sonant.engine.request import Options
 from sonant.server.catalog import DEFAULT
+from sonant.server.errors import HTTPError, invalid, new_id
 from sonant.server.fields import Fields, Instruction, Name, Served, Speed, Voice, voice_name
-from sonant.server.refusals import Refusal, invalid, new_id
 from sonant.server.replies import as_base64
 from sonant.server.seats import Seat
 from sonant.server.service import Service
@@ -151,13 +151,13 @@ class _Realtime(Session):
             await self._add_item(asked.item)
         else:
             cause = f"this server only reads text aloud, and cannot use {asked.type!r}"
-            raise Refusal(400, "unsupported_event", cause, "type")
+            raise HTTPError(400, "unsupported_event", cause, "type")
 
-    def rejection(self, refusal: Refusal, id: str | None) -> Event:
-        return _event("error", error=refusal.describe() | {"event_id": id})
+    def rejection(self, error: HTTPError, id: str | None) -> Event:
+        return _event("error", error=error.describe() | {"event_id": id})
 
-    def failure(self, refusal: Refusal, context: str) -> Event:
-        return self._done(context, "failed", {"error": refusal.describe()})
+    def failure(self, error: HTTPError, context: str) -> Event:
+        return self._done(context, "failed", {"error": error.describe()})
 
     def forget(self, context: str) -> None:
         super().forget(context)
@@ -186,7 +186,7 @@ class _Realtime(Session):
 
     async def _cancel(self, id: str | None) -> None:
         if not (open_ids := [open_id for open_id in self.contexts if id in (None, open_id)]):
-            raise Refusal(400, "response_cancel_not_active", "no such response is under way")
+            raise HTTPError(400, "response_cancel_not_active", "no such response is under way")
         for open_id in reversed(open_ids):  # Last first, so that none of them gets its turn.
             if open_id in self.contexts:
                 done = self._done(open_id, "cancelled", {"reason": "client_cancelled"})

@@ -12,8 +12,8 @@ from pydantic_core import to_json
 
 from sonant.engine.request import Options
 from sonant.server.catalog import DEFAULT
+from sonant.server.errors import HTTPError, as_http_error, new_id, request_id, too_large
 from sonant.server.fields import Fields, Name, json_object
-from sonant.server.refusals import Refusal, new_id, refusal_for, request_id, too_large
 from sonant.server.replies import promptly
 from sonant.server.service import Service
 from sonant.server.settings import STALL_S
@@ -50,7 +50,10 @@ async def _serve(
     request_id.set(new_id("req"))
     # What is not Wyoming ends the connection, so a web page cannot post events to this port.
     # Python 3.11 prints a traceback for a handler that ends cancelled, as idle ones do at exit.
-    with suppress(OSError, EOFError, ValueError, Refusal, asyncio.CancelledError), closing(writer):
+    with (
+        suppress(OSError, EOFError, ValueError, HTTPError, asyncio.CancelledError),
+        closing(writer),
+    ):
         await _Connection(service, reader, writer).run()
 
 
@@ -75,7 +78,7 @@ class _Text:
                 check_length(self._characters, self._limit)
                 yield chunk
         except TimeoutError:
-            raise Refusal(408, "timeout", f"no text came for {STALL_S:g} s") from None
+            raise HTTPError(408, "timeout", f"no text came for {STALL_S:g} s") from None
 
 
 class _Connection:
@@ -94,8 +97,8 @@ class _Connection:
                 kind, data = await self._read()
                 try:
                     await self._handle(kind, data)
-                except Refusal as refusal:
-                    await self._report(refusal)
+                except HTTPError as error:
+                    await self._report(error)
         finally:
             if self._speaking:
                 self._speaking.cancel()
@@ -126,7 +129,7 @@ class _Connection:
         try:
             await self._speak(_Synthesize.read(data), text)
         except Exception as error:
-            await self._report(refusal_for(error))
+            await self._report(as_http_error(error))
         if text:
             await self._write("synthesize-stopped", {})
 
@@ -143,18 +146,18 @@ class _Connection:
                 await self._write("audio-chunk", shape, audio)
             await self._write("audio-stop", {})
 
-    async def _report(self, refusal: Refusal) -> None:
-        if refusal.code == "slow_consumer":
+    async def _report(self, error: HTTPError) -> None:
+        if error.code == "slow_consumer":
             self._writer.transport.abort()
         else:
-            await self._write("error", {"text": str(refusal), "code": refusal.code})
+            await self._write("error", {"text": str(error), "code": error.code})
 
     async def _read(self) -> tuple[str, dict[str, Any]]:
         header = _Header.read(json_object(await self._reader.readline()))
         sizes = header.data_length or 0, header.payload_length or 0
         if sum(sizes) > (limit := self._service.settings.max_message_bytes):
-            await self._report(refusal := too_large("the event", limit))
-            raise refusal
+            await self._report(failure := too_large("the event", limit))
+            raise failure
         rest = await self._reader.readexactly(sum(sizes))
         data = json_object(rest[: sizes[0]]) if sizes[0] else {}
         return header.type, (header.data or {}) | data

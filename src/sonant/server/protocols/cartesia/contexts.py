@@ -8,9 +8,9 @@ from typing import Any
 from starlette.websockets import WebSocket
 
 from sonant.engine.request import FLUSH, Fragment
+from sonant.server.errors import HTTPError, new_id
 from sonant.server.protocols.cartesia.messages import PROTOCOL, Message
 from sonant.server.protocols.cartesia.tags import Tags
-from sonant.server.refusals import Refusal, new_id
 from sonant.server.replies import as_base64
 from sonant.server.seats import Seat
 from sonant.server.service import Service
@@ -32,15 +32,15 @@ class Contexts(Session):
     async def handle(self, message: dict[str, Any]) -> None:
         try:
             await self._handle(Message.read(message))
-        except Refusal:
+        except HTTPError:
             if isinstance(id := message.get("context_id"), str):
                 await self.cancel(id)  # Clients take an error for the end of its context.
             raise
 
-    def rejection(self, refusal: Refusal, id: str | None) -> Event:
+    def rejection(self, error: HTTPError, id: str | None) -> Event:
         # With `done`, LiveKit would take this for a clean end.
-        cause = {"error": str(refusal), "message": str(refusal), "error_code": refusal.code}
-        return {"type": "error", "context_id": id, "status_code": refusal.status, **cause}
+        cause = {"error": str(error), "message": str(error), "error_code": error.code}
+        return {"type": "error", "context_id": id, "status_code": error.status, **cause}
 
     def forget(self, context: str) -> None:
         super().forget(context)

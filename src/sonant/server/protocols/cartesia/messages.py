@@ -5,8 +5,8 @@ from typing import Literal
 from pydantic import Field
 
 from sonant.engine.request import Options
+from sonant.server.errors import invalid
 from sonant.server.fields import Fields, Name, Speed, Voice, voice_name
-from sonant.server.refusals import invalid
 from sonant.server.speaking import Coding
 
 PROTOCOL = "cartesia"

@@ -1,4 +1,4 @@
-"""One form for whatever goes wrong, which each protocol words in its own way."""
+"""HTTP errors: one form for whatever goes wrong, which each protocol words in its own way."""
 
 import logging
 import random
@@ -13,7 +13,7 @@ log = logging.getLogger("sonant.server")
 request_id = ContextVar("request_id", default="-")
 
 
-class Refusal(SonantError):
+class HTTPError(SonantError):
     """`status` is HTTP's, and `param` names the field at fault."""
 
     def __init__(self, status: int, code: str, message: str, param: str | None = None) -> None:
@@ -22,7 +22,7 @@ class Refusal(SonantError):
         self.status, self.code, self.param = status, code, param
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Refusal, (self.status, self.code, str(self), self.param)
+        return HTTPError, (self.status, self.code, str(self), self.param)
 
     def describe(self) -> dict[str, str | None]:
         kind = "invalid_request_error" if self.status < 500 else "server_error"
@@ -37,29 +37,29 @@ def new_id(kind: str) -> str:
     return f"{kind}_{random.getrandbits(64):016x}"
 
 
-def invalid(message: str, param: str | None = None) -> Refusal:
-    return Refusal(400, "invalid_request", message, param)
+def invalid(message: str, param: str | None = None) -> HTTPError:
+    return HTTPError(400, "invalid_request", message, param)
 
 
-def overloaded(cause: str) -> Refusal:
-    return Refusal(503, "overloaded", f"{cause}; try again in a second")
+def overloaded(cause: str) -> HTTPError:
+    return HTTPError(503, "overloaded", f"{cause}; try again in a second")
 
 
-def too_large(what: str, limit: int) -> Refusal:
-    return Refusal(413, "too_large", f"{what} is over the limit of {limit:,} bytes")
+def too_large(what: str, limit: int) -> HTTPError:
+    return HTTPError(413, "too_large", f"{what} is over the limit of {limit:,} bytes")
 
 
-def refusal_for(error: Exception) -> Refusal:
+def as_http_error(error: Exception) -> HTTPError:
     """Logs an error that is not the caller's doing."""
-    if isinstance(error, Refusal):
+    if isinstance(error, HTTPError):
         return error
     if isinstance(error, InputError):
         return invalid(str(error), "voice" if isinstance(error, VoiceError) else None)
     if isinstance(error, OverloadedError):
-        return Refusal(503, "overloaded", str(error))
+        return HTTPError(503, "overloaded", str(error))
     log.error("%s failed\n%s", request_id.get(), _trace(error))
     unexpected = f"the server failed; its log has more under {request_id.get()}"
-    return Refusal(500, "internal", str(error) if isinstance(error, SonantError) else unexpected)
+    return HTTPError(500, "internal", str(error) if isinstance(error, SonantError) else unexpected)
 
 
 def _trace(error: BaseException) -> str:
