@@ -2,18 +2,15 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from sonant.engine.core import Engine
 from sonant.engine.request import Options, Request
-from sonant.engine.utterance import Utterance
+from sonant.narration.legacy_keys import released_manner
 from sonant.storage import user_path
 
-_PROBE = "A quick sample, just to see how the voice begins."
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".model")
 _PACKAGE = str(Path(__file__).resolve().parents[1]) + os.sep
 # The first keys also held the release, which a source tree lacks.
@@ -30,8 +27,7 @@ class Recipe:
         self._seed = request.seed or 0
         # Units are in spoken form already, so a new pronunciation changes only the keys it touches.
         self._request = replace(request, normalize=False, pronunciations=None)
-        probe = engine._utterance(replace(self._request, text=_PROBE, seed=0))
-        manner = b"".join([repr((probe._style, self.speed)).encode(), *_model_inputs(probe)])
+        manner = released_manner(engine, request)
         self._digest, *self._former = (hashlib.sha256(d + manner).digest() for d in model_digests)
 
     def request(self, text: str) -> Request:
@@ -65,12 +61,3 @@ def model_digests(engine: Engine, model: str | None) -> list[bytes]:
     weights = engine.name if origin.name.startswith(_PACKAGE) else origin
     facts = [(weights, *setting), *((release, origin, *setting) for release in _FIRST_RELEASES)]
     return [hashlib.sha256(repr(known).encode() + configs).digest() for known in facts]
-
-
-def _model_inputs(utterance: Utterance) -> Iterator[bytes]:
-    """What the model would be fed. That holds the voice's contents, whatever its name or kind."""
-    take = utterance.first_take()
-    segments = [*(take.prefix.segments() if take.prefix else ()), *take.prompt]
-    for inputs in [*(segment.inputs for segment in segments), take.feed]:
-        for name in sorted(inputs):
-            yield np.asarray(inputs[name]).tobytes()
