@@ -49,12 +49,12 @@ class WatchedBackend(CpuBackend):
         return runtime
 
     def describe(self):
-        return f"{super().describe()}, reading {self._machine.reading or 'both ways'}"
+        return f"{super().describe()}, reading {self._device.reading or 'both ways'}"
 
     def _watch(self, run, name, batch, inputs):
         self.counts[name].update(calls=1, requests=len(batch.slots), steps=sum(batch.steps))
         if name == "step" and (now := time.monotonic()) > self.probed_at + PROBE_EVERY_S:
-            self.trials.append(self._machine.bytes_per_second(self._memory, trials=1))
+            self.trials.append(self._device.bytes_per_second(self._memory, trials=1))
             self.probed_at = time.monotonic()
             self.probing_s += self.probed_at - now
         return run(name, batch, inputs)

@@ -17,6 +17,7 @@ namespace sonant {
 namespace {
 
 using Input = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+using Integers = nb::ndarray<const int32_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Output = nb::ndarray<nb::c_contig, nb::device::cpu>;
 
 // One entry of a dict, which converts to whatever type the op's member has.
@@ -63,6 +64,13 @@ struct Field {
 };
 
 // clang-format off
+Attend read_attend(const Field& f) {
+  return {f["out"].view(), f["x"].view(), f["heads"], f["kv_heads"], f["head_size"], f["window"],
+          f["ring"], f["format"], f["offset"], f["head_bytes"],
+          nb::cast<std::optional<int>>(f["position"].value), f["frequencies"], f["interleaved"],
+          f["causal"], f["query_norm"].norm(), f["key_norm"].norm(), f["bias"].optional_view()};
+}
+
 Op read_op(const Field& f) {
   std::string op = nb::cast<std::string>(f["op"].value);
   View out = f["out"].view();
@@ -79,7 +87,7 @@ Op read_op(const Field& f) {
   if (op == "Store") return Transfer{x, f["state"], true};
   if (op == "Activate") return Activate{out, x, f["activation"].activation()};
   if (op == "Combine") return Combine{out, x, f["y"].view(), f["multiply"]};
-  if (op == "Concatenate") return Concatenate{out, x, f["y"].view(), f["below"]};
+  if (op == "Concatenate") return Concatenate{out, x, f["y"].view(), f["by_rows"]};
   if (op == "Pool") return Reduce{out, x, f["kind"]};
   if (op == "Depthwise") return Depthwise{out, x, f["weight"], f["bias"], f["taps"].taps()};
   if (op == "Normalize") {
@@ -92,12 +100,10 @@ Op read_op(const Field& f) {
                   f["before"].activation(), f["taps"].taps(), f["activation"]["function"],
                   f["gated"], f["winograd"].winograd()};
   }
-  if (op == "Attend") {
-    return Attend{out, x, f["heads"], f["kv_heads"], f["head_size"], f["window"], f["ring"],
-                  f["format"], f["offset"], f["head_bytes"],
-                  nb::cast<std::optional<int>>(f["position"].value), f["frequencies"],
-                  f["interleaved"], f["causal"], f["query_norm"].norm(), f["key_norm"].norm(),
-                  f["bias"].optional_view()};
+  if (op == "Attend") return read_attend(f);
+  if (op == "AttentionScores") {
+    return AttentionScores{read_attend(f), f["span"].view(),
+                           nb::cast<std::vector<int>>(f["scored_heads"].value)};
   }
   throw std::invalid_argument("unknown op " + op);
 }
@@ -117,39 +123,47 @@ void read_program(Program* program, nb::dict description) {
   new (program) Program(storage, ops, views("values"), views("inputs"), views("outputs"));
 }
 
-void run_program(Program& program, Machine& machine, const std::vector<int>& slots,
-                 const std::vector<int>& starts, const std::vector<int>& steps,
+void run_program(Program& program, Device& device, Integers slots, Integers starts, Integers steps,
                  const std::vector<Input>& inputs, const std::vector<Output>& outputs) {
-  std::vector<Request> requests;
-  for (size_t i = 0, before = 0; i < slots.size(); before += steps[i++]) {
-    requests.push_back({slots[i], starts.at(i), steps.at(i), (int)before});
+  if (starts.size() != slots.size() || steps.size() != slots.size()) {
+    throw std::invalid_argument("a batch needs as many starts and steps as slots");
   }
-  if (requests.empty()) throw std::invalid_argument("a batch needs at least one request");
+  std::vector<Sequence> sequences;
+  for (size_t i = 0, before = 0; i < slots.size(); before += steps(i++)) {
+    sequences.push_back({slots(i), starts(i), steps(i), (int)before});
+  }
+  if (sequences.empty()) throw std::invalid_argument("a batch needs at least one sequence");
   std::vector<std::span<const char>> input_data;
   std::vector<std::span<char>> output_data;
   for (const Input& x : inputs) input_data.emplace_back((const char*)x.data(), x.nbytes());
   for (const Output& x : outputs) output_data.emplace_back((char*)x.data(), x.nbytes());
   nb::gil_scoped_release release;
-  program.run(machine, std::move(requests), input_data, output_data);
+  program.run(device, std::move(sequences), input_data, output_data);
 }
 
-void start_machine(Machine* machine, int threads, const std::string& instruction_set) {
+// Pools are never destroyed, so Python holds only a pointer.
+struct PoolHandle {
+  Pool* pool = new Pool;
+};
+
+void open_device(Device* device, PoolHandle& pool, int threads,
+                 const std::string& instruction_set) {
   for (const Kernels* kernels : usable_kernels()) {
     if (kernels->name == instruction_set && threads > 0) {
-      new (machine) Machine(threads, *kernels);
+      new (device) Device(*pool.pool, threads, *kernels);
       return;
     }
   }
   throw std::invalid_argument("cannot run " + instruction_set + " kernels here");
 }
 
-std::optional<std::string> reading_of(const Machine& machine) {
-  if (!machine.reading.is_over()) return {};
-  return machine.reading.choice() == Reading::in_order ? "in order" : "side by side";
+std::optional<std::string> reading_of(const Device& device) {
+  if (!device.reading.is_over()) return {};
+  return device.reading.choice() == Reading::in_order ? "in order" : "side by side";
 }
 
-double read_rate(Machine& machine, Input memory, int trials) {
-  return measure_bytes_per_second(machine, {(const char*)memory.data(), memory.nbytes()}, trials);
+double read_rate(Device& device, Input memory, int trials) {
+  return measure_bytes_per_second(device, {(const char*)memory.data(), memory.nbytes()}, trials);
 }
 
 }  // namespace
@@ -165,9 +179,11 @@ NB_MODULE(_native, m) {
     return names;
   });
 
-  nb::class_<Machine>(m, "Machine")
-      .def("__init__", start_machine)
-      .def_prop_ro("fast_int16", [](const Machine& machine) { return machine.kernels.fast_int16; })
+  nb::class_<PoolHandle>(m, "Pool").def(nb::init<>());
+
+  nb::class_<Device>(m, "Device")
+      .def("__init__", open_device)
+      .def_prop_ro("fast_int16", [](const Device& device) { return device.kernels.fast_int16; })
       .def_prop_ro("reading", reading_of)
       .def("multiply_adds_per_second", measure_multiply_adds_per_second)
       .def("bytes_per_second", read_rate, nb::arg("memory"), nb::arg("trials") = kTrials);

@@ -67,11 +67,11 @@ struct Rows {
   size_t stride = 0;
 };
 
-// How a product of one row takes its integer panels from memory. Its sums are the same.
+// How a matmul of one row takes its integer panels from memory. Its sums are the same.
 enum class Reading { in_order, side_by_side };
 
 // Up to kTaskRows rows times up to kTaskPanels panels. Weights are laid out by cpu/packing.py.
-struct Product {
+struct MatmulTask {
   Format format;
   const char* weights;
   size_t panel_bytes;
@@ -89,7 +89,7 @@ struct Product {
   Reading reading;
 };
 
-// Winograd's convolution makes a tile of kWinogradRows outputs with one product for each of its
+// Winograd's convolution makes a tile of kWinogradRows outputs with one matmul for each of its
 // points.
 constexpr int kWinogradRows = 4;
 constexpr int kMaxPoints = 10;
@@ -105,8 +105,8 @@ struct RowTile {
   int first, count;
 };
 
-// The rows of one request, for one key/value head and the query heads that share it.
-struct HeadTask {
+// The rows of one sequence, for one key/value head and the query heads that share it.
+struct AttentionTask {
   Format format;
   char* pages;  // This head's part of page 0.
   size_t page_bytes;
@@ -133,12 +133,15 @@ constexpr int kMaxHeadSize = 512;
 struct Kernels {
   const char* name;
   bool fast_int16;
-  void (*product)(const Product&);
+  void (*matmul)(const MatmulTask&);
   // `count` rows, a stride apart, become one row for each point, side by side.
   void (*to_points)(const Winograd&, Rows x, int count, int channels, float* points);
-  // The product has a row for each tile and a tap for each point. `sums` is working space.
-  void (*tile_product)(const Product&, const Winograd&, const RowTile*, int dilation, float* sums);
-  void (*attend)(const HeadTask&);
+  // The matmul has a row for each tile and a tap for each point. `sums` is working space.
+  void (*winograd_matmul)(const MatmulTask&, const Winograd&, const RowTile*, int dilation,
+                          float* sums);
+  void (*attend)(const AttentionTask&);
+  // Adds to `out` the softmax, over `count` positions from `first`, of the task's first query.
+  void (*add_scores)(const AttentionTask&, int first, int count);
   void (*normalize)(const float* x, float* y, int count, const Norm&);
   void (*activate)(const float* x, float* y, int count, const Activation&);
   // y = a * b + c

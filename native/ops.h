@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 #include <variant>
+#include <vector>
 
 #include "kernels.h"
 
@@ -13,7 +14,7 @@ struct View {
   int buffer;
   size_t offset, stride;
   int channels;
-  int rows;  // For each step if `stepped`, else for each request.
+  int rows;  // For each step if `stepped`, else for each sequence.
   bool stepped;
 };
 
@@ -46,7 +47,7 @@ struct Linear {
   Function function;
   bool gated;
   std::optional<Winograd> winograd;
-  std::span<const char> next_weights = {};  // Of the program's next product.
+  std::span<const char> next_weights = {};  // Of the program's next matmul.
 };
 
 struct Depthwise {
@@ -73,6 +74,12 @@ struct Attend {
   bool interleaved, causal;
   Norm query_norm, key_norm;
   std::optional<View> bias;
+};
+
+struct AttentionScores {
+  Attend attend;  // The op that stored the keys, but with this op's output.
+  View span;
+  std::vector<int> heads;
 };
 
 struct Activate {
@@ -102,7 +109,7 @@ struct Sample {
 
 struct Concatenate {
   View out, x, y;
-  bool below;
+  bool by_rows;
 };
 
 enum class Reduction { last, mean, max };
@@ -119,22 +126,23 @@ struct Transfer {
   bool store;
 };
 
-using Op = std::variant<Constant, Linear, Depthwise, Normalize, Attend, Activate, Combine, Embed,
-                        Sample, Concatenate, Reduce, Transfer>;
+using Op = std::variant<Constant, Linear, Depthwise, Normalize, Attend, AttentionScores, Activate,
+                        Combine, Embed, Sample, Concatenate, Reduce, Transfer>;
 
-class Call;
-void execute(const Constant&, Call&);
-void execute(const Linear&, Call&);
-void execute(const Linear&, const Winograd&, Call&);
-void execute(const Depthwise&, Call&);
-void execute(const Normalize&, Call&);
-void execute(const Attend&, Call&);
-void execute(const Activate&, Call&);
-void execute(const Combine&, Call&);
-void execute(const Embed&, Call&);
-void execute(const Sample&, Call&);
-void execute(const Concatenate&, Call&);
-void execute(const Reduce&, Call&);
-void execute(const Transfer&, Call&);
+class Forward;
+void execute(const Constant&, Forward&);
+void execute(const Linear&, Forward&);
+void execute(const Linear&, const Winograd&, Forward&);
+void execute(const Depthwise&, Forward&);
+void execute(const Normalize&, Forward&);
+void execute(const Attend&, Forward&);
+void execute(const AttentionScores&, Forward&);
+void execute(const Activate&, Forward&);
+void execute(const Combine&, Forward&);
+void execute(const Embed&, Forward&);
+void execute(const Sample&, Forward&);
+void execute(const Concatenate&, Forward&);
+void execute(const Reduce&, Forward&);
+void execute(const Transfer&, Forward&);
 
 }  // namespace sonant

@@ -1,16 +1,19 @@
-// Threads that share out numbered tasks. They spin between ops and sleep when the work stops.
+// The process's thread pool. Workers spin between ops, and sleep when the work stops.
+//
+// Each thread owns a contiguous share of a job's tasks, and claims them on a cache line of its own,
+// so no line is written by all threads. A thread that finishes early steals from other shares. A
+// job waits only for tasks that were claimed, so a sleeping or descheduled worker delays nothing.
 #pragma once
 
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
-#include <memory>
 #include <mutex>
 #include <span>
-#include <thread>
-#include <vector>
 
 namespace sonant {
+
+constexpr int kMaxThreads = 1024;
 
 // While one exists, this thread treats denormal floats as zero. They are very slow on x86.
 class FlushDenormals {
@@ -22,65 +25,59 @@ class FlushDenormals {
   [[maybe_unused]] unsigned saved_ = 0;
 };
 
+// A pool is never destroyed: its workers are detached, and sleep until the process ends.
 class Pool {
  public:
-  explicit Pool(int threads);
-  ~Pool();
+  ~Pool() = delete;
 
-  int threads() const { return threads_; }
+  // Waits for the pool to be free, and gives the caller `threads` threads, itself included.
+  [[nodiscard]] std::unique_lock<std::mutex> acquire(int threads);
+
+  int threads() const { return threads_.load(std::memory_order_relaxed); }
 
   // Calls body(task, thread) for every task, the caller being thread 0. `body` must not throw.
   template <class Body>
   void run(int tasks, const Body& body) {
     auto call = [](const void* f, int task, int thread) { (*(const Body*)f)(task, thread); };
-    if (tasks > 1 && threads_ > 1) return share(tasks, call, &body);
+    if (tasks > 1 && threads() > 1) return run_job(tasks, call, &body);
     for (int task = 0; task < tasks; task++) body(task, 0);
   }
 
   // Names memory that a later job will read in the order of its tasks. From the next job on, a
-  // thread that has to wait spends the time fetching the start of its own share.
-  void expect(std::span<const char> memory) { expected_ = memory; }
+  // thread that has to wait spends the time prefetching the start of its own share.
+  void prefetch_when_idle(std::span<const char> memory) { next_upcoming_ = memory; }
 
  private:
-  using Call = void (*)(const void*, int, int);
+  using Function = void (*)(const void*, int, int);
+  class Prefetcher;
 
-  // Each thread starts on a run of neighbouring tasks, then helps with the others' runs.
-  struct alignas(128) Run {
-    std::atomic<int> next;
-    int end;
+  // A job's number in the high bits, and a count of its tasks in the low bits.
+  struct alignas(128) Counter {
+    std::atomic<uint64_t> word{0};
   };
 
-  // How far one thread has fetched into the expected memory.
-  class Lookahead {
-   public:
-    void aim(std::span<const char> memory, int thread, int threads);
-    bool fetch_some();
-
-   private:
-    const char* share_ = nullptr;
-    size_t fetched_ = 0, wanted_ = 0;
-  };
-
-  void share(int tasks, Call call, const void* body);
-  void drain(int thread);
+  void run_job(int tasks, Function function, const void* body);
+  uint64_t publish(int tasks);
+  int run_share(uint64_t job, int owner, int thread);
+  void take_part(uint64_t job, int thread);
   void work(int thread);
-  uint64_t await_job(uint64_t seen, Lookahead& lookahead);
-  void stop();
+  uint64_t await_job(uint64_t seen, int thread, Prefetcher&);
 
-  const int threads_;
-  std::unique_ptr<Run[]> runs_;
-  // A job number, an open flag and a count of workers inside. A job waits only for workers that
-  // entered it, so one that is asleep or descheduled delays nothing.
-  alignas(128) std::atomic<uint64_t> state_{0};
-  Call call_ = nullptr;
+  // What workers read, on one cache line.
+  alignas(128) std::atomic<uint64_t> job_{0};
+  std::atomic<int> threads_{1};
+  Function function_ = nullptr;
   const void* body_ = nullptr;
-  std::span<const char> expected_;
-  alignas(128) Lookahead callers_lookahead_;
-  alignas(128) std::atomic<int> sleepers_{0};
-  std::atomic<bool> stopping_{false};
-  std::mutex mutex_;
-  std::condition_variable wake_;
-  std::vector<std::thread> workers_;
+  std::atomic<const char*> upcoming_{nullptr};
+  std::atomic<size_t> upcoming_bytes_{0};
+
+  Counter unclaimed_[kMaxThreads], finished_[kMaxThreads];
+
+  alignas(128) std::span<const char> next_upcoming_;
+  int started_ = 1;
+  std::atomic<int> sleepers_{0};
+  std::mutex in_use_, sleep_;
+  std::condition_variable job_published_, resized_;
 };
 
 }  // namespace sonant

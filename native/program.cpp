@@ -10,14 +10,16 @@ namespace {
 
 constexpr std::align_val_t kAlignment{128};
 
-size_t byte_count(const Call& call, const View& view) {
-  return sizeof(float) * call.rows(view) * view.channels;
+size_t byte_count(const Forward& forward, const View& view) {
+  return sizeof(float) * forward.rows(view) * view.channels;
 }
 
 template <class Span>
-void require_sizes(const Call& call, const std::vector<View>& views,
+void require_sizes(const Forward& forward, const std::vector<View>& views,
                    const std::vector<Span>& data) {
-  auto fits = [&](const View& view, Span bytes) { return bytes.size() == byte_count(call, view); };
+  auto fits = [&](const View& view, Span bytes) {
+    return bytes.size() == byte_count(forward, view);
+  };
   if (!std::equal(views.begin(), views.end(), data.begin(), data.end(), fits)) {
     throw std::invalid_argument("an array does not have the size that the program expects");
   }
@@ -38,26 +40,27 @@ char* Buffer::reserve(size_t bytes) {
   return data();
 }
 
-Call::Call(Machine& machine, const Storage& storage, std::vector<Request> batch)
-    : machine(machine), kernels(machine.kernels), storage(storage), requests(std::move(batch)) {
-  for (const Request& request : requests) {
-    if (request.slot < 0 || request.slot >= storage.slots || request.start < 0 ||
-        request.steps < 1) {
-      throw std::invalid_argument("a request's slot, start or steps is out of range");
+Forward::Forward(Device& device, const Storage& storage, std::vector<Sequence> batch)
+    : device(device), kernels(device.kernels), storage(storage), sequences(std::move(batch)) {
+  for (const Sequence& sequence : sequences) {
+    if (sequence.slot < 0 || sequence.slot >= storage.slots || sequence.start < 0 ||
+        sequence.steps < 1) {
+      throw std::invalid_argument("a sequence's slot, start or steps is out of range");
     }
-    steps_ += request.steps;
+    steps_ += sequence.steps;
   }
 }
 
-int Call::request_of(const View& v, int row) const {
+int Forward::sequence_of(const View& v, int row) const {
   if (!v.stepped) return row / v.rows;
-  auto starts_by = [&](const Request& request) { return request.steps_before * v.rows <= row; };
-  return std::partition_point(requests.begin(), requests.end(), starts_by) - requests.begin() - 1;
+  auto starts_by = [&](const Sequence& sequence) { return sequence.steps_before * v.rows <= row; };
+  return std::partition_point(sequences.begin(), sequences.end(), starts_by) - sequences.begin() -
+         1;
 }
 
-Rows Call::scratch(size_t floats) {
+Rows Forward::scratch(size_t floats) {
   size_t stride = (floats + 63) / 32 * 32;
-  return {(float*)machine.scratch.reserve(sizeof(float) * stride * machine.pool.threads()), stride};
+  return {(float*)device.scratch.reserve(sizeof(float) * stride * device.pool.threads()), stride};
 }
 
 Program::Program(const Storage& storage, std::vector<Op> list, std::vector<View> values,
@@ -73,26 +76,26 @@ Program::Program(const Storage& storage, std::vector<Op> list, std::vector<View>
   }
 }
 
-void Program::run(Machine& machine, std::vector<Request> requests,
+void Program::run(Device& device, std::vector<Sequence> sequences,
                   const std::vector<std::span<const char>>& input_data,
                   const std::vector<std::span<char>>& output_data) {
-  std::lock_guard lock(machine.busy);
+  auto lock = device.pool.acquire(device.threads);
   FlushDenormals flush;
-  Call call(machine, storage, std::move(requests));
-  require_sizes(call, inputs, input_data);
-  require_sizes(call, outputs, output_data);
+  Forward forward(device, storage, std::move(sequences));
+  require_sizes(forward, inputs, input_data);
+  require_sizes(forward, outputs, output_data);
   for (const View& view : values) {
-    if ((size_t)view.buffer >= machine.values.size()) machine.values.resize(view.buffer + 1);
-    machine.values[view.buffer].reserve(sizeof(float) * (call.rows(view) * view.stride + 1));
+    if ((size_t)view.buffer >= device.values.size()) device.values.resize(view.buffer + 1);
+    device.values[view.buffer].reserve(sizeof(float) * (forward.rows(view) * view.stride + 1));
   }
   for (size_t i = 0; i < inputs.size(); i++) {
-    memcpy(call.row(inputs[i], 0), input_data[i].data(), input_data[i].size());
+    memcpy(forward.row(inputs[i], 0), input_data[i].data(), input_data[i].size());
   }
 
   seconds.resize(ops.size());
   auto before = std::chrono::steady_clock::now();
   for (size_t i = 0; i < ops.size(); i++) {
-    std::visit([&](const auto& op) { execute(op, call); }, ops[i]);
+    std::visit([&](const auto& op) { execute(op, forward); }, ops[i]);
     auto after = std::chrono::steady_clock::now();
     seconds[i] += std::chrono::duration<double>(after - before).count();
     before = after;
@@ -100,8 +103,8 @@ void Program::run(Machine& machine, std::vector<Request> requests,
 
   for (size_t i = 0; i < outputs.size(); i++) {
     size_t bytes = sizeof(float) * outputs[i].channels;
-    for (int row = 0; row < call.rows(outputs[i]); row++) {
-      memcpy(output_data[i].data() + row * bytes, call.row(outputs[i], row), bytes);
+    for (int row = 0; row < forward.rows(outputs[i]); row++) {
+      memcpy(output_data[i].data() + row * bytes, forward.row(outputs[i], row), bytes);
     }
   }
 }

@@ -1,8 +1,8 @@
-// Running a list of ops over a batch of requests.
+// Running a list of ops over a batch of sequences.
 #pragma once
 
 #include <algorithm>
-#include <mutex>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -26,16 +26,17 @@ class Buffer {
   size_t size_ = 0;
 };
 
-// The threads, kernels and working memory that a back end's programs share.
-struct Machine {
-  Machine(int threads, const Kernels& kernels) : pool(threads), kernels(kernels) {}
+// The kernels and working memory that a back end's programs share. Acquiring the pool guards them.
+struct Device {
+  Device(Pool& pool, int threads, const Kernels& kernels)
+      : pool(pool), threads(threads), kernels(kernels) {}
 
-  Pool pool;
+  Pool& pool;
+  const int threads;
   const Kernels& kernels;
   std::vector<Buffer> values;
   Buffer staging, scratch;
   ReadingTrial reading;
-  std::mutex busy;
 };
 
 // Memory that Python owns: fixed-size state for each slot, and pages of keys and values.
@@ -49,28 +50,29 @@ struct Storage {
   int table_width;
 };
 
-struct Request {
+struct Sequence {
   int slot, start, steps;
-  int steps_before;  // Of the earlier requests in this call.
+  int steps_before;  // Of the earlier sequences in the batch.
 };
 
-class Call {
+// One run of a program: its batch, and where each value's rows are.
+class Forward {
  public:
-  Call(Machine& machine, const Storage& storage, std::vector<Request> requests);
+  Forward(Device& device, const Storage& storage, std::vector<Sequence> sequences);
 
-  int size() const { return (int)requests.size(); }
+  int size() const { return (int)sequences.size(); }
   int rows(const View& v) const { return v.rows * (v.stepped ? steps_ : size()); }
-  int rows(const View& v, int i) const { return v.rows * (v.stepped ? requests[i].steps : 1); }
+  int rows(const View& v, int i) const { return v.rows * (v.stepped ? sequences[i].steps : 1); }
   int first_row(const View& v, int i) const {
-    return v.rows * (v.stepped ? requests[i].steps_before : i);
+    return v.rows * (v.stepped ? sequences[i].steps_before : i);
   }
-  int request_of(const View& v, int row) const;
+  int sequence_of(const View& v, int row) const;
 
   float* row(const View& v, int index) const {
-    return (float*)machine.values[v.buffer].data() + v.offset + index * v.stride;
+    return (float*)device.values[v.buffer].data() + v.offset + index * v.stride;
   }
   char* state(int i, size_t offset) const {
-    return storage.states + requests[i].slot * storage.state_bytes + offset;
+    return storage.states + sequences[i].slot * storage.state_bytes + offset;
   }
 
   // Gives every thread `floats` of its own, until the next call.
@@ -80,7 +82,7 @@ class Call {
   template <class Body>
   void for_row_ranges(int count, int channels, const Body& body) {
     int each = std::max(1, kElementsPerTask / std::max(channels, 1));
-    machine.pool.run((count + each - 1) / each, [&](int task, int thread) {
+    device.pool.run((count + each - 1) / each, [&](int task, int thread) {
       body(task * each, std::min(count, (task + 1) * each), thread);
     });
   }
@@ -92,10 +94,10 @@ class Call {
     });
   }
 
-  Machine& machine;
+  Device& device;
   const Kernels& kernels;
   const Storage& storage;
-  const std::vector<Request> requests;
+  const std::vector<Sequence> sequences;
 
  private:
   static constexpr int kElementsPerTask = 4096;
@@ -106,7 +108,7 @@ struct Program {
   Program(const Storage&, std::vector<Op>, std::vector<View> values, std::vector<View> inputs,
           std::vector<View> outputs);
 
-  void run(Machine&, std::vector<Request>, const std::vector<std::span<const char>>& input_data,
+  void run(Device&, std::vector<Sequence>, const std::vector<std::span<const char>>& input_data,
            const std::vector<std::span<char>>& output_data);
 
   Storage storage;

@@ -7,13 +7,13 @@ namespace {
 
 // `task` returns how much work it did.
 template <class Task>
-double best_rate(Machine& machine, int trials, int tasks, const Task& task) {
-  std::lock_guard lock(machine.busy);
+double best_rate(Device& device, int trials, int tasks, const Task& task) {
+  auto lock = device.pool.acquire(device.threads);
   double best = 0;
   for (int trial = 0; trial < trials; trial++) {
     std::atomic<int64_t> work = 0;
     auto begin = std::chrono::steady_clock::now();
-    machine.pool.run(tasks, [&](int index, int) { work += task(index); });
+    device.pool.run(tasks, [&](int index, int) { work += task(index); });
     std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - begin;
     best = std::max(best, work / elapsed.count());
   }
@@ -22,21 +22,21 @@ double best_rate(Machine& machine, int trials, int tasks, const Task& task) {
 
 }  // namespace
 
-double measure_bytes_per_second(Machine& machine, std::span<const char> memory, int trials) {
+double measure_bytes_per_second(Device& device, std::span<const char> memory, int trials) {
   // Not a power of two, or the streams would share cache sets.
   constexpr size_t kShare = 1000 << 10;
   auto with = [&](int streams) {
-    return best_rate(machine, trials, memory.size() / kShare, [&](int index) {
-      machine.kernels.read_memory(memory.data() + index * kShare, kShare, streams);
+    return best_rate(device, trials, memory.size() / kShare, [&](int index) {
+      device.kernels.read_memory(memory.data() + index * kShare, kShare, streams);
       return (int64_t)kShare;
     });
   };
   return std::max(with(1), with(4));
 }
 
-double measure_multiply_adds_per_second(Machine& machine) {
-  return best_rate(machine, kTrials, 32 * machine.pool.threads(),
-                   [&](int) { return (int64_t)machine.kernels.spin_multiply_adds(50000); });
+double measure_multiply_adds_per_second(Device& device) {
+  return best_rate(device, kTrials, 32 * device.threads,
+                   [&](int) { return (int64_t)device.kernels.spin_multiply_adds(50000); });
 }
 
 }  // namespace sonant

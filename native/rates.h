@@ -7,7 +7,7 @@ namespace sonant {
 
 constexpr int kTrials = 20;
 
-double measure_bytes_per_second(Machine&, std::span<const char> memory, int trials);
-double measure_multiply_adds_per_second(Machine&);
+double measure_bytes_per_second(Device&, std::span<const char> memory, int trials);
+double measure_multiply_adds_per_second(Device&);
 
 }  // namespace sonant

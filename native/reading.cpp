@@ -6,7 +6,7 @@
 namespace sonant {
 namespace {
 
-// A smaller product's time says more about waking threads than about memory.
+// A smaller matmul's time says more about waking threads than about memory.
 constexpr size_t kFewestBytes = 1 << 20;
 
 double median(std::vector<double>& rates) {
@@ -21,7 +21,7 @@ void ReadingTrial::record(size_t bytes, std::chrono::duration<double> elapsed) {
   if (bytes < kFewestBytes) return;
   rates_[(int)choice_].push_back(bytes / elapsed.count());
   turn_++;
-  // Strict alternation would give each way its own half of a layer's products.
+  // Strict alternation would give each way its own half of a layer's matmuls.
   choice_ = (Reading)(is_over() ? median(rates_[1]) > median(rates_[0]) : std::popcount(turn_) % 2);
 }
 

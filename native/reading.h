@@ -1,5 +1,5 @@
 // Which way of reading weights is faster differs between processors, by up to a third. So a
-// machine's first products of one row take turns, and the faster way is kept.
+// device's first matmuls of one row take turns, and the faster way is kept.
 #pragma once
 
 #include <chrono>
@@ -14,7 +14,7 @@ class ReadingTrial {
   Reading choice() const { return choice_; }
   bool is_over() const { return turn_ == kTurns; }
 
-  // Of a product that has just read by `choice`.
+  // Of a matmul that has just read by `choice`.
   void record(size_t bytes, std::chrono::duration<double> elapsed);
 
  private:

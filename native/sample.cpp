@@ -94,14 +94,14 @@ float without_nan(float x) { return std::isnan(x) ? kNever : x; }
 
 }  // namespace
 
-void execute(const Sample& op, Call& call) {
+void execute(const Sample& op, Forward& forward) {
   int count = op.logits.channels;
-  Rows scratch = call.scratch(Survivors::room(count) + count);
-  call.machine.pool.run(call.size(), [&](int i, int thread) {
+  Rows scratch = forward.scratch(Survivors::room(count) + count);
+  forward.device.pool.run(forward.size(), [&](int i, int thread) {
     Settings settings;
-    memcpy(&settings, call.row(op.settings, i), sizeof settings);
-    float* recent = op.memory ? (float*)call.state(i, op.recent) : nullptr;
-    const float* given = call.row(op.logits, i);
+    memcpy(&settings, forward.row(op.settings, i), sizeof settings);
+    float* recent = op.memory ? (float*)forward.state(i, op.recent) : nullptr;
+    const float* given = forward.row(op.logits, i);
     float *spare = scratch.data + thread * scratch.stride, *logits = spare + Survivors::room(count);
     std::transform(given, given + count, logits, without_nan);
     for (int c = 0; recent && c < count; c++) {
@@ -109,10 +109,10 @@ void execute(const Sample& op, Call& call) {
       float x = given[c], penalty = settings.penalty;
       logits[c] = without_nan(op.additive ? x - penalty : x > 0 ? x / penalty : x * penalty);
     }
-    Survivors survivors(call.kernels, logits, count, settings, spare);
+    Survivors survivors(forward.kernels, logits, count, settings, spare);
     int drawable = op.end ? count - 1 : count;
     if (op.end) {
-      float* end = (float*)call.state(i, *op.end);
+      float* end = (float*)forward.state(i, *op.end);
       double weight = survivors.withdraw(drawable);
       end[0] = weight / (survivors.total() + weight);
       end[1] = survivors.best() == drawable;
@@ -123,7 +123,7 @@ void execute(const Sample& op, Call& call) {
       for (int c = 0; c < count; c++) recent[c] = std::max(recent[c] - 1, 0.0f);
       recent[chosen] = op.memory;
     }
-    memcpy(call.row(op.out, i), &chosen, sizeof chosen);
+    memcpy(forward.row(op.out, i), &chosen, sizeof chosen);
   });
 }
 

@@ -1,4 +1,4 @@
-// How a product is cut into tasks: blocks of rows, by groups of panels.
+// How a matmul is cut into tasks: blocks of rows, by groups of panels.
 #pragma once
 
 #include "program.h"
@@ -22,12 +22,12 @@ struct TaskInputs {
 };
 
 // Its outputs are counted from `first_row`.
-inline Product task_product(const Call& call, const Linear& op, const TaskInputs& inputs,
-                            int first_row, int group) {
+inline MatmulTask matmul_task(const Forward& forward, const Linear& op, const TaskInputs& inputs,
+                              int first_row, int group) {
   int panel = group * kTaskPanels, panels = std::min(kTaskPanels, op.panels - panel);
   int columns_per_panel = op.gated ? kPanel / 2 : kPanel, column = panel * columns_per_panel;
   auto corner = [&](const std::optional<View>& view) {
-    return view ? Rows{call.row(*view, first_row) + column, view->stride} : Rows{};
+    return view ? Rows{forward.row(*view, first_row) + column, view->stride} : Rows{};
   };
   return {.format = op.format,
           .weights = op.weights + panel * op.panel_bytes,
@@ -45,7 +45,7 @@ inline Product task_product(const Call& call, const Linear& op, const TaskInputs
           .out = corner(op.out),
           .gate = corner(op.gate),
           .add = corner(op.add),
-          .reading = call.machine.reading.choice()};
+          .reading = forward.device.reading.choice()};
 }
 
 }  // namespace sonant

@@ -31,38 +31,38 @@ struct alignas(128) TileBlock {
 
 }  // namespace
 
-void execute(const Linear& op, const Winograd& winograd, Call& call) {
-  Stager stager(call, op.x, op.taps, Format::fp32, op.norm, op.before);
+void execute(const Linear& op, const Winograd& winograd, Forward& forward) {
+  Stager stager(forward, op.x, op.taps, Format::fp32, op.norm, op.before);
   float* staged = (float*)stager.stage_all();
   Tiling tiling(op);
   size_t channels = op.x.channels, tile_floats = winograd.points * channels;
-  int tiles = call.rows(op.out) / op.out.rows * tiling.each_step();
+  int tiles = forward.rows(op.out) / op.out.rows * tiling.each_step();
   int height = block_height(tiles), blocks = divide_up(tiles, height);
   int groups = divide_up(op.panels, kTaskPanels);
   size_t sum_floats = winograd.points * (height * kTaskColumns + kPanel);
-  Rows scratch = call.scratch(sum_floats + height * tile_floats);
-  std::vector<TileBlock> held(call.machine.pool.threads());
+  Rows scratch = forward.scratch(sum_floats + height * tile_floats);
+  std::vector<TileBlock> held(forward.device.pool.threads());
 
   auto hold = [&](TileBlock& block, int index, float* points) {
     block.index = index, block.count = std::min(height, tiles - index * height);
     for (int i = 0; i < block.count; i++, points += tile_floats) {
       RowTile tile = block.tiles[i] = tiling[index * height + i];
-      int first = stager.first_tap(call.request_of(op.out, tile.first), tile.first);
+      int first = stager.first_tap(forward.sequence_of(op.out, tile.first), tile.first);
       Rows x{staged + first * channels, op.taps.dilation * channels};
-      call.kernels.to_points(winograd, x, op.taps.count - 1 + tile.count, channels, points);
+      forward.kernels.to_points(winograd, x, op.taps.count - 1 + tile.count, channels, points);
       block.points[i] = (const char*)points;
     }
   };
 
-  call.machine.pool.expect(op.next_weights);
-  call.machine.pool.run(blocks * groups, [&](int task, int thread) {
+  forward.device.pool.prefetch_when_idle(op.next_weights);
+  forward.device.pool.run(blocks * groups, [&](int task, int thread) {
     TileBlock& block = held[thread];
     float* sums = scratch.data + thread * scratch.stride;
     if (block.index != task / groups) hold(block, task / groups, sums + sum_floats);
     std::span points(block.points, block.count);
     TaskInputs inputs{points, winograd.points, sizeof(float) * channels, op.x.channels};
-    Product product = task_product(call, op, inputs, 0, task % groups);
-    call.kernels.tile_product(product, winograd, block.tiles, op.taps.dilation, sums);
+    MatmulTask matmul = matmul_task(forward, op, inputs, 0, task % groups);
+    forward.kernels.winograd_matmul(matmul, winograd, block.tiles, op.taps.dilation, sums);
   });
   stager.update_history();
 }

@@ -17,7 +17,7 @@ SONANT_INLINE Floats load_stored(const T* from) {
 template <class T>
 class Head {
  public:
-  explicit Head(const HeadTask& task)
+  explicit Head(const AttentionTask& task)
       : t_(task), size_(task.head_size), padded_((size_ + kPanel - 1) / kPanel * kPanel) {}
 
   void run() {
@@ -25,12 +25,23 @@ class Head {
     int stretch = t_.causal ? kPage : t_.rows;
     for (int begin = 0; begin < t_.rows; begin += stretch) {
       int end = lesser(begin + stretch, t_.rows);
-      for (int row = begin; row < end; row++) remember(row);
+      for (int row = begin; row < end; row++) write_kv(row);
       int query = begin * t_.group, last = end * t_.group;
       for (; query + kMaxQueries <= last; query += kMaxQueries) attend<kMaxQueries>(query);
       for (; query + 2 <= last; query += 2) attend<2>(query);
       if (query < last) attend<1>(query);
     }
+  }
+
+  void add_scores(int first, int count) const {
+    float query[1][kMaxHeadSize];
+    prepare(t_.queries, query[0], t_.query_norm, t_.first);
+    int low = first % kPage, span = (low + count + kPage - 1) / kPage * kPage;
+    for (int at = 0; at < span; at += kPage) {
+      score(query, (first + at) / kPage, t_.scratch + at, span, at + kPage < span);
+    }
+    float share = 1 / softmax(t_.scratch, span, low, low + count - 1);
+    for (int i = 0; i < count; i++) t_.out.data[i] += t_.scratch[low + i] * share;
   }
 
  private:
@@ -81,7 +92,7 @@ class Head {
     }
   }
 
-  void remember(int row) const {
+  void write_kv(int row) const {
     int position = t_.first + row, page = position / kPage, lane = position % kPage;
     float key[kMaxHeadSize];
     prepare(t_.keys + row * t_.stride, key, t_.key_norm, position);
@@ -112,15 +123,19 @@ class Head {
     }
     for (int q = 0; q < Q; q++) {
       if (t_.bias.data) add_bias(t_.scratch + q * span, rows[q], (first_query + q) % t_.group);
-      totals[q] = soften(t_.scratch + q * span, first_page, span, rows[q]);
+      int skipped = first_page * kPage;
+      float* weights = t_.scratch + q * span;
+      totals[q] = softmax(weights, span, oldest(rows[q]) - skipped, newest(rows[q]) - skipped);
+      if constexpr (kScaled)
+        apply_value_scales(weights, first_page, span, newest(rows[q]) - skipped);
     }
     constexpr int widest = lesser(greater(kRegisters / 2 / (Q * kPanelVectors), 1), 4);
     int column = 0;
     for (; column + widest * kPanel <= padded_; column += widest * kPanel) {
-      blend<Q, widest * kPanelVectors>(low, high, span, column, totals, outputs);
+      sum_values<Q, widest * kPanelVectors>(low, high, span, column, totals, outputs);
     }
     for (; column < padded_; column += kPanel) {
-      blend<Q, kPanelVectors>(low, high, span, column, totals, outputs);
+      sum_values<Q, kPanelVectors>(low, high, span, column, totals, outputs);
     }
   }
 
@@ -158,8 +173,7 @@ class Head {
 
   // Turns scores into weights and returns their total. Unseen positions get exactly zero, so the
   // result does not depend on how far the other queries stretch the span.
-  float soften(float* scores, int first_page, int span, int row) const {
-    int low = oldest(row) - first_page * kPage, high = newest(row) - first_page * kPage;
+  static float softmax(float* scores, int span, int low, int high) {
     auto seen = [&](int at) {
       return (lane_numbers() >= low - at) & (lane_numbers() <= high - at);
     };
@@ -171,15 +185,22 @@ class Head {
     for (int at = 0; at < span; at += kLanes) {
       Floats weights = exponential(load(scores + at) - peak);
       total += seen(at) ? weights : Floats{};
-      if constexpr (kScaled) weights *= load(scales(first_page + at / kPage) + kPage + at % kPage);
       store(scores + at, seen(at) ? weights : Floats{});
     }
     return sum_lanes(total)[0];
   }
 
+  // Positions past `high` may hold another sequence's stale scales, which could be NaN.
+  void apply_value_scales(float* weights, int first_page, int span, int high) const {
+    for (int at = 0; at < span; at += kLanes) {
+      Floats scale = load(scales(first_page + at / kPage) + kPage + at % kPage);
+      store(weights + at, lane_numbers() <= high - at ? load(weights + at) * scale : Floats{});
+    }
+  }
+
   template <int Q, int V>
-  SONANT_INLINE void blend(int low, int high, int span, int column, const float* totals,
-                           float* const* outputs) const {
+  SONANT_INLINE void sum_values(int low, int high, int span, int column, const float* totals,
+                                float* const* outputs) const {
     Floats sums[Q][V] = {};
     const float* weights = t_.scratch + low % kPage;
     for (int position = low; position <= high;) {
@@ -204,14 +225,23 @@ class Head {
     }
   }
 
-  const HeadTask& t_;
+  const AttentionTask& t_;
   const int size_, padded_;
 };
 
-void attend(const HeadTask& task) {
-  if (task.format == Format::int8) return Head<int8_t>(task).run();
-  if (task.format == Format::bf16) return Head<uint16_t>(task).run();
-  Head<float>(task).run();
+template <class Apply>
+void with_head(const AttentionTask& task, Apply apply) {
+  if (task.format == Format::int8) return apply(Head<int8_t>(task));
+  if (task.format == Format::bf16) return apply(Head<uint16_t>(task));
+  apply(Head<float>(task));
+}
+
+void attend(const AttentionTask& task) {
+  with_head(task, [](auto head) { head.run(); });
+}
+
+void add_scores(const AttentionTask& task, int first, int count) {
+  with_head(task, [&](auto head) { head.add_scores(first, count); });
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 // Built once for each instruction set, with SONANT_ISA set to its name.
 #include "attention.h"
-#include "product.h"
+#include "matmul.h"
 #include "ranking.h"
 #include "winograd.h"
 
@@ -45,10 +45,11 @@ namespace SONANT_ISA {
 extern const Kernels kernels;
 const Kernels kernels = {SONANT_NAME(SONANT_ISA),
                          kFastInt16,
-                         product,
+                         matmul,
                          to_points<>,
-                         tile_product,
+                         winograd_matmul,
                          attend,
+                         add_scores,
                          normalize,
                          activate,
                          multiply_add,

@@ -1,7 +1,7 @@
-// Winograd's convolution: from rows to points, a product at each point, and back to rows.
+// Winograd's convolution: from rows to points, a matmul at each point, and back to rows.
 #pragma once
 
-#include "product.h"
+#include "matmul.h"
 
 namespace sonant {
 namespace {
@@ -29,12 +29,12 @@ void to_points(const Winograd& w, Rows x, int count, int channels, float* points
   }
 }
 
-void tile_product(const Product& p, const Winograd& w, const RowTile* tiles, int dilation,
-                  float* sums) {
+void winograd_matmul(const MatmulTask& p, const Winograd& w, const RowTile* tiles, int dilation,
+                     float* sums) {
   alignas(kLine) static constexpr float no_bias[kTaskColumns] = {};
   const size_t point_stride = p.rows * kTaskColumns + kPanel;
   const char* inputs[kTaskRows];
-  Product each = p;
+  MatmulTask each = p;
   each.bias = no_bias, each.inputs = inputs, each.taps = 1, each.panel_bytes /= p.taps;
   for (int point = 0; point < w.points; point++, each.weights += p.panels * each.panel_bytes) {
     for (int i = 0; i < p.rows; i++) inputs[i] = p.inputs[i] + point * p.tap_bytes;

@@ -61,7 +61,7 @@ def snake(channels):
     return Snake(np.exp(normal(channels) / 2), np.exp(normal(channels, seed=1) / 2))
 
 
-def product(g, outputs, inputs, rows=1, taps=1, bias=True, extras=(), **options):
+def matmul(g, outputs, inputs, rows=1, taps=1, bias=True, extras=(), **options):
     x = g.input("x", inputs, rows=rows)
     width = outputs // 2 if options.get("activation") in ("swiglu", "glu") else outputs
     for name in extras:
@@ -70,17 +70,32 @@ def product(g, outputs, inputs, rows=1, taps=1, bias=True, extras=(), **options)
     return g.linear(x, matrix(outputs, inputs, taps, bias), **options)
 
 
-def attention(g, heads, kv_heads, size, rows=1, window=None, rotate=True, **options):
+def attention(g, heads, kv_heads, size, rows=1, cache=None, window=None, rotate=True, **options):
     frequencies = (1e4 ** -np.linspace(0, 1, size // 2)).astype(np.float32) if rotate else None
     x = g.input("x", (heads + 2 * kv_heads) * size, rows=rows)
     position = None if options.get("causal", True) else 0
-    cache = KvCache(kv_heads, size, window)
+    cache = cache or KvCache(kv_heads, size, window)
     return g.attend(x, cache, Attention(heads, frequencies, **options), position)
 
 
 def relative_attention(g):
     qkv, bias = g.input("x", 8 * 24), g.input("bias", 4 * 79)
     return g.attend(qkv, KvCache(2, 24, 40), Attention(4, causal=False), 0, bias)
+
+
+def attention_scores(g, heads, kv_heads, size, scored, rows=1, **options):
+    attention(g, heads, kv_heads, size, rows, cache := KvCache(kv_heads, size), **options)
+    return g.attention_scores(cache, scored, g.input("span", 2, stepped=False, dtype="int32"), 27)
+
+
+def spans(name, values, random):
+    """Each starts anywhere, and reaches no further than its step's last row. Some are empty."""
+    if name != "span":
+        return values
+    ends = np.arange(1, len(values) + 1)
+    firsts = random.integers(0, ends)
+    counts = random.integers(0, np.minimum(ends - firsts, 27) + 1)
+    return np.stack([firsts, counts], -1)[:, None]
 
 
 def depth_loop(g):
@@ -142,10 +157,10 @@ def saturating(name, values, random):
     return np.sign(values[..., :1]) * np.ones_like(values)
 
 
-def _products():
+def _matmuls():
     def case(name, *sizes, stage="prefill", shape_input=Case.shape_input, **options):
         whole = options.get("padding", "").startswith("centred")
-        build = lambda g: product(g, *sizes, **options)  # noqa: E731
+        build = lambda g: matmul(g, *sizes, **options)  # noqa: E731
         return Case(name, build, stage, shape_input, whole, weighted=True)
 
     yield case("linear-odd", 37, 45)
@@ -213,6 +228,20 @@ def _attentions():
     yield case("attend-two-way", 4, 1, 32, rows=20, window=20, causal=False, stage="frame")
     yield Case("attend-relative", relative_attention, whole=True)
     yield Case("attend-scratch", depth_loop, "frame")
+
+    def scores(name, *sizes, stage="frame", shape_input=spans, **options):
+        build = lambda g: attention_scores(g, *sizes, **options)  # noqa: E731
+        return Case(name, build, stage, shape_input, whole=stage == "prefill", cached=True)
+
+    def fixed(*span):
+        return lambda name, values, random: np.array([[span]]) if name == "span" else values
+
+    norms = {"query_norm": head_norm, "key_norm": head_norm}
+    yield scores("scores-frame", 4, 4, 64, (2,), interleaved=True)
+    yield scores("scores-grouped", 6, 2, 128, (5, 0, 3), **norms)
+    yield scores("scores-narrow", 7, 1, 6, (1, 6), rotate=False)
+    prefill = {"stage": "prefill", "rows": 3}
+    yield scores("scores-prefill", 4, 2, 128, (1, 2), shape_input=fixed(1, 2), **prefill, **norms)
 
 
 def _others():
@@ -282,4 +311,4 @@ def _others():
         yield Case(f"pool-{kind}", partial(pool, kind=kind), whole=True)
 
 
-CASES = [*_products(), *_attentions(), *_others()]
+CASES = [*_matmuls(), *_attentions(), *_others()]

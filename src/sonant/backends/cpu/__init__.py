@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from functools import cache
 
 import numpy as np
 
@@ -22,6 +23,12 @@ instruction_sets = _native.instruction_sets
 _LARGER_THAN_CACHES = 512 << 20
 
 
+@cache
+def _pool(process: int) -> _native.Pool:
+    """All back ends share one pool. Threads do not survive a fork, so a child makes its own."""
+    return _native.Pool()
+
+
 class CpuBackend(Backend):
     name = "cpu"
     auto_precision = "int8"
@@ -34,10 +41,10 @@ class CpuBackend(Backend):
                 f"SONANT_ISA is {self._instruction_set!r}, but this CPU runs {', '.join(usable)}"
             )
         self._threads = threads or default_threads()
-        self._machine = _native.Machine(self._threads, self._instruction_set)
+        self._device = _native.Device(_pool(os.getpid()), self._threads, self._instruction_set)
 
     def fast_codec(self, programs: Iterable[Program]) -> str:
-        return "int16" if self._machine.fast_int16 and not has_snake_codec(programs) else "fp32"
+        return "int16" if self._device.fast_int16 and not has_snake_codec(programs) else "fp32"
 
     def load(
         self,
@@ -46,7 +53,7 @@ class CpuBackend(Backend):
         precision: Precision,
         capacity: Capacity,
     ) -> "CpuRuntime":
-        return CpuRuntime(self._machine, programs, origin, precision, capacity)
+        return CpuRuntime(self._device, programs, origin, precision, capacity)
 
     def describe(self) -> str:
         return f"CPU, {self._instruction_set}, {self._threads} thread{'s' * (self._threads > 1)}"
@@ -54,14 +61,14 @@ class CpuBackend(Backend):
     def measure_rates(self) -> Rates:
         memory = aligned_zeros(1, _LARGER_THAN_CACHES)
         memory[:] = 1
-        machine = self._machine
-        return Rates(machine.bytes_per_second(memory), machine.multiply_adds_per_second())
+        device = self._device
+        return Rates(device.bytes_per_second(memory), device.multiply_adds_per_second())
 
 
 class CpuRuntime(Runtime):
     def __init__(
         self,
-        machine: _native.Machine,
+        device: _native.Device,
         programs: Mapping[str, Program],
         origin: Origin,
         precision: Precision,
@@ -69,7 +76,7 @@ class CpuRuntime(Runtime):
     ) -> None:
         layout = Layout(programs.values(), precision.kv)
         super().__init__(capacity, layout.page_bytes // PAGE)
-        self._machine, self._programs = machine, programs
+        self._device, self._programs = device, programs
         self._states = aligned_zeros(self.slots.count, layout.state_bytes)
         self._pages = aligned_zeros(self.slots.pages, layout.page_bytes)
         self._lowering = Lowering(programs.values(), origin, precision, layout)
@@ -93,13 +100,14 @@ class CpuRuntime(Runtime):
             self._pages[page_copy[1]] = self._pages[page_copy[0]]
 
     def run(self, program: str, batch: Batch, inputs: Mapping[str, Array]) -> Pending:
-        recorded, steps = self._programs[program], sum(batch.steps)
+        slots, starts, steps = (np.ascontiguousarray(column, np.int32) for column in batch)
+        recorded, total = self._programs[program], int(steps.sum())
         given = [np.ascontiguousarray(inputs[name], v.dtype) for name, v in recorded.inputs.items()]
         outputs = {
-            name: np.empty((value.count(steps, len(batch.slots)), value.channels), value.dtype)
+            name: np.empty((value.count(total, len(slots)), value.channels), value.dtype)
             for name, value in recorded.outputs.items()
         }
-        self._native[program].run(self._machine, *batch, given, list(outputs.values()))
+        self._native[program].run(self._device, slots, starts, steps, given, list(outputs.values()))
         return Finished(outputs)
 
     def profile(self, program: str) -> list[tuple[Op, float]]:

@@ -5,8 +5,10 @@ from sonant.arrays import Array
 
 def instruction_sets() -> list[str]: ...
 
-class Machine:
-    def __init__(self, threads: int, instruction_set: str, /) -> None: ...
+class Pool: ...
+
+class Device:
+    def __init__(self, pool: Pool, threads: int, instruction_set: str, /) -> None: ...
     @property
     def fast_int16(self) -> bool: ...
     @property
@@ -20,10 +22,10 @@ class Program:
     def seconds(self) -> list[float]: ...
     def run(
         self,
-        machine: Machine,
-        slots: Sequence[int],
-        starts: Sequence[int],
-        steps: Sequence[int],
+        device: Device,
+        slots: Array,
+        starts: Array,
+        steps: Array,
         inputs: Sequence[Array],
         outputs: Sequence[Array],
         /,

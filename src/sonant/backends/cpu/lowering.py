@@ -90,6 +90,8 @@ class Lowering:
                 return {"norm": self._norm(op.norm)}
             case ops.Attend():
                 return self._attend(op)
+            case ops.AttentionScores():
+                return self._attend(op) | {"scored_heads": op.heads, "position": None, "bias": None}
             case ops.Activate():
                 return {"activation": self._activation(op.activation)}
             case ops.Combine():
@@ -100,7 +102,7 @@ class Lowering:
             case ops.Sample():
                 return {"recent": self._state(op.recent), "end": op.end and self._state(op.end)}
             case ops.Concatenate():
-                return {"below": op.axis == "rows"}
+                return {"by_rows": op.axis == "rows"}
             case ops.Pool():
                 return {"kind": _REDUCTIONS.index(op.kind)}
             case ops.Load() | ops.Store():
@@ -133,7 +135,7 @@ class Lowering:
             "to_outputs": self._address(to_outputs),
         }
 
-    def _attend(self, op: ops.Attend) -> Description:
+    def _attend(self, op: ops.Attend | ops.AttentionScores) -> Description:
         place, attention = self._layout.caches[op.cache], op.attention
         return vars(attention) | vars(place) | {
             "format": _FORMATS.index(place.format),

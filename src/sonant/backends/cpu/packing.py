@@ -1,4 +1,4 @@
-"""The weight layouts that native/kernels/product.h reads, the same for every instruction set.
+"""The weight layouts that native/kernels/matmul.h reads, the same for every instruction set.
 
 Outputs go in panels of 16. A float panel is [tap][input][output]. An integer panel is, for each
 tap and block of 32 inputs, 16 bf16 scales and then lines that hold four bytes for each output:

@@ -1,4 +1,4 @@
-// Matrix products over packed weights. Lanes hold output channels, so no sum crosses lanes.
+// Matmuls over packed weights. Lanes hold output channels, so no sum crosses lanes.
 #pragma once
 
 #include "elementwise.h"
@@ -123,7 +123,8 @@ SONANT_INLINE void add_block(Floats (&sums)[R][V], const char* weights, size_t p
 }
 
 template <Format F, int R, int V>
-SONANT_INLINE void sum_blocks(const Product& p, const Tile& tile, const char* const (&inputs)[R]) {
+SONANT_INLINE void sum_blocks(const MatmulTask& p, const Tile& tile,
+                              const char* const (&inputs)[R]) {
   constexpr int panels = V / kPanelVectors;
   Floats sums[R][V];
   SONANT_UNROLL
@@ -156,7 +157,8 @@ SONANT_INLINE void sum_blocks(const Product& p, const Tile& tile, const char* co
 
 // Rounding grows with the length of a running sum, so a long one is made in stretches.
 template <Format F, int R, int V>
-SONANT_INLINE void sum_floats(const Product& p, const Tile& tile, const char* const (&inputs)[R]) {
+SONANT_INLINE void sum_floats(const MatmulTask& p, const Tile& tile,
+                              const char* const (&inputs)[R]) {
   constexpr int kStretch = 8 * kBlock;
   const char *weights = tile.weights, *ahead = tile.ahead;
   const float* before = tile.bias;
@@ -186,7 +188,7 @@ SONANT_INLINE void sum_floats(const Product& p, const Tile& tile, const char* co
 }
 
 template <Format F, int R, int Panels>
-__attribute__((noinline)) void multiply_tile(const Product& p, const Tile& tile) {
+__attribute__((noinline)) void multiply_tile(const MatmulTask& p, const Tile& tile) {
   const char* inputs[R];
   SONANT_UNROLL
   for (int r = 0; r < R; r++) inputs[r] = tile.inputs[r];
@@ -199,7 +201,7 @@ __attribute__((noinline)) void multiply_tile(const Product& p, const Tile& tile)
 
 // Picks the compiled tile for a count of rows and panels.
 template <Format F, int R = greater(tile_rows(F), streaming_rows(F))>
-SONANT_INLINE void multiply_rows(const Product& p, const Tile& tile, int rows, int panels) {
+SONANT_INLINE void multiply_rows(const MatmulTask& p, const Tile& tile, int rows, int panels) {
   if constexpr (R > 1) {
     if (rows < R) return multiply_rows<F, R - 1>(p, tile, rows, panels);
   }
@@ -213,7 +215,7 @@ SONANT_INLINE void multiply_rows(const Product& p, const Tile& tile, int rows, i
 }
 
 template <Format F>
-void multiply(const Product& p, float* sums) {
+void multiply(const MatmulTask& p, float* sums) {
   bool streaming = p.rows <= streaming_rows(F);
   bool one_stream = streaming && (p.rows > 1 || p.reading == Reading::in_order);
   int tiles = streaming ? 1 : (p.rows + tile_rows(F) - 1) / tile_rows(F);
@@ -238,7 +240,7 @@ void multiply(const Product& p, float* sums) {
   }
 }
 
-void finish_row(const Product& p, float* sums, int row) {
+void finish_row(const MatmulTask& p, float* sums, int row) {
   if (p.gated) {
     for (int column = 0; column < p.columns; column += kPanel) {
       float* gate = sums + 2 * column;
@@ -262,7 +264,7 @@ void finish_row(const Product& p, float* sums, int row) {
 }
 
 // These lines are often in another core's cache, and can cross over while the sums are made.
-SONANT_INLINE void fetch_outputs(const Product& p) {
+SONANT_INLINE void fetch_outputs(const MatmulTask& p) {
   for (int row = 0; row < p.rows; row++) {
     for (int i = 0; i < p.columns; i += kLine / sizeof(float)) {
       __builtin_prefetch(p.out.data + row * p.out.stride + i, 1);
@@ -271,9 +273,9 @@ SONANT_INLINE void fetch_outputs(const Product& p) {
   }
 }
 
-void product(const Product& p) {
+void matmul(const MatmulTask& p) {
   alignas(kLine) float sums[kTaskRows * kTaskColumns];
-  constexpr void (*by_format[])(const Product&, float*) = {
+  constexpr void (*by_format[])(const MatmulTask&, float*) = {
       multiply<Format::fp32>, multiply<Format::bf16>, multiply<Format::int16>,
       multiply<Format::int8>, multiply<Format::int4>};
   fetch_outputs(p);
