@@ -86,6 +86,10 @@ class Runtime(ABC):
     def close(self, slot: int) -> None:
         self.slots.close(slot)
 
+    def prepare(self, requests: int) -> None:  # noqa: B027
+        """Readies every shape for up to this many requests at once, if `load` left them to their
+        first use. Warming up calls it, on the thread that will `run`."""
+
     @abstractmethod
     def run(self, program: str, batch: Batch, inputs: Mapping[str, Array]) -> Pending:
         """May return before the work is done, so that the next call can be queued."""
