@@ -17,7 +17,7 @@ from sonant.backends.base import Batch, Capacity
 from sonant.backends.cpu import CpuBackend
 from sonant.backends.graph import Graph
 from sonant.layers.transformer import transformer
-from sonant.models.lfm.lfm2.variants import SIZES
+from sonant.models.lfm.lfm2.config import SIZES
 from sonant.weights.checkpoint import Checkpoint, ComputedTensor, Origin, random_tensor
 from sonant.weights.precision import Precision
 from sonant.weights.quantize import BLOCK, from_bf16, quantize

@@ -5,7 +5,7 @@ import termios
 
 import pytest
 
-from sonant.models.pocket.variants import GATED_REPO, OPEN_REPO
+from sonant.models.pocket.config import GATED_REPO, OPEN_REPO
 from sonant.weights.checkpoint import random_tensor
 from sonant.weights.hub import HubFile, cached
 from sonant.weights.tensors import open_tensors

@@ -1,6 +1,10 @@
 """Fills frozen dataclasses from config files and from users' options, checking each value.
 
 A field's type may be `Annotated` with a `Range`, and with `FIXED` if only `load` can set it.
+
+No validation library does this, because every command would pay for its import. `sonant say`
+needs 0.9 s of CPU time in all, and pydantic would add 0.18 s. msgspec would add 0.03 s, and its
+errors do not list the choices.
 """
 
 import math

@@ -10,11 +10,11 @@ import numpy as np
 from sonant.layers.lfm import Lfm2Stack
 from sonant.layers.mimi import Mimi
 from sonant.models.lfm.lfm2 import config as config2
-from sonant.models.lfm.lfm2 import files as files2
+from sonant.models.lfm.lfm2 import loading as loading2
 from sonant.models.lfm.lfm2 import mimi
 from sonant.models.lfm.lfm2.model import Lfm2
 from sonant.models.lfm.lfm3 import config as config3
-from sonant.models.lfm.lfm3 import files as files3
+from sonant.models.lfm.lfm3 import loading as loading3
 from sonant.models.lfm.lfm3.codec import Codec
 from sonant.models.lfm.lfm3.model import Lfm3
 from sonant.models.settings import from_config
@@ -132,9 +132,9 @@ _TO_MOSHI = {
 def shapes(generation, **changes):
     """What a loader asks for: (the main file's tensors, the codec's)."""
     if generation == 2:
-        Lfm2(sources := replace(files2.random_sources("2.5"), **changes), {})
+        Lfm2(sources := replace(loading2.random_sources("2.5"), **changes), {})
     else:
-        Lfm3(sources := replace(files3.random_sources(), **changes), {})
+        Lfm3(sources := replace(loading3.random_sources(), **changes), {})
     used = sources.weights.used
     main = {name: t.shape for name, t in used.items() if not name.startswith("codec.")}
     return main, {name[6:]: t.shape for name, t in used.items() if name not in main}

@@ -10,7 +10,7 @@ from sonant.audio.recordings import read_recording
 from sonant.layers.mimi import Mimi
 from sonant.layers.qwen3 import Qwen3
 from sonant.models.maya2.config import Config
-from sonant.models.maya2.files import random_sources
+from sonant.models.maya2.loading import random_sources
 from sonant.models.maya2.model import Maya
 from sonant.models.maya2.prompt import CONTROLS
 from sonant.models.maya2.speakers import ECAPA

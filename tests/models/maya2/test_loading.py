@@ -9,7 +9,7 @@ from sonant.errors import InputError, ModelError, VoiceError
 from sonant.models import registry
 from sonant.models.base import Script, Style
 from sonant.models.maya2 import family
-from sonant.models.maya2.variants import ECAPA, MIMI, RELEASE
+from sonant.models.maya2.config import ECAPA, MIMI, RELEASE
 from sonant.weights.tensors import open_tensors
 from tests.models.maya2.cases import CLIP, NARROW, agreement, tokenizer, write_json
 from tests.support.checkpoints import write_tensors

@@ -5,8 +5,8 @@ import pytest
 import sonant
 from sonant.diagnostics.accuracy import compare_with_fp32
 from sonant.models.maya2 import family
+from sonant.models.maya2.config import NAMES
 from sonant.models.maya2.stopping import ENDINGS
-from sonant.models.maya2.variants import NAMES
 from tests.support import whisper
 
 pytestmark = pytest.mark.real_weights

@@ -10,7 +10,7 @@ import pytest
 from sonant.backends import open_backend, ops
 from sonant.engine.core import Engine
 from sonant.models import draws
-from sonant.models.maya2.files import random_sources
+from sonant.models.maya2.loading import random_sources
 from sonant.models.maya2.model import Maya
 from sonant.models.maya2.settings import Settings
 from sonant.models.maya2.stopping import LoopGuard

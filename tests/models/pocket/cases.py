@@ -9,10 +9,9 @@ from pathlib import Path
 import sentencepiece
 import yaml
 
-from sonant.models.pocket.config import Config
-from sonant.models.pocket.files import Sources
+from sonant.models.pocket.config import VARIANTS, Config
+from sonant.models.pocket.loading import Sources
 from sonant.models.pocket.model import Pocket
-from sonant.models.pocket.variants import VARIANTS
 from sonant.models.settings import from_config
 from sonant.models.tokenizing import StandInTokenizer
 from tests.support.checkpoints import listing, write_tensors

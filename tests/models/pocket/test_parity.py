@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 import sonant
+from sonant.models.pocket.config import VARIANTS
 from sonant.models.pocket.text import prepare, split_like_upstream
-from sonant.models.pocket.variants import VARIANTS
 from sonant.models.tokenizing import JsonTokenizer, SentencePieceTokenizer
 from sonant.weights.tensors import open_tensors
 from tests.models.pocket.cases import (

@@ -5,10 +5,9 @@ from dataclasses import asdict
 
 import numpy as np
 
-from sonant.models.qwen3.config import Codec, Config, Generation
-from sonant.models.qwen3.files import Sources
+from sonant.models.qwen3.config import CODEC, CONFIGS, Codec, Config, Generation
+from sonant.models.qwen3.loading import Sources
 from sonant.models.qwen3.model import Qwen3Tts
-from sonant.models.qwen3.variants import CODEC, CONFIGS
 from sonant.models.settings import from_config
 from sonant.models.tokenizing import StandInTokenizer
 from sonant.weights.checkpoint import Checkpoint

@@ -11,8 +11,8 @@ from sonant.models import registry
 from sonant.models.base import Script, Style
 from sonant.models.codes import BAN
 from sonant.models.qwen3 import family
-from sonant.models.qwen3.files import random_sources
-from sonant.models.qwen3.variants import CONFIGS, PUBLISHED
+from sonant.models.qwen3.config import CONFIGS, PUBLISHED
+from sonant.models.qwen3.loading import random_sources
 from tests.models.qwen3.cases import CASES
 from tests.models.qwen3.checkpoints import write_checkpoint
 from tests.support.hub import StandInHub

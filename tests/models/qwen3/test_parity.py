@@ -6,7 +6,7 @@ import pytest
 from sonant.backends.base import Batch, Capacity
 from sonant.backends.cpu import CpuBackend
 from sonant.engine.jobs import Job
-from sonant.models.qwen3.variants import CODEC, CONFIGS
+from sonant.models.qwen3.config import CODEC, CONFIGS
 from sonant.weights.precision import Precision
 from tests.models.qwen3.cases import CASES, RECORDED, THINNING
 from tests.models.qwen3.checkpoints import listings

@@ -17,7 +17,7 @@ from sonant.models.base import Encode, Model, Prefix, Sampling, Script, Style, T
 from sonant.models.cloning import fitted_clip
 from sonant.models.maya2 import network
 from sonant.models.maya2.config import CODEBOOKS
-from sonant.models.maya2.files import Sources
+from sonant.models.maya2.loading import Sources
 from sonant.models.maya2.priors import LANGUAGES, PRIORS, split_like_upstream, spoken_language
 from sonant.models.maya2.prompt import Prompter, Reference
 from sonant.models.maya2.settings import Settings

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from sonant.models.base import Family, Variant
-from sonant.models.pocket.files import named_sources, random_sources, sources_at
+from sonant.models.pocket.config import FAMILY, GATED_REPO, OPEN_REPO, PRESETS, VARIANTS
+from sonant.models.pocket.loading import named_sources, random_sources, sources_at
 from sonant.models.pocket.model import Pocket
-from sonant.models.pocket.variants import FAMILY, GATED_REPO, OPEN_REPO, PRESETS, VARIANTS
 from sonant.weights import hub
 
 

@@ -13,11 +13,11 @@ from sonant.errors import DownloadError, VoiceError
 from sonant.models.base import Encode, Model, Prefix, Sampling, Script, Style, Take, VoiceSource
 from sonant.models.cloning import example_voice
 from sonant.models.pocket import codec, network
-from sonant.models.pocket.files import Sources
+from sonant.models.pocket.config import FAMILY, GATED_REPO, VARIANTS
+from sonant.models.pocket.loading import Sources
 from sonant.models.pocket.prompt import Prompter
 from sonant.models.pocket.take import PocketTake, Settings
 from sonant.models.pocket.text import PIECE_TOKENS, split_like_upstream
-from sonant.models.pocket.variants import FAMILY, GATED_REPO, VARIANTS
 from sonant.models.pocket.voices import end_in_pause, read_voice_file
 from sonant.models.settings import configure
 from sonant.weights.checkpoint import Origin

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from sonant.models.files import CONFIG, Files
 from sonant.models.published import PublishedFamily
-from sonant.models.qwen3.files import random_sources, read_sources
+from sonant.models.qwen3.config import CODEC_WEIGHTS, CONFIGS, FAMILY, PUBLISHED, spellings
+from sonant.models.qwen3.loading import random_sources, read_sources
 from sonant.models.qwen3.model import Qwen3Tts
-from sonant.models.qwen3.variants import CODEC_WEIGHTS, CONFIGS, FAMILY, PUBLISHED, spellings
 
 
 class _Qwen3Tts(PublishedFamily):

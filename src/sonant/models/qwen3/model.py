@@ -20,10 +20,10 @@ from sonant.models.base import (
 from sonant.models.cloning import example_voice
 from sonant.models.qwen3 import network
 from sonant.models.qwen3.codec import streaming_decoder
-from sonant.models.qwen3.files import Sources
+from sonant.models.qwen3.config import CONFIGS, FAMILY
+from sonant.models.qwen3.loading import Sources
 from sonant.models.qwen3.prompt import Prompter, Row
 from sonant.models.qwen3.take import Qwen3Take, Settings
-from sonant.models.qwen3.variants import CONFIGS, FAMILY
 from sonant.models.qwen3.voices import Cloner, Voice, codec_encoder
 from sonant.models.settings import configure
 from sonant.weights.checkpoint import Checkpoint, Origin

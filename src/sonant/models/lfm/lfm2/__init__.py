@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from sonant.models.files import Files
-from sonant.models.lfm.files import LICENCE
-from sonant.models.lfm.lfm2.files import random_sources, read_sources, which_variant
+from sonant.models.lfm.lfm2.config import FAMILY, PUBLISHED
+from sonant.models.lfm.lfm2.loading import random_sources, read_sources, which_variant
 from sonant.models.lfm.lfm2.model import Lfm2
-from sonant.models.lfm.lfm2.variants import FAMILY, PUBLISHED
+from sonant.models.lfm.loading import LICENCE
 from sonant.models.published import PublishedFamily
 
 

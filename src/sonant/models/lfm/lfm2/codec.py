@@ -4,8 +4,7 @@ from sonant.backends.graph import Graph, Program
 from sonant.layers.lfm import Lfm2Stack
 from sonant.layers.transformer import transformer
 from sonant.models.lfm.codec import repeat_rows, sound
-from sonant.models.lfm.lfm2.config import CODES
-from sonant.models.lfm.lfm2.variants import DETOKENIZER
+from sonant.models.lfm.lfm2.config import CODES, DETOKENIZER
 from sonant.weights.checkpoint import Checkpoint
 
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from sonant.models.base import Sampling
 from sonant.models.lfm.lfm2 import codec, mimi, network
-from sonant.models.lfm.lfm2.files import Sources
+from sonant.models.lfm.lfm2.config import PUBLISHED
+from sonant.models.lfm.lfm2.loading import Sources
 from sonant.models.lfm.lfm2.talk import JapaneseTalk, Lfm2Talk
-from sonant.models.lfm.lfm2.variants import PUBLISHED
 from sonant.models.lfm.machines import Blocks
 from sonant.models.lfm.model import Lfm
 from sonant.models.lfm.vocabulary import Vocabulary

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from sonant.models.base import Sampling, Style
 from sonant.models.dialogue import Mode
-from sonant.models.lfm.lfm2.variants import VOICES
+from sonant.models.lfm.lfm2.config import VOICES
 from sonant.models.lfm.machines import Controls, Interleaved, Machine, Sequential, Writing
 from sonant.models.lfm.talk import Talk, Task
 from sonant.models.lfm.vocabulary import Piece

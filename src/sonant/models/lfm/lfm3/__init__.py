@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from sonant.models.files import Files
-from sonant.models.lfm.files import LICENCE
-from sonant.models.lfm.lfm3.files import random_sources, read_sources
+from sonant.models.lfm.lfm3.config import FAMILY, PUBLISHED, VARIANT
+from sonant.models.lfm.lfm3.loading import random_sources, read_sources
 from sonant.models.lfm.lfm3.model import Lfm3
-from sonant.models.lfm.lfm3.variants import FAMILY, PUBLISHED, VARIANT
+from sonant.models.lfm.loading import LICENCE
 from sonant.models.published import PublishedFamily
 
 

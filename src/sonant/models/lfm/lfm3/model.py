@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from sonant.models.base import Sampling
 from sonant.models.lfm.lfm3 import network
-from sonant.models.lfm.lfm3.files import Sources
+from sonant.models.lfm.lfm3.config import PUBLISHED
+from sonant.models.lfm.lfm3.loading import Sources
 from sonant.models.lfm.lfm3.talk import PLACEHOLDERS, Lfm3Talk
-from sonant.models.lfm.lfm3.variants import PUBLISHED
 from sonant.models.lfm.model import Lfm
 from sonant.models.lfm.vocabulary import Vocabulary
 

@@ -6,9 +6,8 @@ from sonant.arrays import Array, Floats
 from sonant.models.base import Encode, Sampling, Style
 from sonant.models.dialogue import Exchange, Live, Mode
 from sonant.models.lfm.hearing import RATE
-from sonant.models.lfm.lfm3.config import Config
+from sonant.models.lfm.lfm3.config import LANGUAGES, Config
 from sonant.models.lfm.lfm3.network import fixing_rows
-from sonant.models.lfm.lfm3.variants import LANGUAGES
 from sonant.models.lfm.machines import Blocks, Controls, Machine, Modal, Writing
 from sonant.models.lfm.talk import Talk, Task
 from sonant.models.lfm.vocabulary import Piece, Vocabulary

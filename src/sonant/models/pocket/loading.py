@@ -1,24 +1,39 @@
-"""Tells which model a name, a config or a folder holds, or stands in with random weights."""
+"""Finds and reads the files of a Pocket TTS model, or stands in for them with random weights."""
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from sonant.arrays import Floats
 from sonant.errors import ModelError
 from sonant.models.files import WEIGHTS
 from sonant.models.pocket import codec, network
-from sonant.models.pocket.addresses import Addresses, beside_weights
-from sonant.models.pocket.config import Config, read_config
-from sonant.models.pocket.variants import FAMILY, PRESETS, VARIANTS, Published
-from sonant.models.tokenizing import StandInTokenizer, Tokenizer
+from sonant.models.pocket.config import (
+    FAMILY,
+    PRESETS,
+    VARIANTS,
+    Config,
+    PublishedModel,
+    read_config,
+)
+from sonant.models.pocket.conversions import published_names
+from sonant.models.tokenizing import (
+    JsonTokenizer,
+    SentencePieceTokenizer,
+    StandInTokenizer,
+    Tokenizer,
+    require_rows,
+)
+from sonant.storage import user_path
 from sonant.weights import hub
-from sonant.weights.checkpoint import Checkpoint, Origin, random_tensor
+from sonant.weights.checkpoint import Checkpoint, Origin, Tensor, random_tensor
 from sonant.weights.tensors import open_tensors
 
 _TINY = Path(__file__).with_name("tiny")
 _TYPICAL_VOICE_FRAMES = 125
+_HUB_URL = re.compile(r"https://huggingface\.co/([^/]+/[^/]+)/(?:resolve|blob)/([^/]+)/([^?]+).*")
 _Presets = dict[str, Callable[[], Path | Floats]]
 
 
@@ -34,6 +49,67 @@ class Sources:
     presets: Mapping[str, Callable[[], Path | Floats]]
     cloning_weights: Callable[[], Checkpoint]
     languages: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Addresses:
+    config: Config
+    folder: Path | None = None  # where the config is
+
+    def checkpoint(self, *, cloning: bool = False) -> Checkpoint:
+        """For `cloning`, the weights without an encoder will not do."""
+        config, tensors, files = self.config, dict[str, Tensor](), []
+        spare = None if cloning else config.weights_path_without_voice_cloning
+        if bundles := [path for path in (config.weights_path, spare) if path]:
+            files.append(open_tensors(self._locate(*bundles)))
+            tensors |= files[-1]
+        lm_path = None if bundles else config.flow_lm.weights_path
+        for part, path in ("flow_lm", lm_path), ("mimi", config.mimi.weights_path):
+            if path:
+                files.append(open_tensors(self._locate(path)))
+                tensors = {name: t for name, t in tensors.items() if not name.startswith(part)}
+                tensors |= published_names(files[-1], part)
+        if not any(files):
+            raise ModelError(f"the config in {self.folder} names no weights; set weights_path")
+        return Checkpoint(tensors, Origin.of_tensors(*files))
+
+    def tokenizer(self) -> Tokenizer:
+        table = self.config.flow_lm.lookup_table
+        path = self._locate(table.tokenizer_path)
+        as_json = path.suffix == ".json" or table.tokenizer in ("tokenizers", "json")
+        tokenizer = JsonTokenizer.read(path) if as_json else SentencePieceTokenizer(path)
+        require_rows(path, tokenizer.size, table.n_bins + 1)
+        return tokenizer
+
+    def _locate(self, *addresses: str) -> Path:
+        """The first that can be had. A file beside the config wins over the hub."""
+        remote = []
+        for address in addresses:
+            if match := _HUB_URL.fullmatch(address):
+                address = f"hf://{match[1]}/{match[3]}@{match[2]}"
+            if address.startswith("hf://"):
+                remote.append(hub.HubFile.parse(address))
+                address = remote[-1].path
+            for path in self._nearby(address):
+                if path.is_file() or path.with_name(f"{path.name}.index.json").is_file():
+                    return path
+        if remote:
+            return hub.fetch(*remote)
+        raise ModelError(f"{addresses[0]} is missing; download or copy it into {self.folder}")
+
+    def _nearby(self, address: str) -> Iterator[Path]:
+        if self.folder:
+            yield self.folder / user_path(address)
+            # The folder may have been copied from where its config was written.
+            yield self.folder / PurePosixPath(address.replace("\\", "/")).name
+
+
+def beside_weights(config: Config, folder: Path) -> Addresses:
+    """For a published folder, which holds no config."""
+    found = [name for name in ("tokenizer.json", "tokenizer.model") if (folder / name).is_file()]
+    table = config.flow_lm.lookup_table
+    table = replace(table, tokenizer_path=found[0]) if found else table
+    return Addresses(replace(config, flow_lm=replace(config.flow_lm, lookup_table=table)), folder)
 
 
 def named_sources(variant: str) -> Sources:
@@ -62,7 +138,7 @@ def _sources(name: str, files: Addresses, presets: _Presets) -> Sources:
     return Sources(name, files.config, weights, files.tokenizer(), presets, cloning_weights)
 
 
-def _published(variant: Published, files: Addresses) -> Sources:
+def _published(variant: PublishedModel, files: Addresses) -> Sources:
     voices = (variant.default_voice, *PRESETS)
     presets: _Presets = {name: partial(hub.fetch, variant.preset_file(name)) for name in voices}
     if files.folder and (own := _voices_in(files.folder)):

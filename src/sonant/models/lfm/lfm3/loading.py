@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from sonant.models.files import CONFIG, Files
-from sonant.models.lfm.files import joined
 from sonant.models.lfm.lfm3.codec import Codec
-from sonant.models.lfm.lfm3.config import Config, Generation
-from sonant.models.lfm.lfm3.variants import (
+from sonant.models.lfm.lfm3.config import (
     CODEC_CONFIG,
     CODEC_WEIGHTS,
     FAMILY,
@@ -16,7 +14,10 @@ from sonant.models.lfm.lfm3.variants import (
     GENERATION_CONFIG,
     SIZES,
     VARIANT,
+    Config,
+    Generation,
 )
+from sonant.models.lfm.loading import joined
 from sonant.models.tokenizing import JsonTokenizer, StandInTokenizer
 from sonant.weights.checkpoint import Checkpoint, Origin, Tensor
 

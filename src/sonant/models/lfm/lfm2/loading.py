@@ -6,10 +6,9 @@ from pathlib import Path
 from sonant.errors import ModelError
 from sonant.layers.lfm import Lfm2Stack
 from sonant.models.files import CONFIG, WEIGHTS, Files, Folder
-from sonant.models.lfm.files import joined
 from sonant.models.lfm.lfm2 import mimi
-from sonant.models.lfm.lfm2.config import Config
-from sonant.models.lfm.lfm2.variants import CODEC_FOLDER, DETOKENIZER, FAMILY, SIZES
+from sonant.models.lfm.lfm2.config import CODEC_FOLDER, DETOKENIZER, FAMILY, SIZES, Config
+from sonant.models.lfm.loading import joined
 from sonant.models.tokenizing import JsonTokenizer, StandInTokenizer
 from sonant.weights.checkpoint import Checkpoint, Origin
 

@@ -1,4 +1,4 @@
-"""Reads the tensor names of training exports as the published ones."""
+"""Reads other layouts of Pocket TTS under upstream's tensor names."""
 
 import re
 from collections.abc import Mapping

@@ -12,9 +12,18 @@ from sonant.layers.bounds import Range
 from sonant.layers.mimi import Mimi
 from sonant.layers.qwen3 import Qwen3
 from sonant.models.files import CONFIG, WEIGHTS, Files, Folder
-from sonant.models.maya2.config import CODEBOOK_SIZE, CODEBOOKS, Config
+from sonant.models.maya2.config import (
+    CODEBOOK_SIZE,
+    CODEBOOKS,
+    ECAPA,
+    FAMILY,
+    MIMI,
+    NAMES,
+    RELEASE,
+    Component,
+    Config,
+)
 from sonant.models.maya2.prompt import CONTROLS, Vocabulary
-from sonant.models.maya2.variants import ECAPA, FAMILY, MIMI, NAMES, RELEASE, Component
 from sonant.models.maya2.voices import Preset, parse_presets
 from sonant.models.settings import from_config
 from sonant.models.tokenizing import JsonTokenizer, StandInTokenizer, require_rows

@@ -1,0 +1,98 @@
+"""Reads a checkpoint's files, or stands in for them with random weights."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sonant.errors import ModelError
+from sonant.models.files import CONFIG, WEIGHTS, Files
+from sonant.models.qwen3.config import (
+    CODEC,
+    CODEC_CONFIG,
+    CODEC_WEIGHTS,
+    FAMILY,
+    Codec,
+    Config,
+    Generation,
+)
+from sonant.models.tokenizing import JsonTokenizer, StandInTokenizer, Tokenizer
+from sonant.weights.checkpoint import Checkpoint, Origin
+
+_GENERATION = "generation_config.json"
+
+
+@dataclass(frozen=True)
+class Sources:
+    """What differs between published and random weights."""
+
+    name: str
+    config: Config
+    codec: Codec
+    generation: Generation
+    weights: Checkpoint
+    codec_weights: Checkpoint
+    origin: Origin
+    tokenizer: Tokenizer
+
+
+def read_sources(name: str, files: Files) -> Sources:
+    config = files.config(CONFIG, Config, _with_dialects_only)
+    codec = files.config(CODEC_CONFIG, Codec)
+    usual = Generation() if files.lacks(_GENERATION) else files.config(_GENERATION, Generation)
+    tokenizer = read_tokenizer(
+        files.path("vocab.json"), files.path("merges.txt"), config.talker_config.text_vocab_size
+    )
+    stored = files.tensors(WEIGHTS), files.tensors(CODEC_WEIGHTS)
+    w, codec_w = (Checkpoint(tensors, Origin.of_tensors(tensors)) for tensors in stored)
+    return Sources(name, config, codec, usual, w, codec_w, Origin.of_tensors(*stored), tokenizer)
+
+
+def random_sources(name: str, config: Config) -> Sources:
+    w = Checkpoint.random(f"{FAMILY}:{config.size}")
+    tokenizer = StandInTokenizer(config.im_start_token_id)
+    return Sources(name, config, CODEC, Generation(), w, w, w.origin, tokenizer)
+
+
+def _with_dialects_only(config: dict[str, Any]) -> dict[str, Any]:
+    """A speaker with no dialect is listed as false."""
+    talker = config.get("talker_config")
+    if isinstance(talker, dict) and isinstance(dialects := talker.get("spk_is_dialect"), dict):
+        talker["spk_is_dialect"] = {name: dialect for name, dialect in dialects.items() if dialect}
+    return config
+
+
+_SIGN = r"[^\r\n\p{L}\p{N}]?"
+_UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
+_LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+# Unlike plain Qwen's pattern, this one also splits where the case changes, as in "iPhone".
+_WORDS = (
+    rf"{_SIGN}{_UPPER}*{_LOWER}+|{_SIGN}{_UPPER}+{_LOWER}*|"
+    r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+_SPLIT = {"type": "Split", "pattern": {"Regex": _WORDS}, "behavior": "Isolated", "invert": False}
+_BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
+
+
+def read_tokenizer(vocabulary: Path, merges: Path, most_tokens: int) -> JsonTokenizer:
+    try:
+        ids = json.loads((path := vocabulary).read_bytes())
+        lines = (path := merges).read_text(encoding="utf-8-sig").splitlines()
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is damaged"
+        raise ModelError(f"cannot read {path}: {cause}; download it again") from error
+    pairs = [line.strip() for line in lines if line.strip() and not line.startswith("#version")]
+    # Every token but the single bytes comes from a merge.
+    if not isinstance(ids, dict) or len(ids) > min(most_tokens, len(pairs) + 256):
+        raise ModelError(
+            f"{vocabulary} and {merges.name} do not fit each other or the model; download both"
+        )
+    description = {
+        "version": "1.0",
+        "added_tokens": [],
+        "normalizer": {"type": "NFC"},
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [_SPLIT, _BYTES]},
+        "decoder": _BYTES,
+        "model": {"type": "BPE", "vocab": ids, "merges": pairs},
+    }
+    return JsonTokenizer(json.dumps(description), vocabulary.parent)
