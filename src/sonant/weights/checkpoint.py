@@ -4,6 +4,7 @@ import math
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
 from typing import Protocol
@@ -69,7 +70,7 @@ class Matrix:
 
 
 def stack(matrices: Sequence[Matrix]) -> Matrix:
-    """One product in place of several that share an input."""
+    """One matmul in place of several that share an input."""
     biases = [m.bias for m in matrices if m.bias is not None]
     return replace(
         matrices[0],
@@ -102,6 +103,16 @@ class Origin:
 
 
 @dataclass(frozen=True)
+class Spread:
+    """How to draw the random tensors whose names match a pattern, where the default would not
+    behave like trained weights. A matrix's `deviation` is relative to 1 / sqrt(inputs)."""
+
+    names: str
+    mean: float = 0
+    deviation: float = 1
+
+
+@dataclass(frozen=True)
 class Checkpoint:
     """Named tensors under a prefix. With `tensors=None`, every one is drawn at random."""
 
@@ -110,10 +121,12 @@ class Checkpoint:
     prefix: str = ""
     part: Part = "exact"
     used: dict[str, Tensor] = field(default_factory=dict)
+    spreads: Sequence[Spread] = ()
 
     @classmethod
-    def random(cls, label: str) -> "Checkpoint":
-        return cls(None, Origin(f"random weights for {label}", "1"))
+    def random(cls, label: str, spreads: Sequence[Spread] = ()) -> "Checkpoint":
+        version = " ".join(["1", *map(str, spreads)])
+        return cls(None, Origin(f"random weights for {label}", version), spreads=spreads)
 
     def at(self, prefix: str, part: Part | None = None) -> "Checkpoint":
         return replace(self, prefix=f"{self.prefix}{prefix}.", part=part or self.part)
@@ -121,7 +134,8 @@ class Checkpoint:
     def tensor(self, name: str, *shape: int) -> Tensor:
         name = self.prefix + name
         if self.tensors is None:
-            tensor: Tensor = _RandomTensor(name, shape)
+            spread = next((s for s in self.spreads if fnmatchcase(name, s.names)), None)
+            tensor: Tensor = _RandomTensor(name, shape, spread)
         elif name in self.tensors:
             tensor = self.tensors[name]
         else:
@@ -165,6 +179,7 @@ def random_tensor(name: str, shape: tuple[int, ...]) -> Floats:
 class _RandomTensor:
     name: str
     shape: tuple[int, ...]
+    spread: Spread | None = None
 
     def read(self) -> Floats:
         # RandomState's stream is frozen, which keeps recorded outputs valid across NumPy releases.
@@ -184,6 +199,9 @@ class _RandomTensor:
 
     def _scaled(self, draws: Array) -> Floats:
         values: Floats = (draws.astype(np.float32) - 0.5) * np.float32(math.sqrt(12))
+        if self.spread:
+            deviation = self.spread.deviation * math.prod(self.shape[1:]) ** -0.5
+            return values * np.float32(deviation) + np.float32(self.spread.mean)
         if self.name.endswith(("bias", "mean")):
             return values * np.float32(0.05)
         if len(self.shape) == 1:

@@ -13,13 +13,23 @@ from sonant.layers.convolution import convolution, depthwise_taps, transposed_co
 from sonant.layers.transformer import layer_norm, transformer
 from sonant.models.base import Segment
 from sonant.models.qwen3.config import Decoder, Talker
-from sonant.weights.checkpoint import Checkpoint
+from sonant.weights.checkpoint import Checkpoint, Spread
 
 _TAPS = 7
 _DILATIONS = (1, 3, 9)
 _CONVNEXT_EPS = 1e-6
 _CONVNEXT_WIDENING = 4
 _SNAKE_EPS = 1e-9
+# Random weights drawn this way magnify rounding as the published ones do. By default, each Snake
+# would have a frequency near e and each residual branch full gain, which costs another 26 dB.
+TRAINED_SPREADS = (
+    Spread("decoder.decoder.*.alpha", deviation=0.3),
+    Spread("decoder.decoder.*.beta", deviation=0.3),
+    Spread("decoder.decoder.*.conv2.conv.weight", deviation=0.3),
+    Spread("decoder.decoder.?.block.1.conv.weight", deviation=1.5),
+    Spread("decoder.decoder.6.conv.weight", deviation=0.04),  # Keeps the audio off its clamp.
+    Spread("decoder.decoder.6.conv.bias", deviation=0.001),
+)
 
 
 @dataclass(frozen=True)

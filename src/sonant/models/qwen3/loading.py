@@ -7,6 +7,7 @@ from typing import Any
 
 from sonant.errors import ModelError
 from sonant.models.files import CONFIG, WEIGHTS, Files
+from sonant.models.qwen3.codec import TRAINED_SPREADS
 from sonant.models.qwen3.config import (
     CODEC,
     CODEC_CONFIG,
@@ -49,7 +50,7 @@ def read_sources(name: str, files: Files) -> Sources:
 
 
 def random_sources(name: str, config: Config) -> Sources:
-    w = Checkpoint.random(f"{FAMILY}:{config.size}")
+    w = Checkpoint.random(f"{FAMILY}:{config.size}", TRAINED_SPREADS)
     tokenizer = StandInTokenizer(config.im_start_token_id)
     return Sources(name, config, CODEC, Generation(), w, w, w.origin, tokenizer)
 
