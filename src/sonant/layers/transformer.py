@@ -54,11 +54,15 @@ def transformer(
     *,
     position: int | None = None,
     last_row: bool = False,
+    projected: Value | None = None,
 ) -> Value:
-    """With `last_row`, gives only that, which spares the other rows most of the last block."""
+    """With `last_row`, gives only that, which spares the other rows most of the last block.
+    `projected` is the first block's input projection of `x`, if that is already known."""
     for block in blocks:
         mixer = block.mixer
-        mixed = mixer.mix(g, g.linear(x, mixer.in_proj, norm=block.mixer_norm), position)
+        if projected is None or block is not blocks[0]:
+            projected = g.linear(x, mixer.in_proj, norm=block.mixer_norm)
+        mixed = mixer.mix(g, projected, position)
         if last_row and block is blocks[-1]:
             x, mixed = g.pool(x, "last"), g.pool(mixed, "last")
         x = _join(g, x, mixed, mixer.out, block.post_mixer_norm)

@@ -8,6 +8,7 @@ import numpy as np
 
 from sonant.backends.graph import Graph, Program
 from sonant.backends.ops import Attention, KvCache, Norm, State, Value
+from sonant.layers.tables import embed_for_block, projected_table
 from sonant.layers.transformer import (
     Block,
     SelfAttention,
@@ -81,21 +82,24 @@ def _depth(
     terms = [g.columns(speaker, layer * width, width) for layer in range(config.depth_layers)]
     norm, tables = layer_norm(w, "norm", width), _code_tables(w, config.depth_rank)
     project = w.linear("in_proj", width, hidden.channels, part="exact")
-    widen = w.linear("code_up", width, config.depth_rank, part="exact")
+    widen = w.linear("code_up", width, config.depth_rank)
 
     inputs, codes = [g.linear(hidden, replace(project, bias=levels[0]))], [first_code]
     for level in range(1, CODEBOOKS):
-        embedded = g.embed(codes[-1], tables[level - 1])
-        inputs.append(g.linear(embedded, replace(widen, bias=levels[level])))
+        table = projected_table(tables[level - 1], replace(widen, bias=levels[level]))
         if level in _GROUP_STARTS:
             # Keys and values hold only within a group, so a new one reads every position again.
             blocks = _depth_blocks(w.at(f"groups.{_GROUP_STARTS.index(level)}"), config, caches)
-            inputs = [reduce(g.concat_rows, inputs)]
-        x = inputs[-1]
+            x, qkv = reduce(g.concat_rows, [*inputs, g.embed(codes[-1], table)]), None
+            inputs = [x]
+        else:
+            x, qkv = embed_for_block(g, codes[-1], table, blocks[0])
+            inputs.append(x)
         position = level + 1 - x.rows
         for block, term in zip(blocks, terms, strict=True):
             last_row = block is blocks[-1] and x.rows > 1
-            x = g.add(transformer(g, x, [block], position=position, last_row=last_row), term)
+            x = transformer(g, x, [block], position=position, last_row=last_row, projected=qkv)
+            x, qkv = g.add(x, term), None
         logits = g.linear(x, w.linear(f"heads.{level - 1}", CODEBOOK_SIZE, width), norm=norm)
         codes.append(g.sample(logits, settings[level - 1]))
     return codes
@@ -122,7 +126,6 @@ def _depth_blocks(w: Checkpoint, config: Config, caches: Sequence[KvCache]) -> l
 
 
 def _code_tables(w: Checkpoint, rank: int) -> list[Matrix]:
-    """Left at their low rank: multiplied out, they would be eight times the size."""
     table = w.tensor("code_lo.weight", (CODEBOOKS - 1) * CODEBOOK_SIZE, rank)
     rows = np.arange(table.shape[0]).reshape(-1, CODEBOOK_SIZE)
     readers = {f"{w.prefix}code_lo[{i}]": partial(table.read_rows, r) for i, r in enumerate(rows)}

@@ -8,11 +8,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 
-import numpy as np
-
-from sonant.arrays import Array, Floats
+from sonant.arrays import Floats
 from sonant.backends.graph import Graph, Program
 from sonant.backends.ops import State, Value
+from sonant.layers.tables import embed_for_block, projected_table
 from sonant.layers.transformer import backbone_program, transformer
 from sonant.models.codes import end_bias, nan_probe, sampler_inputs
 from sonant.models.qwen3.config import Talker
@@ -86,15 +85,16 @@ class _Network:
         tables, width = self._tables, shape.hidden_size
         if hidden.channels != width:
             narrow = w.linear("small_to_mtp_projection", width, hidden.channels, bias=True)
-            hidden, tables = g.linear(hidden, narrow), [_projected(t, narrow) for t in tables]
+            hidden, tables = g.linear(hidden, narrow), [projected_table(t, narrow) for t in tables]
         blocks, norm = shape.blocks(w.at("model"), len(tables)), shape.final_norm(w.at("model"))
         codes = [first]
         for index, sampler in enumerate(samplers):
-            x = g.embed(codes[-1], tables[index])
             if index:
-                x = transformer(g, x, blocks, position=index + 1)
+                x, qkv = embed_for_block(g, codes[-1], tables[index], blocks[0])
+                x = transformer(g, x, blocks, position=index + 1, projected=qkv)
             else:
-                x = transformer(g, g.concat_rows(hidden, x), blocks, position=0, last_row=True)
+                x = g.concat_rows(hidden, g.embed(first, tables[0]))
+                x = transformer(g, x, blocks, position=0, last_row=True)
             logits = g.linear(x, w.linear(f"lm_head.{index}", shape.vocab_size, width), norm=norm)
             codes.append(g.sample(logits, sampler))
         return reduce(g.concat, codes), x
@@ -108,12 +108,3 @@ def _rows(matrix: Matrix, count: int, *more: int) -> Matrix:
         outputs=count + len(more),
         read=lambda: matrix.values()[[*range(count), *more]],
     )
-
-
-def _projected(table: Matrix, projection: Matrix) -> Matrix:
-    def read() -> Floats:
-        product: Array = table.values()[:, 0] @ projection.values()[:, 0].T
-        return np.asarray(product + projection.bias)
-
-    name = f"{projection.name}({table.name})"
-    return replace(table, name=name, inputs=projection.outputs, read=read)
