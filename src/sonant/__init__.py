@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from sonant.engine.stepping import Backbone
     from sonant.engine.streams import Stream
     from sonant.engine.transcription import Transcript, TranscriptPiece
+    from sonant.text.records import Omission
 
     __version__: str
 
@@ -41,6 +42,7 @@ __all__ = [
     "GenerationError",
     "InputError",
     "ModelError",
+    "Omission",
     "OverloadedError",
     "PieceStats",
     "Reply",
@@ -64,6 +66,7 @@ _HOMES = {
     "Conversation": "engine.conversation",
     "Engine": "engine.core",
     "FLUSH": "engine.request",
+    "Omission": "text.records",
     "PieceStats": "engine.results",
     "Reply": "engine.conversation",
     "Request": "engine.request",

@@ -36,3 +36,17 @@ def rows(table):
     """Reads entries of the form `written => spoken`, where indented lines continue an entry."""
     entries = table.strip("\n").replace("\n    ", " ").splitlines()
     return [tuple(entry.split(" => ")) for entry in entries]
+
+
+def in_fragments(text, language="en", limit=2000, rng=None, **settings):
+    """The pieces of a text that arrives a character at a time, or in sizes that `rng` draws."""
+    reader, read, done = live(language, limit, **settings), [], 0
+    while done < len(text):
+        size = rng.randint(1, 7) if rng else 1
+        read += reader.feed(text[done : done + size])
+        done += size
+    return read + reader.flush()
+
+
+def omitted(text, read):
+    return [(one.kind, text[one.start : one.end]) for piece in read for one in piece.omitted]

@@ -52,7 +52,7 @@ SPOKEN = [
     "Do not unplug the U S B hub from Nasa.",
     "Chapter fourteen.|I met Henry the Eighth in a dream.",
     "Write to help at example dot com or see example dot org slash F A Q.",
-    "Steps.|Rinse the rice.|Add cold water.|See the guide.",
+    "Steps.|One: Rinse the rice.|Two: Add cold water.|See the guide.",
     "Run this:|Then wait.",
     "Room, Lights.|Hall, on.",
     "So six times seven equals forty-two, and three less than five in C sharp.",

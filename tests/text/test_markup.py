@@ -3,7 +3,7 @@ import textwrap
 import pytest
 
 from sonant.text import MAX_PAUSE_S
-from tests.text.listening import pieces, said, texts
+from tests.text.listening import in_fragments, pieces, said, texts
 
 STORY = (
     "The keeper climbed the stairs at dusk, as he had done since the winter when Captain Marsh "
@@ -101,3 +101,18 @@ def test_pronunciations(entries, written, spoken):
 @pytest.mark.parametrize(("flag", "spoken"), [("yes", "Two."), (None, "# 2")])
 def test_any_value_for_normalize_counts_by_its_truth(flag, spoken):
     assert said("# 2", normalize=flag) == spoken
+
+
+@pytest.mark.parametrize(
+    ("written", "voices"),
+    [
+        ("Hi. [voice:Ana] Yes. [Voice: default] No.", [None, "Ana", None]),
+        ('He said <voice name="old man">go</voice> and left.', [None, "old man", None]),
+        ("[voice:a]One.<voice name='b'>Two.<voice age='9'>Six.</voice></voice>Ten.", [*"abba"]),
+        ("</voice>One.\n\n[voice:a]\n\nTwo.\n\nSix.", [None, "a", "a"]),
+    ],
+)
+def test_a_voice_tag_ends_the_piece_and_names_the_next_ones_voice(written, voices):
+    for read in pieces(written), in_fragments(written):
+        assert [piece.voice for piece in read] == voices
+        assert "voice" not in " ".join(piece.text for piece in read).lower()

@@ -71,7 +71,10 @@ def test_a_limit_of_nothing_is_refused():
 def test_each_word_points_at_what_the_caller_wrote():
     text = "\ufeff# Hi\r\n\r\nPay **$5** to [Dr. Wu](http://a.b) in the lan-\ntern."
     words = [word for piece in pieces(text) for word in piece.words]
-    assert [(word.spoken, text[word.start : word.end]) for word in words] == [
+    assert " ".join(text[word.start : word.end] for word in words[:7]) == (
+        "\ufeff# Hi Pay **$5** **$5** to [Dr. Wu](http://a.b)"
+    )
+    assert [(word.spoken, text[slice(*word.bare or word[1:3])]) for word in words] == [
         ("Hi.", "Hi"),
         ("Pay", "Pay"),
         ("five", "$5"),

@@ -9,6 +9,10 @@ STOPS = ".!?…。！？｡।॥؟۔։።"
 CLAUSE_MARKS = ",;:—–，、；：،؛"
 CLOSERS = "\"'”’»›)]」』）】》〉"
 DIGITS = "0123456789"
+# The characters of `is_unspaced`, for a pattern.
+UNSPACED = r"\u3001-\u30ff\u3400-\u9fff\uff01-\uff9f\U00020000-\U0003ffff"
+# Put after a number that `<say-as>` marks, for the language's rules to read and remove.
+AS_ORDINAL, AS_CARDINAL = "ᵗʰ", "ᶜᵃ"
 _JOINERS = "\u200c\u200d"
 
 

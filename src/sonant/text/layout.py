@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import Literal
 
+from sonant.text.blocks import Block
 from sonant.text.characters import CLOSERS, STOPS, is_unspaced
 from sonant.text.phrases import DOTTED_ORDINALS, LEADING_WORDS
-from sonant.text.records import Break
+from sonant.text.records import Break, OmissionKind, Omit
 from sonant.text.traced import Match, Traced, compiled
 
 SCENE_BREAK_S = 1.5
@@ -15,21 +16,23 @@ _NEWLINE = r"\r\n|[\n\r\v\f\x85\u2028\u2029]"
 _LOOKAHEAD = 2000  # A line is classified by no more of its start than this.
 _WRAPPED = range(40, 121)  # The lengths of a line that was probably filled to a margin.
 _TAIL = 120
-_FENCE = r"(`{3,}(?!.*`)|~{3,})"
+_FENCE = r"`{3,}[\w+#-]{0,20}\s*$"  # One that was never closed.
 _RULE = r"([-=*_~#•·—–─━═⁂])(?: *+\1){2,}\s*$|⁂\s*$"
 _TABLE_RULE = r"(?=.*\|)(?=.*--)[-|:+\s]+$"
-_LINK_DEFINITION = r"\[[^\]^]+\]:\s+<?(?:https?:|[/#.])"
-_MAY_DEFINE_LINK = r"\[[^\]]{0,80}(?:\](?::\s*\S{0,7})?)?"
+_LINK_DEFINITION = r"""\[[^\]^]{1,80}\]:\s+<?(?:https?:|[/#]|\.+/)\S*+(?:\s+["'(].*["')])?\s*$"""
+_MAY_DEFINE_LINK = r"\[[^\]]{0,80}(?:\](?::\s*\S*+\s*(?:[\"'(].*)?)?)?"
 _HEADING = r"#{1,6}\s+"
 _BULLET = r"(?:[-*+]\s+|[•◦▪‣●■・]\s*)(?:\[[ xX]\]\s+)?|\[\^\w+\]:\s*"
 _NUMBER = r"(?:\*\*)?(\d{1,3})([.)])(?:\*\*)?\s+(?=\S)"
+_OPEN_MARKUP = r"^(?:\$\$|\\\[)$|<[a-z][\w:-]*+(?: [^<>]*=[^<>]*)?$|^[\w:-]+=\"[^<>]*$"
 _AFTER_ORDINAL = r"[a-zà-ÿ]|(?:Januar|Februar|März|April|Mai|Ju[nl]i|August|\w+[mo]ber)\b"
 
 
 class Layout:
     """Takes text in fragments. Gives its running text, without block markers, and its breaks."""
 
-    def __init__(self, markdown: bool, language: str | None) -> None:
+    def __init__(self, markdown: bool, language: str | None, omit: Omit) -> None:
+        self._omit = omit
         self._dotted_ordinals = language in DOTTED_ORDINALS
         self._markdown = markdown
         self._offset = 0
@@ -40,7 +43,6 @@ class Layout:
         self._held = ""  # The start of a line whose kind is not yet known.
         self._kind: _Kind | None = None
         self._above: _Kind | None = None
-        self._fence = ""
         self._items = 0  # The highest number that a list has reached.
         self._tail = ""
         self._indent = 0
@@ -59,6 +61,19 @@ class Layout:
             self._offset += len(newline[0])
             done = newline.end()
         yield from self._extend(fragment[done:], complete=False)
+
+    def skip(self, block: Block) -> Iterator[Traced | Break]:
+        """A fenced block ends a paragraph. Any other is like a space."""
+        if self._held.strip():
+            yield from self._extend("", complete=True)
+        self._held, self._after_return = "", False
+        self._omit(block.kind, self._offset, self._offset + block.length)
+        if block.is_fenced:
+            self._kind = self._above = None
+            yield Break("paragraph")
+        elif self._kind is not None:
+            yield Traced.standing_for(" ", self._offset, self._offset)
+        self._offset += block.length
 
     def idle(self) -> Iterator[Traced | Break]:
         """Stops waiting to see whether a short line, or a finished item, has more to it."""
@@ -88,12 +103,27 @@ class Layout:
                 yield before
             self._margin = 0 if before else self._width
             self._tail, self._indent, self._width = "", marker, marker
+            if self._markdown and (marker or self._kind == "skipped"):
+                yield from self._read_marker(text, marker)
             text = text[marker:]
         if text and self._kind != "skipped":
             self._tail = (self._tail + text)[-_TAIL:]
             self._width += len(text)
             body = Traced.source(text, self._offset - len(text))
             yield body.sub(r"\|", ",") if self._kind == "row" and self._markdown else body
+
+    def _read_marker(self, line: str, length: int) -> Iterator[Traced]:
+        """An item's number is said. Other markers are silent, and reported if they hold words."""
+        start = self._offset - len(line)
+        marker = line[:length] if length else line
+        if self._kind == "item" and (number := compiled(r"(?<![\w^])\d+[.)]").search(marker)):
+            written = Traced.source(number[0], start + number.start())
+            yield written.sub(r"[.)]", ": ")
+        elif any(map(str.isalnum, marker)):
+            kind: OmissionKind = "link" if not length else "citation" if "^" in marker else "tag"
+            indent = len(marker) - len(marker.lstrip())
+            end = start + len(marker.rstrip())
+            self._omit("tag" if "```" in marker else kind, start + indent, end)
 
     def _can_classify(self) -> bool:
         start = self._held.lstrip(" \t>")
@@ -110,8 +140,9 @@ class Layout:
         body = line.lstrip("\ufeff \t>" if self._markdown else "\ufeff \t").lstrip()
         indent = len(line) - len(body)
         if not body:
-            return "skipped", 0, Break("paragraph")
-        if self._markdown and (silent := self._silent_line(body)):
+            return "skipped" if len(line) < _LOOKAHEAD else "prose", 0, Break("paragraph")
+        is_whole = len(line) < _LOOKAHEAD
+        if self._markdown and is_whole and (silent := self._silent_line(body)):
             return "skipped", 0, silent
         kind, marker = self._marker(body)
         if kind == "prose" and self._above == "row":
@@ -125,14 +156,9 @@ class Layout:
         return kind, indent + (marker if self._markdown else 0), before
 
     def _silent_line(self, body: str) -> Break | None:
-        if self._fence:
-            if body.startswith(self._fence) and not body.strip(self._fence[0] + " \t"):
-                self._fence = ""
-            return Break("paragraph")
         if body[0].isalnum():
             return None
-        if fence := compiled(_FENCE).match(body):
-            self._fence = fence[1]
+        if compiled(_FENCE).match(body):
             return Break("paragraph")
         if compiled(_RULE).match(body):
             underline = self._above == "prose" and body[0] in "-=~" and " " not in body.strip()
@@ -173,6 +199,8 @@ class Layout:
         words = above.split()
         if not words:
             return False
+        if self._markdown and (compiled(_OPEN_MARKUP).search(above) or body[:2] in ("$$", "\\]")):
+            return True
         if (
             self._above == "prose"
             and self._width < _WRAPPED.start

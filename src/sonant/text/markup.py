@@ -1,202 +1,236 @@
-"""Removes what is seen but not said (Markdown, SSML, emoji, note marks) and finds pauses.
+"""Reads markup that opens and closes: tags, links, citations, code spans and formulas.
 
-No rule pairs an opening mark with a distant closing one, so text can be cleaned as it arrives.
+Something is markup only if all of it parses, within `_REACH` characters. Otherwise it is text.
 """
 
-import unicodedata
 from collections.abc import Iterator
 
-from sonant.text.characters import is_unspaced, without_controls
-from sonant.text.records import Break
-from sonant.text.traced import Match, Rule, Traced, apply, compiled, word_set
+from sonant.text.maths import plain_maths
+from sonant.text.phrases import LEADING_WORDS
+from sonant.text.records import Break, OmissionKind, Omit, VoiceChange
+from sonant.text.ssml import attributes, pause_seconds, say_as
+from sonant.text.traced import NOTHING, Match, Traced, compiled, word_set
 
-MAX_PAUSE_S = 30.0
+Item = Traced | Break | VoiceChange
 
-_DEFAULT_PAUSE_S = 0.7
-_STRENGTHS = {"none": 0.0, "x-weak": 0.1, "weak": 0.3, "strong": 1.0, "x-strong": 1.5}
-_REACH = 500  # An opening mark is plain text if nothing closes it within this many characters.
-_BREAKS = (
-    r"(?i)\[(?:pause|break)(?:[:= ] ?(?P<time>\d{0,9}[.,]?\d{1,9} ?[a-z]{0,7}))? ?\]"
-    r"|<break\b(?P<attributes>[^<>]{0,200})>"
-    r"|</?(?P<block>p|s|br|li|tr|div|h[1-6])(?: [^<>]{0,200}| ?/)?>"
+_REACH = 1000
+_CONTEXT = 16  # How much of the text before a mark its meaning may depend on.
+_FLAG = r"\s+(?:open|controls|autoplay|loop|muted|checked|disabled|hidden|selected|required)\b"
+_ATTRIBUTE = r"""\s+[\w:-]++\s*=\s*(?:["“][^"”<>]*["”]|'[^'<>]*'|[^\s"'<>]+)"""
+_ATTRIBUTES = rf"(?:{_ATTRIBUTE}|{_FLAG})*\s*"
+_LABEL = r"(?:[^\[\]]|\[[^\[\]]{0,200}+\]){0,400}+"
+_ADDRESS = r"""\((?:[^()\s]|\([^()\s]*+\))*+(?: +(?:"[^"()]*"|'[^'()]*'))?\)"""
+# A formula has no ordinary words, so that "$5 and 6$" is not one.
+_MATHS = (
+    r"(?:\\(?:text\w*|math\w+|operatorname|begin|end)\{[^{}$]{0,60}+\}?|\\[A-Za-z]++|\\[^()\[\]]"
+    r"|(?:sin|cos|tan|log|exp|max|min|lim|mod|[A-Z]{3,4}|[A-Za-z]{1,2})(?![A-Za-z])"
+    r"|\.(?![ A-Z])|[-+*/=<>^_{}()\[\]|!,:'&\s\d°×±≤≥≠−α-ω]){1,300}+"
 )
-_TAGS = word_set("""
-    speak voice prosody emphasis say-as sub phoneme audio mark lang lexicon lookup token w break
-    desc meta metadata par seq media a b i u em strong span code pre kbd sup small big del ins img
-    ul ol table thead tbody td th html body blockquote cite q hr font center details summary
-""")
-_COMPOUND_STARTS = word_set("""
-    well self half non ill all twenty thirty forty fifty sixty seventy eighty ninety
-""")
-_SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹"
-_PLAIN = {
-    **dict.fromkeys("“”„‟＂", '"'),
-    **dict.fromkeys("‘’‚‛ʼ´", "'"),
-    **dict.fromkeys("‐‑", "-"),
-    "…": "...",
-    "‼": "!",
-    "⁉": "?",
-    "‽": "?",
-    "―": "—",
-    "‒": "–",
-    "⁄": "/",
-    "℃": "°C",
-    "℉": "°F",
+# By the first character of some markup: its whole form, and each start that may grow into it.
+_FORMS = {
+    "<": (
+        rf"<(?P<element>sub|say-as){_ATTRIBUTES}>(?P<content>[^<>]*)</(?P=element)>"
+        rf"|</?(?P<tag>[A-Za-z][\w:-]{{0,30}}){_ATTRIBUTES}/?>"
+        r"|(?P<declaration><(?:\?xml|!(?i:doctype))\s[^<>]*>)"
+        r"|(?P<phonemes><<[^\s<>|]*+\|[^\s<>]*>>)",
+        rf"</?(?:[A-Za-z][\w:-]{{0,30}}(?:{_FLAG})*(?:\s+[\w:-]*+\s*(?:=[^<>]*)?)?/?)?"
+        r"|<[?!][^<>]*|<<[^\s<>]*>?|<(?:sub|say-as)\s[^<>]*>[^<>]*(?:<[^<>]*)?",
+    ),
+    "[": (
+        rf"\[(?P<label>{_LABEL})\](?:(?P<address>{_ADDRESS})|(?=(?P<reference>\[[\w-]*\]))|)",
+        rf"\[{_LABEL}(?:\[[^\[\]]{{0,200}}"
+        r"|\](?:\((?:[^()\s]|\([^()\s]*+\)?)*+(?: +(?:[\"'][^()]*)?)?|\[[\w-]*)?)?",
+    ),
+    "!": (
+        rf"(?P<image>!\[{_LABEL}\]{_ADDRESS})",
+        rf"!(?:\[{_LABEL}(?:\[[^\[\]]{{0,200}}|\](?:\((?:[^()]|\([^()]*+\)?)*+)?)?)?",
+    ),
+    "【": (r"(?P<citation>【\d+(?:[:†][^【】]{0,80})?】)", r"【(?:\d[^【】]{0,90})?"),
+    "\ue200": (r"(?P<citation>\ue200[^\ue200\ue201]*\ue201)", r"\ue200[^\ue200\ue201]*"),
+    "`": (
+        r"(?<!`)(`{1,3})(?P<code>[^`]{1,200})\1",
+        r"(?<!`)`{1,3}(?:[^`]{1,200}|(?<=``)[^`]+``?)?",
+    ),
+    "$": (
+        rf"\$\$(?P<display>{_MATHS})\$\$|(?<![\w\\])\$(?! )(?P<maths>{_MATHS})(?<![ (,/-])\$(?!\w)",
+        rf"\$\$?(?:{_MATHS})?(?:\\|[A-Za-z]{{1,4}}|\$)?",
+    ),
+    "\\": (
+        rf"\\\((?P<maths>{_MATHS})\\\)|\\\[(?P<display>{_MATHS})\\\]"
+        r"|(?P<command>\\[dt]?frac(?:\{[^{}]{1,40}\}){2})",
+        rf"\\(?:[(\[](?:{_MATHS})?(?:\\|[A-Za-z]{{1,4}})?|[a-z]{{1,5}}"
+        r"|[dt]?frac(?:\{[^{}]{0,40}\})?(?:\{[^{}]{0,40})?)?",
+    ),
+    "\x1b": (r"(?P<escape>\x1b\[[\d;]{0,20}[A-Za-z])", r"\x1b(?:\[[\d;]{0,20})?"),
 }
-_SPOKEN_SYMBOLS = "°№©"
+_OPENING = r"[<\[【\ue200`$\\\x1b]|!(?=\[|\Z)"
+_SENTENCE_TAGS = word_set("s br li")
+_PARAGRAPH_TAGS = word_set("p tr div h1 h2 h3 h4 h5 h6")
+_SILENT_TAGS = word_set("""
+    speak prosody emphasis say-as sub phoneme audio mark lang lexicon lookup token w desc meta
+    metadata par seq media a b i u em strong span code pre kbd sup small big del ins img ul ol table
+    thead tbody html body blockquote cite q hr font center details summary think thinking tool_call
+""")
+# After one of these, numbers in brackets are part of the sentence.
+_BEFORE_LISTS = LEADING_WORDS | word_set("""
+    list array vector interval range set shape values numbers returns gives equals get becomes see
+""")
+_DEEPEST_VOICES = 16
 
 
 class Markup:
-    """Takes running text. Holds back its end for as long as that may be half of something."""
+    """Takes running text. Holds back its end for as long as that may be half of some markup."""
 
-    def __init__(self, enabled: bool) -> None:
-        self._enabled = enabled
-        self._held = Traced.source("")
+    def __init__(self, omit: Omit) -> None:
+        self._omit = omit
+        self._held = NOTHING
+        self._before = ""
+        self._voices: list[str | None] = [None]  # One more for each open `<voice>`.
 
     @property
     def held(self) -> str:
         return self._held.text
 
-    def is_inside_construct(self) -> bool:
-        return self._enabled and _open_construct(self.held, len(self.held)) is not None
+    def is_inside_markup(self) -> bool:
+        return self.held[:1] not in ("", "$") and self.held[-1] not in "]!"
 
-    def push(self, text: Traced) -> Iterator[Traced | Break]:
-        self._held = Traced.join([self._held, text])
-        cut = _word_start(self.held, len(self.held))
-        while self._enabled and (opening := _open_construct(self.held, cut)) is not None:
-            cut = _word_start(self.held, opening)
-        return self._release(cut if len(self.held) - cut <= 4 * _REACH else len(self.held))
+    def push(self, text: Traced, final: bool = False) -> Iterator[Item]:
+        text, self._held = Traced.join([self._held, text]), NOTHING
+        seen = self._before + text.text
+        if compiled(_OPENING).search(text.text):
+            # The text before is put back for patterns to look at, and never given out again.
+            start = len(self._before)
+            text = Traced.join([Traced.source(self._before, text.starts[0] - start), text])
+            yield from self._scan(text, start, len(text), final)
+        else:
+            yield text
+        self._before = "" if final else seen[: len(seen) - len(self._held)][-_CONTEXT:]
 
-    def finish(self) -> Iterator[Traced | Break]:
-        return self._release(len(self.held))
+    def _scan(self, text: Traced, done: int, end: int, final: bool) -> Iterator[Item]:
+        at, hold = done, end
+        while opening := compiled(_OPENING).search(text.text, at, end):
+            start = opening.start()
+            whole, half = _FORMS[opening[0]]
+            if not final and end - start < _REACH and compiled(half).fullmatch(text.text, start):
+                hold = start
+                break
+            at = start + 1
+            match = compiled(whole).match(text.text, start, min(end, start + _REACH))
+            if match and (read := self._read(match, text)):
+                yield text[done:start]
+                yield from read[0]
+                done = at = read[1]
+        self._held = text[hold:end]
+        yield text[done:hold]
 
-    def _release(self, cut: int) -> Iterator[Traced | Break]:
-        if not cut:
-            return
-        text, self._held = self._held[:cut], self._held[cut:]
-        if not self._enabled:
-            yield without_controls(text.sub("\n", ""))
-            return
-        text = apply(_FIRST, without_controls(apply(_WRAPS, text)))
-        done = 0
-        if "[" in text.text or "<" in text.text:
-            for match in compiled(_BREAKS).finditer(text.text):
-                if not text.text.startswith("(", match.end()) or match[0][0] == "<":
-                    yield _clean(text[done : match.start()])
-                    yield _break(match)
-                    done = match.end()
-        yield _clean(text[done:])
+    def _read(self, match: Match, text: Traced) -> tuple[list[Item], int] | None:
+        """What is said for some markup and where it ends, or None if it is text after all."""
+        found = {name for name, value in match.groupdict().items() if value is not None}
+        items: list[Item] | None
+        if "label" in found:
+            return self._brackets(match, text)
+        if "tag" in found:
+            items = self._tag(match, text)
+        elif "element" in found:
+            items = [_element(match, text)]
+        elif "code" in found:
+            items = [text[slice(*match.span("code"))].sub(r"<(?=[/\w])|(?<=[\w/])>|[\[\]]", " ")]
+        elif found & {"maths", "display", "command"}:
+            formula = plain_maths(match[found.pop()])
+            items = [text.rewritten(*match.span(), formula)] if formula else None
+        else:
+            items = self._left_out(_KINDS[found.pop()], text, *match.span())
+        return None if items is None else (items, match.end())
+
+    def _left_out(self, kind: OmissionKind, text: Traced, start: int, end: int) -> list[Item]:
+        self._omit(kind, text.starts[start], text.ends[end - 1])
+        return []
+
+    def _tag(self, match: Match, text: Traced) -> list[Item] | None:
+        name, closes = match["tag"].lower(), match[0][1] == "/"
+        is_bare = not (closes or "=" in match[0] or match[0][-2] == "/")
+        if is_bare and (match["tag"].istitle() and name not in ("p", "b") and name.isalpha()):
+            return None  # "<Mark>" and "<I>" are words.
+        if name == "break":
+            settings = attributes(match[0])
+            setting = settings.get("time") or settings.get("strength", "")
+            return [] if closes else [Break(None, pause_seconds(setting))]
+        if name == "voice":
+            if closes:
+                self._voices[1:] = self._voices[1:-1]
+            else:
+                named = attributes(match[0]).get("name", "").strip()
+                self._voices[_DEEPEST_VOICES:] = [_voice(named) if named else self._voices[-1]]
+            return [VoiceChange(self._voices[-1])]
+        if name in _SENTENCE_TAGS or name in _PARAGRAPH_TAGS:
+            return [Break("sentence" if name in _SENTENCE_TAGS else "paragraph")]
+        if name in ("td", "th"):
+            return [text.rewritten(*match.span(), ", ")]
+        is_known = name in _SILENT_TAGS or name.startswith(("amazon:", "mstts:", "google:"))
+        return self._left_out("tag", text, *match.span()) if is_known or not is_bare else None
+
+    def _brackets(self, match: Match, text: Traced) -> tuple[list[Item], int] | None:
+        label, (start, end) = match["label"], match.span()
+        if not match["address"]:
+            pause = r"(?i)(?:pause|break)(?:[:= ] ?(\d{0,9}[.,]?\d{1,9} ?[a-z]{0,7}))? ?"
+            if time := compiled(pause).fullmatch(label):
+                return [Break(None, pause_seconds(time[1] or ""))], end
+            if name := compiled(r"(?i)voice ?[:=] ?([^\s\[][^\[]{0,99})").fullmatch(label):
+                self._voices[-1] = _voice(name[1].strip(" \"'"))
+                return [VoiceChange(self._voices[-1])], end
+        if _is_citation(match):
+            return self._left_out("citation", text, start, end), end
+        # "[sighs][laughs]" and "grid[i][j]" are not links.
+        reference = match["reference"]
+        if reference and label[:1].isalpha() and (" " in label or not reference[1].isalpha()):
+            end += len(reference) * (not _preceding(match)[-1:].isalnum())
+        if end == match.end("label") + 1:
+            return None
+        self._left_out("link", text, match.end("label") + 1, end)
+        return list(self._scan(text, *match.span("label"), final=True)), end
 
 
-def _word_start(text: str, end: int) -> int:
-    """The last place up to `end` that is not inside a word."""
-    if compiled(r"[ -~]*").fullmatch(text, 0, end):
-        return text.rfind(" ", 0, end) + 1
-    while end and not (text[end - 1] in " \t" or is_unspaced(text[end - 1])):
-        end -= 1
-    return end
+_KINDS: dict[str, OmissionKind] = {
+    "declaration": "tag",
+    "escape": "tag",
+    "phonemes": "phonemes",
+    "image": "image",
+    "citation": "citation",
+}
 
 
-def _open_construct(text: str, end: int) -> int | None:
-    """Where a link, tag or code span starts that is still open at `end`."""
-    start = max(0, end - _REACH)
-    for opener, closer in ("[", "]"), ("](", ")"), ("<!--", "-->"), ("<", ">"):
-        at = text.rfind(opener, start, end)
-        is_open = at >= 0 and text.find(closer, at, end) < 0
-        if is_open and not (opener == "<" and text[at + 1 : at + 2] in tuple(" =-0123456789")):
-            return at
-    at = text.rfind("`", start, end)
-    return at if at >= 0 and text.count("`", 0, end) % 2 else None
+def _voice(name: str) -> str | None:
+    return None if name.lower() in ("default", "") else name
 
 
-def _break(match: Match) -> Break:
-    if match["block"]:
-        return Break("sentence" if match["block"].lower() in ("s", "br", "li") else "paragraph")
-    setting = (match["time"] or match["attributes"] or "").lower()
-    if time := compiled(r"(\d*[.,]?\d+) ?(ms|mil|min)?").search(setting):
-        scale = {"ms": 0.001, "mil": 0.001, "min": 60.0}.get(time[2], 1.0)
-        return Break(None, min(float(time[1].replace(",", ".")) * scale, MAX_PAUSE_S))
-    strength = compiled(r"none|(?:x-)?(?:weak|strong)").search(setting.replace("strength", ""))
-    return Break(None, _STRENGTHS[strength[0]] if strength else _DEFAULT_PAUSE_S)
+def _element(match: Match, text: Traced) -> Traced:
+    """The content of `<sub>` or `<say-as>`, as its attributes ask for it."""
+    settings, content = attributes(match[0].partition(">")[0]), match["content"].strip()
+    kind = settings.get("interpret-as", "").lower().rpartition(":")[2]
+    said = settings.get("alias") or say_as(content, kind, settings.get("format", ""))
+    if said == content:
+        return text[slice(*match.span("content"))]
+    return text.rewritten(*match.span("content" if content else 0), said)
 
 
-def _clean(text: Traced) -> Traced:
-    text = apply(_INLINE, text)
-    if text.text.isascii():
-        return text
-    if not unicodedata.is_normalized("NFC", text.text):
-        text = text.sub(r"(?s).[\u0300-\u036f\u3099\u309a]{1,4}", _composed)
-    return text.sub(
-        r"[^ -~\w]|[ʼ\u2160-\u217f\u2460-\u2473\ufb00-\ufb06\uff10-\uff5a\U0001d400-\U0001d7ff]",
-        _plain,
+def _preceding(match: Match) -> str:
+    return match.string[max(0, match.start() - _CONTEXT) : match.start()]
+
+
+def _is_citation(match: Match) -> bool:
+    """Tells "it held [4, 5]." from "the list is [4, 5]." and from "x[1]"."""
+    label, before = match["label"], _preceding(match)
+    if compiled(r"\^\w{1,20}|citation needed|edit|note \d+|cite: ?[\d, ]+").fullmatch(label):
+        return True
+    if not compiled(r"[1-9]\d{0,2}(?: ?[,;–-] ?[1-9]\d{0,2}){0,19}").fullmatch(label):
+        return False
+    numbers = [int(number) for number in compiled(r"\d+").findall(label)]
+    if match["address"] or (before[-1:] != " " and len(numbers) == 1):
+        return bool(match["address"]) or not compiled(r"(?:\b[a-z]|[=(\[])$").search(before)
+    word = before.rstrip().rpartition(" ")[2].lower()
+    if word in _BEFORE_LISTS or word.endswith(tuple("=:([")) or numbers != sorted(set(numbers)):
+        return False
+    ends_clause = match.string[match.end() : match.end() + 1] in ".,;:)[。，"
+    return len(numbers) == 1 or (
+        word != "" and (ends_clause or not before[-2:].strip().isalpha() or before[-1] != " ")
     )
-
-
-def _composed(match: Match) -> str:
-    return unicodedata.normalize("NFC", match[0])
-
-
-def _plain(match: Match) -> str | None:
-    char = match[0]
-    if char in _PLAIN:
-        return _PLAIN[char]
-    if char.isalnum():  # A ligature, or a full-width or decorated letter.
-        return unicodedata.normalize("NFKC", char)
-    if "\ufe00" <= char <= "\ufe0f" or char in "\u20e3®™†‡":
-        return ""
-    is_picture = unicodedata.category(char) in ("So", "Sk") and char not in _SPOKEN_SYMBOLS
-    return " " if is_picture or char in "•◦‣↔⤴⤵◻◼◽◾〰" else None
-
-
-def _rejoin(match: Match) -> str:
-    split_word = match["next"].islower() and match["last"].lower() not in _COMPOUND_STARTS
-    return "" if split_word and match["last"][-1].isalpha() and not match["more"] else "-"
-
-
-def _tag(match: Match) -> str | None:
-    name = match[1].lower()
-    if name in ("td", "th"):
-        return ", "
-    return "" if name in _TAGS or (":" in name and "//" not in match[0]) else None
-
-
-def _entity(match: Match) -> str:
-    import html
-
-    return without_controls(Traced.source(html.unescape(match[0]).replace("\n", " "))).text
-
-
-def _code_mark(match: Match) -> str | None:
-    """Inside a code span, brackets are not markup."""
-    return " " if match.string.count("`", 0, match.start()) % 2 else None
-
-
-_WRAPS = (
-    Rule("\n", r"(?P<more>-)?\b(?P<last>\w++)(?P<it>-\n)(?=(?P<next>.?))", _rejoin),
-    Rule("\n", r"\n", ""),
-    Rule("\x1b", r"\x1b\[[\d;]{0,20}[A-Za-z]", ""),
-)
-_FIRST = (
-    Rule("`", r"(?<=[\w`])[<\[]|(?<=[\w/])[>\]](?=[^`]{0,80}`)", _code_mark),
-    Rule("<", r"<!--.{0,500}?-->|<[?!][A-Za-z][^<>]{0,500}>", " "),
-)
-_INLINE = (
-    Rule("<", r"</?([A-Za-z][\w:-]{0,30})(?: [^<>]{0,500}| ?/)?>", _tag),
-    Rule("<", r"<(?=https?://|[\w.+-]{1,64}@)|(?<=\w)>(?![\w=])", " "),
-    Rule("&", r"&(?:[a-zA-Z]{2,8}|#\d{1,7}|#[xX][\da-fA-F]{1,6});", _entity),
-    Rule("[", r"!\[[^\[\]]{0,500}\]\([^()]{0,500}\)", ""),
-    Rule("[", r"\[\^\w{1,20}\]|\[(?:citation needed|edit|note \d+)\]", ""),
-    Rule("[", r"(?<!\b[a-z])\[[1-9]\d{0,2}\](?:\([^()]{0,500}\))?", ""),
-    Rule("[", r"(?<=[^\s=(\[])\[\d{1,3}(?:[,–-] ?\d{1,3}){1,9}\]", ""),
-    Rule("【", r"【\d[^【】]{0,40}】", ""),
-    Rule("[", r"\[(?=[^\[\]]{0,500}\][(\[])", ""),
-    Rule("]", r"\]\((?:[^()]|\([^()]{0,99}\)){0,500}+\)|\]\[[^\[\]]{0,99}\]", ""),
-    Rule(_SUPERSCRIPTS, rf"(?:(?<=[.,;:!?\"”’])|(?<=[^\W\d]{{4}}))[{_SUPERSCRIPTS}]+", ""),
-    Rule("\\", r"\\(?=[*_#\[\]().!`~$|>-])", ""),
-    # An asterisk stays where it may mean "times": between spaces, or between operands.
-    Rule("*", r"(?<![\d)*])\*{2,}|\*{2,}(?![\d(*])", ""),
-    Rule("*", r"(?<![0-9A-Za-z)*])\*(?=[^\s*])|(?<=[^\s*])\*(?![0-9A-Za-z(*])", ""),
-    Rule("_", r"(?<![^\W_])_++|(?<!_)_++(?![^\W_])", ""),
-    Rule("`~", r"`+|~~+", ""),
-    Rule(":;<", r"(?<!\S)(?:[:;]-?[()DP]|<3|:[a-z][a-z_]{2,30}:)(?![^\s.,!?])", ""),
-)

@@ -24,6 +24,7 @@ class Packer:
         self._parts: list[tuple[Piece, int]] = []  # Each with its length.
         self._total = 0
         self._closed = False
+        self.voice: str | None = None
 
     def add(self, sentence: Traced, ending: Ending) -> Iterator[Piece]:
         for part, length in self._fitted(sentence, ending):
@@ -37,7 +38,7 @@ class Packer:
     def end(self, at: Break) -> Iterator[Piece]:
         if at.pause_s is not None and (not self._parts or self._parts[-1][0].pause_s is not None):
             yield from self.drain()
-            self._parts.append((Piece("", (), "word"), 0))
+            self._parts.append((Piece("", (), "word", voice=self.voice), 0))
         if self._parts:
             last, length = self._parts[-1]
             ending = last.ending if last.ending == "paragraph" else at.ending or last.ending
@@ -68,13 +69,13 @@ class Packer:
         while length > self._limit and len(text) > 1:
             head, kind, head_length = self._head(text, length)
             if has_speech(head.text):
-                yield _piece(head, kind), head_length
+                yield _piece(head, kind, self.voice), head_length
             before, text = len(text), text[len(head) :].strip()
             length = math.ceil(length * len(text) / before)
             if length <= 2 * self._limit:
                 length = self._length(text.text)
         if has_speech(text.text):
-            yield _piece(text, ending), length
+            yield _piece(text, ending, self.voice), length
 
     def _head(self, text: Traced, length: int) -> tuple[Traced, Ending, int]:
         most = max(1, len(text) * self._limit // length)
@@ -91,7 +92,7 @@ def _joined(parts: list[Piece]) -> str:
     return run_together([part.text for part in parts])
 
 
-def _piece(text: Traced, ending: Ending) -> Piece:
+def _piece(text: Traced, ending: Ending, voice: str | None) -> Piece:
     unspaced = not text.text.isascii() and any(map(is_unspaced, text.text))
     starts, ends = text.starts, text.ends
     words = [
@@ -99,4 +100,4 @@ def _piece(text: Traced, ending: Ending) -> Piece:
         for match in compiled(_CHARACTER if unspaced else _WORD).finditer(text.text)
         if match[0][0].isalnum() or has_speech(match[0])
     ]
-    return Piece(text.text, tuple(words), ending)
+    return Piece(text.text, tuple(words), ending, voice=voice)

@@ -1,18 +1,22 @@
-"""Joins the stages: lines, markup, sentences, spoken form, pieces.
+"""Joins the stages: blocks, lines, markup, marks, sentences, spoken form, pieces.
 
 Every stage takes its input in fragments, so a book and a live stream follow the same path.
 """
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from sonant.errors import InputError
+from sonant.text.blocks import Blocks
+from sonant.text.cleaning import Cleaner
+from sonant.text.coverage import Coverage
 from sonant.text.layout import Layout
-from sonant.text.markup import Markup
+from sonant.text.markup import Item, Markup
 from sonant.text.packing import Packer
-from sonant.text.records import Break, Piece, Reading
+from sonant.text.records import Break, Ending, Piece, Reading, VoiceChange
 from sonant.text.sentences import Sentence, Splitter, looks_finished
 from sonant.text.spoken import Normalizer
-from sonant.text.traced import Traced
+from sonant.text.traced import NOTHING, Traced
 
 _SLICE = 2048
 # An endless sentence is cut after this many characters, before the model's limit is applied.
@@ -53,45 +57,79 @@ class _Stages:
         if reading.limit < 1:
             raise InputError(f"the limit of a piece must be at least 1, not {reading.limit}")
         self._live = live
-        self._layout = Layout(reading.normalize, reading.language)
-        self._markup = Markup(reading.normalize)
-        self._normalizer = Normalizer(reading, sample)
+        self._has_markup = reading.normalize
+        self._coverage = Coverage()
+        omit = self._coverage.omit
+        self._blocks = Blocks()
+        self._layout = Layout(reading.normalize, reading.language, omit)
+        self._markup = Markup(omit)
+        self._cleaner = Cleaner(reading.normalize, omit)
         self._splitter = Splitter(reading.language, _LONGEST_LIVE if live else _LONGEST, live)
+        self._normalizer = Normalizer(reading, sample)
         self._packer = Packer(reading, merge=not live)
 
     def push(self, text: str) -> Iterator[Piece]:
+        self._coverage.extend(text)
         for start in range(0, len(text), _SLICE):
-            yield from self._from_layout(self._layout.push(text[start : start + _SLICE]))
+            yield from map(self._coverage.complete, self._from_source(text[start : start + _SLICE]))
 
     def idle(self, long: bool) -> Iterator[Piece]:
-        yield from self._from_layout(self._layout.idle())
-        held = self._splitter.held + self._markup.held
-        if looks_finished(held, long) and not self._markup.is_inside_construct():
-            yield from self._from_markup(self._markup.finish())
-            yield from self._from_splitter(self._splitter.finish("sentence"))
+        pieces = list(self._from_layout(self._layout.idle()))
+        held = self._splitter.held + self._cleaner.held + self._markup.held
+        if looks_finished(held, long) and not self._markup.is_inside_markup():
+            pieces += self._from_markup(self._markup.push(NOTHING, final=True))
+            pieces += self._end_sentence("sentence")
+        return map(self._coverage.complete, pieces)
 
     def finish(self) -> Iterator[Piece]:
-        yield from self._from_layout(self._layout.finish())
-        yield from self.drain()
+        last = None
+        for piece in chain(
+            self._from_source("", final=True),
+            self._from_layout(self._layout.finish()),
+            self._packer.drain(),
+        ):
+            if last:
+                yield self._coverage.complete(last)
+            last = piece
+        carrier = Piece("", (), "word", 0.0, voice=self._packer.voice)
+        piece = self._coverage.complete(last or carrier, is_last=True)
+        if last or piece.omitted:
+            yield piece
         self._splitter.eager = self._live
 
     def drain(self) -> Iterator[Piece]:
-        return self._packer.drain()
+        return map(self._coverage.complete, self._packer.drain())
+
+    def _from_source(self, text: str, final: bool = False) -> Iterator[Piece]:
+        for item in self._blocks.push(text, final) if self._has_markup else [text]:
+            lines = self._layout.push(item) if isinstance(item, str) else self._layout.skip(item)
+            yield from self._from_layout(lines)
 
     def _from_layout(self, items: Iterable[Traced | Break]) -> Iterator[Piece]:
         for item in items:
             if isinstance(item, Break):
-                yield from self._from_markup([*self._markup.finish(), item])
+                yield from self._from_markup([*self._markup.push(NOTHING, final=True), item])
             else:
-                yield from self._from_markup(self._markup.push(item))
+                yield from self._from_markup(
+                    self._markup.push(item) if self._has_markup else [item]
+                )
 
-    def _from_markup(self, items: Iterable[Traced | Break]) -> Iterator[Piece]:
+    def _from_markup(self, items: Iterable[Item]) -> Iterator[Piece]:
         for item in items:
-            if isinstance(item, Break):
-                yield from self._from_splitter(self._splitter.finish(item.ending))
-                yield from self._packer.end(item)
-            else:
-                yield from self._from_splitter(self._splitter.push(item))
+            if isinstance(item, Traced):
+                if item.text and (clean := self._cleaner.push(item)).text:
+                    yield from self._from_splitter(self._splitter.push(clean))
+                continue
+            at = item if isinstance(item, Break) else Break(None)
+            yield from self._end_sentence(at.ending)
+            yield from self._packer.end(at)
+            if isinstance(item, VoiceChange):
+                self._packer.voice = item.voice
+
+    def _end_sentence(self, ending: Ending | None) -> Iterator[Piece]:
+        if (rest := self._cleaner.push(NOTHING, final=True)).text:
+            yield from self._from_splitter(self._splitter.push(rest))
+        yield from self._from_splitter(self._splitter.finish(ending))
 
     def _from_splitter(self, sentences: Iterable[Sentence]) -> Iterator[Piece]:
         for sentence, ending in sentences:

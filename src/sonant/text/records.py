@@ -2,15 +2,19 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Ending = Literal["paragraph", "sentence", "clause", "word"]
+OmissionKind = Literal[
+    "code", "thought", "tool", "comment", "citation", "link", "image", "tag", "phonemes", "emoji"
+]
 
 
-@dataclass(frozen=True)
-class Word:
+class Word(NamedTuple):
     """A spoken word, with its punctuation, and its span in the caller's text.
 
+    Spans leave only white space between them: markup, and whatever is left out, goes with a
+    neighbouring word. `bare` is then the span of the written word alone, as a subtitle shows it.
     The words that one written form becomes ("$5") share a span. In Chinese and Japanese each
     character is a word.
     """
@@ -18,16 +22,32 @@ class Word:
     spoken: str
     start: int
     end: int
+    bare: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True)
+class Omission:
+    """Characters `start:end` of the caller's text, which were left out on purpose."""
+
+    kind: OmissionKind
+    start: int
+    end: int
 
 
 @dataclass(frozen=True)
 class Piece:
-    """What a model is given in one go. A pause alone has no text."""
+    """What a model is given in one go. A pause alone has no text.
+
+    `omitted` is what was left out since the piece before. `voice` is the name that a tag in the
+    text gave, or None for the request's own voice.
+    """
 
     text: str
     words: tuple[Word, ...]
     ending: Ending
     pause_s: float | None = None
+    omitted: tuple[Omission, ...] = ()
+    voice: str | None = None
 
 
 @dataclass(frozen=True)
@@ -42,11 +62,18 @@ class Reading:
     fallback: str | None = None
 
 
-class Break:
+class Break(NamedTuple):
     """Ends the piece in progress. A pause inside a sentence has no `ending` of its own."""
 
-    __slots__ = ("ending", "pause_s")
+    ending: Ending | None
+    pause_s: float | None = None
 
-    def __init__(self, ending: Ending | None, pause_s: float | None = None) -> None:
-        self.ending = ending
-        self.pause_s = pause_s
+
+class VoiceChange(NamedTuple):
+    """Ends the piece in progress, and names the voice of those that follow."""
+
+    voice: str | None
+
+
+# Each stage reports what it leaves out through one of these: the kind, the start and the end.
+Omit = Callable[[OmissionKind, int, int], None]

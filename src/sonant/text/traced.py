@@ -34,14 +34,24 @@ class Traced:
     @classmethod
     def join(cls, parts: Iterable["Traced"]) -> "Traced":
         filled = [part for part in parts if part.text]
-        if len(filled) == 1:
-            return filled[0]
+        if len(filled) < 2:
+            return filled[0] if filled else NOTHING
+        if len(filled) == 2 and filled[0]._runs_into(filled[1]):
+            return cls.source(filled[0].text + filled[1].text, filled[0].starts[0])
         starts: list[int] = []
         ends: list[int] = []
         for part in filled:
             starts += part.starts
             ends += part.ends
         return cls("".join([part.text for part in filled]), starts, ends)
+
+    @property
+    def is_source(self) -> bool:
+        """Whether this is a stretch of the caller's text, unchanged."""
+        return type(self.starts) is range
+
+    def _runs_into(self, other: "Traced") -> bool:
+        return self.is_source and other.is_source and self.ends[-1] == other.starts[0]
 
     def __getitem__(self, where: slice) -> "Traced":
         return Traced(self.text[where], self.starts[where], self.ends[where])
@@ -76,6 +86,9 @@ class Traced:
                 parts += self[done:start], self.rewritten(start, end, new)
                 done = end
         return Traced.join([*parts, self[done:]]) if parts else self
+
+
+NOTHING = Traced.source("")
 
 
 class Rule:

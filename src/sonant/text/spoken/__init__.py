@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from importlib import import_module
 
-from sonant.text.characters import has_speech
+from sonant.text.characters import AS_CARDINAL, AS_ORDINAL, has_speech
 from sonant.text.lexicon import Lexicon
 from sonant.text.records import Ending, Reading
 from sonant.text.spoken import punctuation
@@ -37,6 +37,8 @@ class Normalizer:
             speaker = _speaker(language)
             opens = self._at_start and not text.text[0].islower()
             text = Traced.join(self._segments(text, speaker or _unchanged))
+            if not text.text.isascii():
+                text = text.sub(f"{AS_CARDINAL}|{AS_ORDINAL}", "")
             text = punctuation.tidy(text, ending, has_rules=speaker is not None)
             if opens and text.text[:1].islower():
                 text = text.sub("^.", text.text[0].title())

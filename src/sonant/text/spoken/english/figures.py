@@ -2,6 +2,7 @@
 
 import unicodedata
 
+from sonant.text.characters import AS_CARDINAL, AS_ORDINAL
 from sonant.text.phrases import LEADING_WORDS
 from sonant.text.spoken.context import (
     MINUS,
@@ -118,6 +119,8 @@ def _bare(match: Match) -> str:
 RULES = (
     *PLAIN_FIGURES,
     Rule(_SUBSCRIPTS, f"[{_SUBSCRIPTS}]+", lambda match: unicodedata.normalize("NFKC", match[0])),
+    saying(AS_CARDINAL, rf"(\d+){AS_CARDINAL}", lambda match: number(match[1])),
+    Rule(AS_ORDINAL, AS_ORDINAL, "th"),
     *calendar.DATES,
     *codes.NUMBERS,
     saying("-–", r"(?<![\d$€£.,-])(1\d{3}|20\d\d)[-–](\d{4}|\d\d)(?![\d-]|[.,]\d)", _year_range),
