@@ -14,6 +14,7 @@ def estimate_words(
 ) -> list[TimedWord]:
     """Spoken words that stand for one written word, as in a number, are timed as that word."""
     spans, clock = [], 0.0
+    words = [Word(word.spoken, *word.bare) if word.bare else word for word in words]
     for *span, spoken in _as_written(words, written):
         sounding = speaking_seconds(spoken.rstrip(_PUNCTUATION))
         spans.append((span, clock, clock + sounding))
