@@ -15,6 +15,7 @@ from sonant.backends.cuda.kernels.attention import (
     attend_row,
     attend_rows,
     merge_parts,
+    score_span,
 )
 from sonant.backends.cuda.kernels.common import View
 from sonant.backends.cuda.launches import ceil_div, power_of_two
@@ -28,19 +29,41 @@ _CROWD = 12  # heads for each multiprocessor
 
 def lower_attend(plan: Plan, op: ops.Attend) -> None:
     cache, attention = _cache(plan, op), op.attention
-    heads = Heads(
-        tl.constexpr(attention.heads),
-        tl.constexpr(op.cache.heads),
-        tl.constexpr(op.cache.head_size),
-        tl.constexpr(attention.interleaved),
-        plan.weights.vector(attention.frequencies, _signed, attention.interleaved),
-    )
+    heads = _heads(plan, op)
     norms = map(plan.weights.norm, (attention.query_norm, attention.key_norm))
     arguments = plan.view(op.x), plan.rows(op.x), heads, *norms, cache, op.position or 0
     if op.x.rows == 1 and not op.x.stepped and attention.heads:
         _lower_row(plan, op, heads, arguments)
     else:
         _lower_rows(plan, op, arguments, cache.data.element_size())
+
+
+def lower_attention_scores(plan: Plan, op: ops.AttentionScores) -> None:
+    block, width = power_of_two(op.cache.head_size), power_of_two(op.out.channels)
+    keys = min(width, 64)
+    plan.launch(
+        score_span,
+        (plan.bucket.requests,),
+        *(plan.view(op.x), plan.rows(op.x), _heads(plan, op)),
+        *(plan.weights.norm(op.attention.query_norm), plan.resources.pages.caches[op.cache]),
+        *(*plan.view(op.span), plan.view(op.out)),
+        CHOSEN=tuple(map(int, op.heads)),
+        WIDTH=op.out.channels,
+        KEY_BLOCKS=width // keys,
+        BLOCK_KEYS=keys,
+        BLOCK=block,
+    )
+
+
+def _heads(plan: Plan, op: ops.Attend | ops.AttentionScores) -> Heads:
+    attention = op.attention
+    return Heads(
+        tl.constexpr(attention.heads),
+        tl.constexpr(op.cache.heads),
+        tl.constexpr(op.cache.head_size),
+        tl.constexpr(attention.interleaved),
+        plan.weights.vector(attention.frequencies, _signed, attention.interleaved),
+    )
 
 
 class RowTile(NamedTuple):

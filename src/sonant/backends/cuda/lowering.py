@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import triton.language as tl
 
 from sonant.backends import ops
-from sonant.backends.cuda.attending import lower_attend
+from sonant.backends.cuda.attending import lower_attend, lower_attention_scores
 from sonant.backends.cuda.kernels import rowwise
 from sonant.backends.cuda.kernels.common import View
 from sonant.backends.cuda.kernels.rowwise import Place
@@ -42,6 +42,8 @@ def _lower_op(plan: Plan, op: ops.Op) -> None:
             lower_depthwise(plan, op)
         case ops.Attend():
             lower_attend(plan, op)
+        case ops.AttentionScores():
+            lower_attention_scores(plan, op)
         case ops.Constant():
             plan.views[op.out] = View(plan.weights.vector(op.row), 0)
         case ops.Columns():

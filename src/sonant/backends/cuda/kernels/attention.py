@@ -372,3 +372,60 @@ def attend_rows(
                 query, now, cache, heads, holder, shared, oldest, end, biases, CAUSAL, BLOCK_KEYS
             )
             write(out, row, head * heads.size + channel, mask, y)
+
+
+@triton.jit
+def score_span(
+    x: View,
+    rows: Rows,
+    heads: Heads,
+    query_norm: Norm,
+    cache: Cache,
+    span: tl.tensor,
+    span_stride: int,
+    out: View,
+    CHOSEN: tl.constexpr,
+    WIDTH: tl.constexpr,
+    KEY_BLOCKS: tl.constexpr,
+    BLOCK_KEYS: tl.constexpr,
+    BLOCK: tl.constexpr,
+    EARLY: tl.constexpr,
+) -> None:
+    """The `CHOSEN` heads' softmaxes over a span of keys, summed, for a request's last row."""
+    release(EARLY)
+    request, channel = tl.program_id(0), narrow_range(BLOCK)
+    first_row, count = span_of(rows, request)
+    if count == 0:
+        return
+    slot, start = _origin(cache, rows, request, 0)
+    real = channel < heads.size
+    turn = _turn(heads, start + count - 1, channel)
+    gains = _gains(heads, query_norm, channel)
+    wait(EARLY)
+    first, length = tl.load(span + request * span_stride), tl.load(span + request * span_stride + 1)
+    queries: tl.tuple = ()
+    scores: tl.tuple = ()
+    for i in tl.static_range(len(CHOSEN)):
+        query = _read_head(x, heads, first_row + count - 1, CHOSEN[i], channel, real)
+        query = _rotate(query, heads, query_norm, gains, turn, channel)
+        queries += (tl.where(real, query * heads.size**-0.5, 0),)
+        scores += (tl.zeros((BLOCK_KEYS, KEY_BLOCKS), tl.float32),)
+    key, key_block = tl.arange(0, BLOCK_KEYS)[:, None], tl.arange(0, KEY_BLOCKS)[None, :]
+    for block in range(tl.cdiv(length, BLOCK_KEYS)):
+        index = block * BLOCK_KEYS + key
+        later: tl.tuple = ()
+        for i in tl.static_range(len(CHOSEN)):
+            shared = CHOSEN[i] // (heads.queries // heads.keys)
+            entry = _entries(cache, heads, slot, shared, first + index, index < length)
+            keys = _recall(cache, heads, entry, channel, index < length).to(tl.float32)
+            found = tl.sum(keys * queries[i], 1, keep_dims=True)
+            later += (tl.where(key_block == block, found, scores[i]),)
+        scores = later
+    column = key_block * BLOCK_KEYS + key
+    total = tl.zeros(column.shape, tl.float32)
+    if length > 0:
+        for i in tl.static_range(len(CHOSEN)):
+            inside = tl.where(column < length, scores[i], float("-inf"))
+            weights = tl.exp(inside - tl.max(inside))
+            total += weights / tl.sum(weights)
+    write(out, request, column, column < WIDTH, total)
