@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 import threading
@@ -61,6 +62,31 @@ class Socket:
         return messages
 
 
+class Wyoming:
+    def __init__(self, file):
+        self.file = file
+
+    def send(self, kind, payload=b"", **data):
+        header = {"type": kind, "data": data, "payload_length": len(payload)}
+        self.write(json.dumps(header).encode() + b"\n" + payload)
+
+    def write(self, data):
+        self.file.write(data)
+        self.file.flush()
+
+    def next(self):
+        header = json.loads(self.file.readline())
+        data = json.loads(self.file.read(header["data_length"]))
+        return header["type"], data, self.file.read(header["payload_length"])
+
+    def until(self, kind):
+        """The types of the events, without repeats, and their audio."""
+        events = [self.next()]
+        while events[-1][0] != kind:
+            events.append(self.next())
+        return list(dict.fromkeys(event[0] for event in events)), b"".join(e[2] for e in events)
+
+
 class Client:
     def __init__(self, port, wyoming_port=None):
         self.port, self.wyoming_port, self.url = port, wyoming_port, f"http://127.0.0.1:{port}"
@@ -81,15 +107,21 @@ class Client:
     @contextmanager
     def socket(self, path, **options):
         url = f"ws://127.0.0.1:{self.port}{path}"
-        with connect(url, proxy=None, max_size=None, max_queue=None, **options) as connection:
+        with connect(url, proxy=None, max_size=None, **{"max_queue": None} | options) as connection:
             yield Socket(connection)
 
     @contextmanager
+    def wyoming(self):
+        address = "127.0.0.1", self.wyoming_port
+        with socket.create_connection(address, PATIENCE_S) as tcp, tcp.makefile("rwb") as file:
+            yield Wyoming(file)
+
+    @contextmanager
     def occupying_a_seat(self):
-        with self.socket("/tts/websocket") as socket:
-            socket.send(context_id="held", transcript="Hi.", flush=True, **{"continue": True})
-            socket.until("flush_done")
-            yield socket
+        with self.socket("/tts/websocket") as held:
+            held.send(context_id="held", transcript="Hi.", flush=True, **{"continue": True})
+            held.until("flush_done")
+            yield held
 
     def health(self):
         return self.http.get("/health").json()

@@ -1,4 +1,5 @@
 import base64
+import json
 import random
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import pytest
 from sonant.audio.recordings import read_recording
 from sonant.audio.subtitles import TimedWord
 from sonant.server.protocols.cartesia.tags import Tags
-from tests.server.servers import LONG, SHORT
+from tests.server.servers import CLIP, LONG, SHORT, wait_until
 
 MORE = {"continue": True}
 TAGGED = '<speed ratio="2" /> Is 1 < 2? <spell>ab1</spell>, <emotion value="sad"/>[laughter] no.'
@@ -84,7 +85,8 @@ def test_cancelling_one_context_leaves_the_other(socket):
 def test_an_empty_or_abandoned_context_ends_with_audio(socket, monkeypatch):
     socket.send(context_id="empty", transcript=" ")
     assert audio(socket.until("done"))
-    monkeypatch.setattr("sonant.server.protocols.cartesia.contexts.IDLE_S", 0.05)
+    monkeypatch.setattr("sonant.server.contexts.PAUSE_S", 0.05)
+    monkeypatch.setattr("sonant.server.contexts.IDLE_S", 0.05)
     socket.send(context_id="left", transcript="And so", max_buffer_delay_ms=10, **MORE)
     assert any(audio(socket.until("done")))
 
@@ -111,6 +113,77 @@ def test_an_error_names_its_context_and_is_not_done(socket, fault):
 def test_a_failure_is_an_error(socket, breaking):
     socket.send(context_id="a", transcript=SHORT)
     assert [message["type"] for message in socket.until("done", "error")] == ["chunk", "error"]
+
+
+@pytest.mark.parametrize("fault", ["voice", "message", "draining"])
+def test_a_context_that_failed_stays_failed_until_it_is_ended(server, socket, monkeypatch, fault):
+    extra = {"voice": {"voice": "nobody"}, "message": {"flush": 3}}.get(fault, {})
+    with monkeypatch.context() as patch:
+        if fault == "draining":
+            patch.setattr(server.service, "status", "draining")
+        socket.send(context_id="a", transcript="Please do not ", **MORE, **extra)
+        first = socket.next()
+    socket.send(context_id="a", transcript="take the second dose. ", flush=True, **MORE)
+    socket.send(context_id="a", transcript="Thank you.")
+    assert (first["type"], socket.next()) == ("error", first)
+    socket.send(context_id="a", transcript=SHORT, add_timestamps=True)
+    assert timings(socket.until("done", "error"), "words") == SHORT.split()
+
+
+def test_a_context_outlasts_a_pause_and_its_times_count_on(server, socket, monkeypatch):
+    monkeypatch.setattr("sonant.server.contexts.PAUSE_S", 0.05)
+    settings = {"max_buffer_delay_ms": 0, "add_timestamps": True, **MORE}
+    socket.send(context_id="a", transcript="Let me look. ", **settings)
+    messages = [socket.next()]
+    wait_until(lambda: server.metric("sonant_active_streams") == 0)
+    socket.send(context_id="a", transcript="It is <spell>b2</spell>.")
+    messages += socket.until("done", "error")
+    assert timings(messages, "words") == ["Let", "me", "look.", "It", "is", "b2."]
+    assert timings(messages, "start")[3] >= timings(messages, "end")[2]
+    assert 0 <= len(audio(messages)) / 48000 - timings(messages, "end")[-1] < 1
+
+
+def test_contexts_that_were_left_open_make_room_for_new_ones(socket, monkeypatch):
+    monkeypatch.setattr("sonant.server.contexts.PAUSE_S", 0)
+    for number in range(64):
+        socket.send(context_id=str(number), **MORE)
+    socket.send(context_id="new", transcript=SHORT)
+    oldest, *rest = socket.until("done")
+    assert (oldest["type"], oldest["context_id"]) == ("error", "0")
+    assert {message["context_id"] for message in rest} == {"new"}
+
+
+def test_events_carry_audio_and_words(server):
+    body = {"transcript": "Type <spell>ab</spell>.", "add_timestamps": True, "context_id": "c"}
+    lines = server.http.post("/tts/sse", json=body).text.splitlines()
+    events = [json.loads(line[6:]) for line in lines if line.startswith("data: ")]
+    assert [line[7:] for line in lines if line.startswith("event: ")] == [e["type"] for e in events]
+    assert timings(events, "words") == ["Type", "ab."]
+    assert any(audio(events)) and events[-1]["done"] and events[-1]["context_id"] == "c"
+
+
+def test_voices_are_cloned_listed_in_pages_and_deleted(server):
+    def ids(**query):
+        return [voice["id"] for voice in server.http.get("/voices", params=query).json()["data"]]
+
+    form = {"name": "Anna", "language": "en"}
+    assert server.http.post("/voices/clone", data=form, files={"clip": CLIP}).json()["id"] == "Anna"
+    assert (ids(limit=2), ids(starting_after="john"), ids(starting_after="lj")) == (
+        ["Anna", "john"],
+        ["lj"],
+        [],
+    )
+    assert ids(is_owner="true") == ids(q="ann") == ids(ending_before="john") == ["Anna"]
+    assert server.http.post("/tts/bytes", json={"transcript": SHORT, "voice": "Anna"}).is_success
+    assert server.http.delete("/voices/Anna").status_code == 204
+    assert server.http.get("/voices/Anna").status_code == 404
+
+
+def test_a_wav_file_holds_floats_if_asked(server):
+    format = {"container": "wav", "encoding": "pcm_f32le", "sample_rate": 44100}
+    reply = server.http.post("/tts/bytes", json={"transcript": "...", "output_format": format})
+    assert (reply.headers["content-type"], len(reply.content)) == ("audio/wav", 44 + 44100)
+    assert read_recording(reply.content, max_seconds=1).seconds == 0.25
 
 
 def test_a_contexts_whole_text_is_limited(socket):

@@ -130,7 +130,7 @@ def test_request_ids_are_echoed_only_if_plain(server):
     assert refused.headers["x-request-id"].startswith("req_")
 
 
-def test_logs_and_metrics_hold_no_user_text(server, caplog, monkeypatch):
+def test_logs_and_metrics_hold_no_user_text(server, caplog, monkeypatch, tmp_path):
     def fail(_, request):
         raise KeyError(request.text)
 
@@ -139,6 +139,10 @@ def test_logs_and_metrics_hold_no_user_text(server, caplog, monkeypatch):
     server.speak(voice="private")
     server.http.delete("/v1/voices/private?private")
     server.http.get("/private")
+    assert server.add_voice("private one", language="privatese").is_success
+    (tmp_path / "voices" / "private two.voice").write_bytes(b"damaged")
+    server.http.get("/v1/audio/voices")
+    assert "[VoiceError]" in caplog.text
     monkeypatch.setattr("sonant.engine.core.Engine._utterance", fail)
     failed = server.speak("Private matters.")
     assert failed.status_code == 500

@@ -94,3 +94,10 @@ def test_a_voice_is_cloned_in_the_mode_it_was_registered_in(tmp_path):
 def test_bad_base64_is_refused(server, audio):
     reply = server.http.post("/v1/voices", json={"voice_id": "a", "ref_audio_b64": audio})
     assert reply.status_code == 400
+
+
+def test_words_are_timed_on_request(server):
+    with server.socket("/v1/tts/stream") as socket:
+        socket.send(type="speak", context_id="a", text="It is 5.", word_timings=True)
+        words = [word for message in socket.until("end") for word in message.get("words", ())]
+    assert [(word["text"], word["start"]) for word in words] == [("It", 0), ("is", 3), ("5.", 6)]

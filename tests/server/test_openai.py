@@ -172,3 +172,17 @@ def test_an_unusable_voice_is_not_stored(server, tmp_path, name, clip):
 def test_a_model_that_only_speaks_does_not_transcribe(server):
     reply = server.http.post("/v1/audio/transcriptions", files={"file": CLIP})
     assert (reply.status_code, reply.json()["error"]["param"]) == (400, "model")
+
+
+def test_events_carry_the_times_of_words_on_request(server):
+    lines = server.speak("It is 5.", stream_format="sse", word_timings=True).text.split("\n\n")
+    events = [json.loads(line.removeprefix("data: ")) for line in lines if line]
+    words = [word for event in events for word in event.get("words", ())]
+    assert [word["text"] for word in words] == ["It", "is", "5."]
+    assert 0 < words[-1]["start_s"] < words[-1]["end_s"] <= events[-1]["usage"]["audio_s"]
+    assert server.speak(word_timings=True).json()["error"]["param"] == "word_timings"
+
+
+@pytest.mark.parametrize("name", ["tiny", "tts-1", "someone/model"])
+def test_a_model_is_retrieved_by_any_name_that_reaches_it(server, name):
+    assert server.http.get(f"/v1/models/{name}").json()["id"] == "tiny"

@@ -35,9 +35,27 @@ TEXTS = {
     "livekit-chunks": "The teacher tells a story.",
     "livekit-bytes": "Bring some coffee and sugar.",
     "livekit-socket": "The mountain looks beautiful today. It took 40 minutes.",
+    "livekit-eleven": "Seven horses crossed the field.",
+    "livekit-eleven-socket": "Nothing else happened during the night. Everyone went home.",
+    "pipecat-eleven": "Take another look. Something has changed.",
+    "pipecat-eleven-socket": "Your order arrives on Friday. Call us for help.",
+    "elevenlabs-file": "Winter came early this year.",
+    "elevenlabs-timed": "His sister works in London.",
+    "elevenlabs-lines": "Fresh bread smells wonderful.",
+    "elevenlabs-socket": "The president gave a long speech.",
+    "cartesia-file": "Our office closes at noon.",
+    "cartesia-events": "Several birds were singing.",
+    "cartesia-socket": "They built a small wooden house.",
     "wyoming-whole": "The front door is locked.",
     "wyoming-stream": "Turn the music down. People are sleeping.",
 }
+TIMED = [
+    "pipecat-cartesia",
+    "pipecat-eleven",
+    "pipecat-eleven-socket",
+    "livekit-socket",
+    "livekit-eleven-socket",
+]
 
 
 @pytest.fixture(scope="module")
@@ -66,10 +84,10 @@ def frameworks(served, tmp_path_factory):
             cwd=folder,
             env=offline,
         )
-        for name in ("pipecat", "livekit")
+        for name in ("pipecat", "livekit", "sdks")
     }
     try:
-        assert [run.wait(180) for run in runs.values()] == [0, 0]
+        assert [run.wait(180) for run in runs.values()] == [0] * len(runs)
     finally:
         for run in runs.values():
             run.kill()
@@ -126,7 +144,9 @@ async def through_wyoming(port):
 def heard(served, openai, frameworks):
     clips = dict(through_openai(openai)) | asyncio.run(through_wyoming(served.wyoming_port))
     for name, result in frameworks.items():
-        clips[name] = resample(floats(base64.b64decode(result["pcm"])), result["rate"], 24000)
+        data, rate = base64.b64decode(result["pcm"]), result["rate"]
+        clip = read_recording((floats(data), rate) if rate else data, max_seconds=30)
+        clips[name] = resample(clip.audio, clip.rate, 24000)
     return whisper.words(whisper.transcribe_together([clips[name] for name in TEXTS]))
 
 
@@ -139,8 +159,22 @@ def test_each_client_is_heard_once(heard, client):
 
 def test_frameworks_get_the_words_as_written_and_no_error(frameworks):
     assert not [error for result in frameworks.values() for error in result["errors"]]
-    for name in ("pipecat-cartesia", "livekit-socket"):
+    for name in [
+        *TIMED,
+        "elevenlabs-timed",
+        "elevenlabs-lines",
+        "cartesia-events",
+        "cartesia-socket",
+    ]:
         assert " ".join(frameworks[name]["words"]).split() == TEXTS[name].split()
+
+
+@pytest.mark.parametrize("client", TIMED)
+def test_frameworks_place_the_words_across_their_audio(frameworks, client):
+    result = frameworks[client]
+    seconds = len(base64.b64decode(result["pcm"])) / 2 / result["rate"]
+    assert result["starts"] == sorted(result["starts"])
+    assert seconds - 1.5 < result["starts"][-1] < seconds
 
 
 def test_the_openai_package_manages_voices_and_understands_errors(openai):
@@ -152,7 +186,7 @@ def test_the_openai_package_manages_voices_and_understands_errors(openai):
     voice = openai.audio.voices.create(name="Anna", audio_sample=("a.wav", CLIP), consent="none")
     assert speak(openai, {"id": voice.id})
     openai.delete(f"/audio/voices/{voice.id}", cast_to=object)
-    assert [model.id for model in openai.models.list()] == ["tiny"]
+    assert [model.id for model in openai.models.list()] == [openai.models.retrieve("tiny").id]
     with pytest.raises(BadRequestError) as refused:
         speak(openai, voice.id)
     assert refused.value.param == "voice"

@@ -104,3 +104,17 @@ def test_leaving_frees_the_seat(socket):
     create(socket, LONG)
     create(socket, LONG)
     assert audio(socket.until("response.output_audio.delta"))
+
+
+def test_metadata_is_bounded(socket):
+    create(socket, SHORT, metadata={"notes": ["a" * 1000] * 17})
+    assert socket.next()["error"]["code"] == "too_large"
+    create(socket, SHORT, metadata={f"{n:064}": "a" * 512 for n in range(16)})
+    assert socket.until("response.done")[-1]["response"]["status"] == "completed"
+
+
+def test_the_transcript_is_timed_on_request(socket):
+    create(socket, "It is 5 now.", audio={"output": {"word_timings": True}})
+    deltas = [event for event in socket.until("response.done") if "start_time" in event]
+    assert [event["delta"] for event in deltas] == ["It", " is", " 5", " now."]
+    assert deltas[0]["end_time"] <= deltas[-1]["start_time"] < deltas[-1]["end_time"]

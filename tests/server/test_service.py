@@ -79,20 +79,6 @@ def test_a_waiter_that_leaves_keeps_no_seat(granted_first):
     asyncio.run(scenario())
 
 
-def test_a_reader_that_stalls_loses_its_seat(server, monkeypatch):
-    monkeypatch.setattr("sonant.server.replies.STALL_S", 0.2)
-    with server.stream("[pause 30s] " * 100) as reply:
-        wait_until(lambda: not server.service.seats.active)
-        with pytest.raises(httpx2.RemoteProtocolError):
-            reply.read()
-    with server.socket("/v1/tts/stream") as stalled:
-        stalled.connection.recv_flow_control.acquire()
-        stalled.send(type="speak", context_id="a", text="[pause 30s] " * 100)
-        wait_until(lambda: server.service.seats.active)
-        wait_until(lambda: not server.service.seats.active)
-        stalled.connection.recv_flow_control.release()
-
-
 def test_an_idle_model_is_unloaded_and_comes_back_once():
     loads = []
     with serving(lambda: loads.append(1) or open_tiny(), idle_unload=0.3) as server:

@@ -7,6 +7,7 @@ import pytest
 
 import sonant
 from sonant.audio.encoding import encode
+from sonant.audio.samples import to_int16
 from sonant.models.lfm.answer import LfmAnswer
 from tests.models.lfm.cases import tone
 from tests.models.lfm.checkpoints import write_lfm2
@@ -41,6 +42,9 @@ def test_each_format_holds_the_engines_transcript(load, expected, monkeypatch):
         verbose = transcribe(server, response_format="verbose_json").json()
         (segment,) = verbose["segments"]
         assert (segment["text"], segment["end"], verbose["language"]) == (expected, 0.5, "en")
+        srt, vtt = (transcribe(server, response_format=f).text for f in ("srt", "vtt"))
+        assert srt.startswith("1\n00:00:00,000 --> ") and vtt.startswith("WEBVTT\n\n1\n")
+        assert expected.split()[0][:8] in srt
         last_event = transcribe(server, stream="true").text.rpartition("\n\ndata: ")[2]
         assert json.loads(last_event) == {"type": "transcript.text.done", "text": expected}
 
@@ -71,6 +75,27 @@ def test_a_client_that_leaves_cancels_its_transcription(load, expected, monkeypa
         wait_until(lambda: server.service._engine._thread.in_use() == (0, 0))
         assert steps == [0]
         assert transcribe(server).json() == {"text": expected}
+
+
+def test_home_assistant_is_transcribed(load, expected):
+    samples, rate = tone(0.5)
+    stereo = to_int16(samples).repeat(2).tobytes()
+    with serving(load) as server, server.wyoming() as peer:
+        peer.send("describe")
+        assert peer.next()[1]["asr"][0]["models"][0]["installed"]
+        for pcm, text in (stereo, expected), (b"", ""):
+            peer.send("transcribe", language="en")
+            peer.send("audio-start", rate=rate, width=2, channels=2)
+            for start in range(0, len(pcm), 1001):
+                peer.send("audio-chunk", pcm[start : start + 1001])
+            peer.send("audio-stop")
+            assert peer.next()[:2] == ("transcript", {"text": text, "language": "en"})
+        peer.send("transcribe", language="Klingon")
+        peer.send("audio-start", rate=rate, width=2, channels=2)
+        peer.send("audio-chunk", stereo)
+        peer.send("audio-stop")
+        assert (peer.next()[0], peer.file.read()) == ("error", b"")
+        wait_until(lambda: not server.service._uploads)
 
 
 def test_an_engine_in_its_own_process_transcribes(load, expected):

@@ -1,40 +1,17 @@
-import json
-import socket
+import sys
+from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import pytest
 
-from tests.server.servers import LONG, SHORT
-
-
-class Peer:
-    def __init__(self, file):
-        self.file = file
-
-    def send(self, kind, **data):
-        self.write(json.dumps({"type": kind, "data": data}).encode() + b"\n")
-
-    def write(self, data):
-        self.file.write(data)
-        self.file.flush()
-
-    def next(self):
-        header = json.loads(self.file.readline())
-        data = json.loads(self.file.read(header["data_length"]))
-        return header["type"], data, self.file.read(header["payload_length"])
-
-    def until(self, kind):
-        """The types of the events, without repeats, and their audio."""
-        events = [self.next()]
-        while events[-1][0] != kind:
-            events.append(self.next())
-        return list(dict.fromkeys(event[0] for event in events)), b"".join(e[2] for e in events)
+from sonant.server.discovery import announced
+from tests.server.servers import LONG, SHORT, wait_until
 
 
 @pytest.fixture
 def peer(server):
-    address = "127.0.0.1", server.wyoming_port
-    with socket.create_connection(address, 30) as connection, connection.makefile("rwb") as file:
-        yield Peer(file)
+    with server.wyoming() as peer:
+        yield peer
 
 
 def test_info_lists_the_voices_and_unknown_events_are_ignored(peer):
@@ -101,6 +78,46 @@ def test_a_large_event_is_refused_before_it_is_sent(peer):
     assert peer.next()[1]["code"] == "too_large"
 
 
-def test_leaving_frees_the_seat(peer):
-    peer.send("synthesize-start")
-    assert peer.next()[0] == "audio-start"
+@pytest.mark.parametrize("second", ["synthesize", "synthesize-start"])
+def test_leaving_is_noticed_behind_a_second_request(server, second):
+    def cancelled():
+        return server.metric('sonant_speeches_total{outcome="cancelled",protocol="wyoming"}')
+
+    before = cancelled()
+    with server.wyoming() as peer:
+        peer.send("synthesize", text=LONG * 3)
+        peer.send(second, text=LONG)
+        peer.send("ping")
+        assert "audio-stop" not in peer.until("pong")[0]
+        peer.until("audio-chunk")
+    wait_until(lambda: cancelled() == before + 1)
+
+
+def test_audio_for_a_model_that_only_speaks_is_refused_and_nothing_hangs(peer):
+    peer.send("transcribe")
+    peer.send("audio-start", rate=16000, width=2, channels=1)
+    peer.send("audio-chunk", bytes(640))
+    peer.send("audio-stop")
+    assert "only speaks" in peer.next()[1]["text"]
+    assert peer.file.read() == b""
+
+
+def test_an_event_that_never_finishes_ends_the_connection(peer, monkeypatch):
+    monkeypatch.setattr("sonant.server.protocols.wyoming.STALL_S", 0.1)
+    peer.write(b'{"type": "descr')
+    assert peer.file.read() == b""
+
+
+def test_zeroconf_announces_the_addresses_that_others_can_reach(monkeypatch):
+    ips = [SimpleNamespace(ip=ip, is_IPv4=True) for ip in ("127.0.0.1", "192.0.2.7")]
+    zeroconf, adapters = MagicMock(), [SimpleNamespace(ips=ips)]
+    monkeypatch.setitem(sys.modules, "zeroconf", zeroconf)
+    monkeypatch.setitem(sys.modules, "ifaddr", SimpleNamespace(get_adapters=lambda: adapters))
+    responder = zeroconf.Zeroconf.return_value
+    with announced("0.0.0.0", 10200):
+        responder.__enter__.return_value.register_service.assert_called_once()
+        responder.__exit__.assert_not_called()
+    (kind, name), details = zeroconf.ServiceInfo.call_args
+    assert kind == "_wyoming._tcp.local." and name.endswith(f"-10200.{kind}")
+    assert (details["port"], details["parsed_addresses"]) == (10200, ["192.0.2.7"])
+    responder.__exit__.assert_called_once()

@@ -4,6 +4,7 @@ import hmac
 import ipaddress
 import re
 import socket
+from collections.abc import Sequence
 from functools import lru_cache
 
 from starlette.requests import HTTPConnection
@@ -13,6 +14,8 @@ from sonant.server.settings import Settings
 
 # Browsers cannot set a socket's headers, so OpenAI's clients offer the key as a subprotocol.
 _KEY_SUBPROTOCOL = "openai-insecure-api-key."
+# ElevenLabs' clients may send the key in a socket's first message, which then checks it.
+_KEY_MAY_FOLLOW = re.compile(r"/v1/text-to-speech/[^/]+/(multi-)?stream-input")
 _HOST = re.compile(r"(?:\[(?P<v6>[\da-f:.]+)\]|(?P<name>[\w.-]+))(?::\d*)?", re.ASCII)
 
 
@@ -24,20 +27,34 @@ def is_loopback(host: str) -> bool:
 def check_access(connection: HTTPConnection, settings: Settings) -> None:
     if not settings.api_key:
         _check_source(connection, settings)
-    elif connection.scope.get("method") not in ("GET", "HEAD"):
-        key = settings.api_key.encode()
-        if not any(hmac.compare_digest(offer.encode(), key) for offer in _keys(connection)):
-            message = "the API key is missing or wrong; send `Authorization: Bearer KEY`"
-            raise HTTPError(401, "invalid_api_key", message)
+    elif connection.scope["type"] == "http":
+        if connection.scope["method"] not in ("GET", "HEAD"):
+            check_key(offered_keys(connection), settings)
+    elif (keys := offered_keys(connection)) or not _KEY_MAY_FOLLOW.fullmatch(
+        connection.scope["path"]
+    ):
+        check_key(keys, settings)
 
 
-def _keys(connection: HTTPConnection) -> list[str]:
-    scheme, _, bearer = connection.headers.get("authorization", "").partition(" ")
-    keys = [bearer.strip() * (scheme.lower() == "bearer"), connection.headers.get("x-api-key", "")]
+def check_key(offers: Sequence[str], settings: Settings) -> None:
+    key = (settings.api_key or "").encode()
+    if key and not any(hmac.compare_digest(offer.encode(), key) for offer in offers):
+        cause = "wrong" if any(offers) else "missing; send `Authorization: Bearer KEY`"
+        raise HTTPError(401, "invalid_api_key", f"the API key is {cause}")
+
+
+def offered_keys(connection: HTTPConnection) -> list[str]:
+    keys = [bearer_token(connection.headers.get("authorization", ""))]
+    keys += [connection.headers.get(name, "") for name in ("x-api-key", "xi-api-key")]
     if connection.scope["type"] == "websocket":
         keys += [connection.query_params.get(name, "") for name in ("api_key", "access_token")]
         keys += [p.removeprefix(_KEY_SUBPROTOCOL) for p in connection.scope.get("subprotocols", ())]
-    return keys
+    return [key for key in keys if key]
+
+
+def bearer_token(authorization: str) -> str:
+    scheme, _, token = authorization.partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
 
 
 def _check_source(connection: HTTPConnection, settings: Settings) -> None:

@@ -1,5 +1,7 @@
 """The ASGI application, which is the same under uvicorn and in a Ray Serve replica."""
 
+import logging
+
 from fastapi import FastAPI
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
@@ -7,19 +9,20 @@ from starlette.requests import HTTPConnection
 from starlette.responses import Response
 
 from sonant.server import status
-from sonant.server.errors import HTTPError
+from sonant.server.errors import HTTPError, withhold_request_values
 from sonant.server.guard import Guard
-from sonant.server.protocols import cartesia, maya, openai, realtime
+from sonant.server.protocols import cartesia, elevenlabs, maya, openai, realtime
 from sonant.server.service import Service
 
 _CODES = {404: "not_found", 405: "method_not_allowed"}
 
 
 def create_app(service: Service) -> FastAPI:
+    logging.getLogger("sonant").addFilter(withhold_request_values)
     # FastAPI's own documentation pages load their scripts from other sites.
     app = FastAPI(title="sonant", version=status.version(), docs_url=None, redoc_url=None)
     app.state.service = service
-    for module in (openai, cartesia, realtime, maya, status):
+    for module in (elevenlabs, openai, cartesia, realtime, maya, status):
         app.include_router(module.router)
     app.add_exception_handler(HTTPException, _reword)
     app.add_middleware(Guard, service=service)

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import sonant.voices
@@ -10,21 +11,28 @@ from sonant.audio.recordings import Recording
 from sonant.engine.request import Options
 from sonant.server.errors import HTTPError, invalid
 from sonant.voices import StoredVoice
-from sonant.voices.files import Description
 
 # Calls a function of `sonant.voices` by name, wherever the voices are kept.
 Store = Callable[..., Awaitable[Any]]
 
 DEFAULT = "default"
-# OpenAI's and Maya's names, and Cartesia's ids.
+# OpenAI's and Maya's names, and Cartesia's and ElevenLabs' ids.
 _FOREIGN = re.compile(
     "alloy|ash|ballad|cedar|coral|echo|fable|marin|nova|onyx|sage|shimmer|verse|plain|default|"
-    r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}"
+    r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|[\da-z]{20}"
 )
 
 
 async def local_store(function: str, *arguments: Any, **options: Any) -> Any:
     return await asyncio.to_thread(getattr(sonant.voices, function), *arguments, **options)
+
+
+@dataclass(frozen=True)
+class VoiceInfo:
+    name: str
+    languages: Sequence[str] = ()
+    stored: StoredVoice | None = None
+    clone: str | None = None  # a stored voice's mode
 
 
 class Catalog:
@@ -33,15 +41,18 @@ class Catalog:
         self._fixed = {name.casefold(): name for name in presets}
         self._fixed |= {name.casefold(): voice for name, voice in aliases.items()}
 
-    async def descriptions(self) -> list[Description]:
-        found: list[Description] = await self._store("descriptions")
-        return [each for each in found if each.voice.name.casefold() not in self._fixed]
+    async def voices(self) -> list[VoiceInfo]:
+        found = [VoiceInfo(name) for name in self.presets]
+        for voice, clone in await self._store("descriptions"):
+            if voice.name.casefold() not in self._fixed:
+                found.append(VoiceInfo(voice.name, (), voice, clone))
+        return found
 
-    async def stored(self) -> list[StoredVoice]:
-        return [voice for voice, _ in await self.descriptions()]
-
-    async def names(self) -> list[str]:
-        return [*self.presets, *(voice.name for voice in await self.stored())]
+    async def describe(self, name: str) -> VoiceInfo:
+        for voice in await self.voices():
+            if voice.name.casefold() == name.casefold():
+                return voice
+        raise HTTPError(404, "voice_not_found", f"there is no voice {name!r:.80}")
 
     async def choose(self, name: str) -> Options:
         """The options that select a voice, which are none for the server's default."""
@@ -51,7 +62,7 @@ class Catalog:
             return {"voice": found, "ref_text": None, "ref_language": None}
         if _FOREIGN.fullmatch(name.casefold()):
             return {}
-        known = ", ".join([DEFAULT, *await self.names()][:40])
+        known = ", ".join([DEFAULT, *(voice.name for voice in await self.voices())][:40])
         raise invalid(f"there is no voice {name!r:.80}; choose from {known}, or add it", "voice")
 
     async def add(

@@ -4,6 +4,7 @@ import logging
 import random
 import traceback
 from contextvars import ContextVar
+from numbers import Real
 
 from starlette.responses import JSONResponse
 
@@ -60,6 +61,20 @@ def as_http_error(error: Exception) -> HTTPError:
     log.error("%s failed\n%s", request_id.get(), _trace(error))
     unexpected = f"the server failed; its log has more under {request_id.get()}"
     return HTTPError(500, "internal", str(error) if isinstance(error, SonantError) else unexpected)
+
+
+def withhold_request_values(record: logging.LogRecord) -> bool:
+    """A log filter. While a request runs, the library's warnings may name its voice or quote it."""
+    if request_id.get() != "-" and isinstance(record.args, tuple):
+        record.msg = f"{request_id.get()} {record.msg}"
+        record.args = tuple(map(_withheld, record.args))
+    return True
+
+
+def _withheld(value: object) -> object:
+    if isinstance(value, Real):
+        return value
+    return f"[{type(value).__name__}]" if isinstance(value, Exception) else "[withheld]"
 
 
 def _trace(error: BaseException) -> str:

@@ -37,7 +37,7 @@ class Fields(BaseModel):
     @classmethod
     def read(cls, data: Mapping[str, object], *, strict: bool | None = None) -> Self:
         try:
-            return cls.model_validate(data, strict=strict)
+            return cls.model_validate(dict(data), strict=strict)
         except ValidationError as error:
             first = error.errors(include_url=False, include_input=False)[0]
             field = ".".join(map(str, first["loc"]))
@@ -52,7 +52,7 @@ class Fields(BaseModel):
     async def from_form(cls, request: Request) -> Self:
         """Files become bytes."""
         values: dict[str, object] = {}
-        async with request.form(max_files=2, max_fields=_MAX_FORM_FIELDS) as form:
+        async with request.form(max_files=_MAX_FORM_FIELDS, max_fields=_MAX_FORM_FIELDS) as form:
             for name, value in form.items():
                 if isinstance(value, UploadFile):
                     check_upload(value.size or 0)
@@ -74,6 +74,7 @@ class SpeechFields(Fields):
     top_p: float | None = Field(None, gt=0, le=1)
     repetition_penalty: float | None = Field(None, ge=0, le=100)
     speed: Speed | None = None
+    word_timings: bool | None = None
 
     def options(self) -> Options:
         return cast(Options, {name: getattr(self, name) for name in SpeechFields.model_fields})

@@ -1,47 +1,65 @@
-"""Speech as an HTTP reply. Nothing is sent before there is audio, so a refusal has its status."""
+"""Speech as an HTTP reply. Nothing is sent before there is audio, so an error has its status."""
 
 import asyncio
 import base64
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Mapping
+from collections.abc import AsyncGenerator, Coroutine, Mapping
 from contextlib import AbstractAsyncContextManager, aclosing
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
-from sonant.audio.encoding import FORMATS
 from sonant.server.errors import HTTPError, as_http_error
-from sonant.server.settings import STALL_S
 from sonant.server.speaking import Coding, Speaking
 
 _T = TypeVar("_T")
-Delivery = Literal["whole", "chunks", "events"]
+EVENT_STREAM = "text/event-stream"
 AUDIO_RESPONSES: dict[int | str, dict[str, Any]] = {200: {"content": {"*/*": {}}}}
 
 
-class SpeechReply(Response):
-    """With "events", `usage` gives the content of the last one."""
+class Body:
+    """How a reply lays out its speech. This one is the audio alone, as it is made."""
 
+    whole = False  # It has one part, whose length the headers give.
+    media_type: str | None = None  # unless it is the audio's
+
+    def __init__(self, coding: Coding) -> None:
+        self.coding = coding
+
+    async def parts(self, speaking: Speaking) -> AsyncGenerator[bytes, None]:
+        async for data in speaking.streamed(self.coding):
+            yield data
+
+    def failure(self, error: HTTPError) -> bytes:
+        """What is sent before the connection is dropped."""
+        return b""
+
+
+class WholeFile(Body):
+    whole = True
+
+    async def parts(self, speaking: Speaking) -> AsyncGenerator[bytes, None]:
+        yield await speaking.whole(self.coding)
+
+
+class SpeechReply(Response):
     def __init__(
         self,
         speech: AbstractAsyncContextManager[Speaking],
-        coding: Coding,
-        delivery: Delivery,
+        body: Body,
         headers: Mapping[str, str] | None = None,
-        usage: Callable[[Speaking], Mapping[str, object]] = lambda _: {},
     ) -> None:
-        self._speech, self._coding, self._delivery, self._usage = speech, coding, delivery, usage
+        self._speech, self._body, coding = speech, body, body.coding
         self.status_code, self.background = 200, None
         stated = {
-            "Content-Type": FORMATS[coding.format].media_type,
+            "Content-Type": body.media_type or coding.media_type,
             "Cache-Control": "no-store",
             "X-Accel-Buffering": "no",  # nginx would otherwise hold audio back.
             "X-Sample-Rate": str(coding.rate),
             "X-Channels": "1",
             "X-Encoding": "pcm_s16le" if coding.format in ("pcm", "wav") else coding.format,
-            **({"Content-Type": "text/event-stream"} if delivery == "events" else {}),
             **(headers or {}),
         }
         self.init_headers(stated)
@@ -51,30 +69,19 @@ class SpeechReply(Response):
         await send({"type": "http.response.body", "body": b""})
 
     async def _reply(self, send: Send) -> None:
-        async with self._speech as speaking, aclosing(self._body(speaking)) as body:
-            first = await anext(body, b"")
-            if self._delivery == "whole":
+        async with self._speech as speaking, aclosing(self._body.parts(speaking)) as parts:
+            first = await anext(parts, b"")
+            if self._body.whole:
                 self.headers["Content-Length"] = str(len(first))
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-            await promptly(send(_part(first)))
+            await send(_part(first))
             try:
-                async for data in body:
-                    await promptly(send(_part(data)))
+                async for data in parts:
+                    await send(_part(data))
             except Exception as error:
                 failure = as_http_error(error)
-                if self._delivery == "events" and failure.code != "slow_consumer":
-                    await promptly(send(_part(event(type="error", error=failure.describe()))))
+                await send(_part(self._body.failure(failure)))
                 raise failure from None
-
-    async def _body(self, speaking: Speaking) -> AsyncGenerator[bytes, None]:
-        if self._delivery == "whole":
-            yield await speaking.whole(self._coding)
-            return
-        events = self._delivery == "events"
-        async for data in speaking.streamed(self._coding):
-            yield event(type="speech.audio.delta", audio=as_base64(data)) if events else data
-        if events:
-            yield event(type="speech.audio.done", usage=self._usage(speaking))
 
 
 async def until_disconnected(receive: Receive, work: Coroutine[Any, Any, _T]) -> _T:
@@ -94,15 +101,6 @@ async def until_disconnected(receive: Receive, work: Coroutine[Any, Any, _T]) ->
                 watcher.cancel()
     except TimeoutError:
         raise ClientDisconnect from None
-
-
-async def promptly(sending: Awaitable[None]) -> None:
-    """A client that stops reading must not keep its seat."""
-    try:
-        async with asyncio.timeout(STALL_S):
-            await sending
-    except TimeoutError:
-        raise HTTPError(408, "slow_consumer", f"nothing was read for {STALL_S:g} s") from None
 
 
 def as_base64(data: bytes) -> str:

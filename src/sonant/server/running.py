@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import socket
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -15,6 +16,7 @@ import uvicorn
 from sonant.errors import InputError
 from sonant.server.access import is_loopback
 from sonant.server.app import create_app
+from sonant.server.connections import UVICORN_PROTOCOLS, finish_sending
 from sonant.server.errors import log
 from sonant.server.protocols.wyoming import serve_wyoming
 from sonant.server.service import Service
@@ -43,6 +45,7 @@ class Server(uvicorn.Server):
                 ws_per_message_deflate=False,  # Audio barely shrinks, and it costs the loop.
                 timeout_keep_alive=_KEEP_ALIVE_S,
                 timeout_graceful_shutdown=_LAST_WORDS_S,
+                **UVICORN_PROTOCOLS,
             )
         )
         self._service, self._wyoming, self._on_ready = service, wyoming, on_ready
@@ -61,7 +64,9 @@ class Server(uvicorn.Server):
         self._starting.cancel()
         if self._service.seats.active:
             log.info("finishing %d streams; a second signal stops them", self._service.seats.active)
+        until = time.monotonic() + self._service.settings.drain
         await self._service.drain(hurry=lambda: self.force_exit)
+        await finish_sending(until, hurry=lambda: self.force_exit)
         await super().shutdown(sockets)
         if failure:
             raise failure

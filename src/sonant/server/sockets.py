@@ -11,12 +11,15 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from sonant.server.errors import HTTPError, as_http_error, too_large
 from sonant.server.fields import json_object
-from sonant.server.replies import promptly
 from sonant.server.service import Service
 from sonant.server.settings import MAX_CONTEXTS
 
 Event = Mapping[str, object]
 _LONGEST_ID = 128
+
+
+def usable_id(id: object) -> str | None:
+    return id if isinstance(id, str) and len(id) <= _LONGEST_ID else None
 
 
 class Session(ABC):
@@ -31,6 +34,7 @@ class Session(ABC):
         self.contexts: dict[str, asyncio.Task[None]] = {}
         self._tasks = set[asyncio.Task[None]]()
         self._hang_up = asyncio.timeout(None)
+        self._expiry: asyncio.TimerHandle | None = None
 
     def greeting(self) -> Event | None:
         return None
@@ -46,6 +50,12 @@ class Session(ABC):
         """The end of a context that failed."""
         return self.rejection(error, context)
 
+    async def reject(self, error: HTTPError, id: str | None) -> None:
+        await self.send(self.rejection(error, id))
+
+    async def fail(self, error: HTTPError, context: str) -> None:
+        await self.finish(context, self.failure(error, context))
+
     async def run(self) -> None:
         greeting, offered = self.greeting(), self._socket.scope.get("subprotocols", ())
         await self._socket.accept(self.subprotocol if self.subprotocol in offered else None)
@@ -56,21 +66,26 @@ class Session(ABC):
                         await self.send(greeting)
                     await self._listen()
         finally:
+            self.expire_in(None)
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def send(self, event: Event | bytes) -> None:
-        """If the peer has gone or stopped reading, the session ends and cancels the caller."""
+        """If the peer has gone, the session ends and cancels the caller."""
         content = (
             {"bytes": event} if isinstance(event, bytes) else {"text": to_json(event).decode()}
         )
         try:
-            await promptly(self._socket.send({"type": "websocket.send", **content}))
-        except (WebSocketDisconnect, HTTPError, RuntimeError):
-            with suppress(RuntimeError):  # It is ending already.
-                self._hang_up.reschedule(0)
-            await asyncio.Future()
+            await self._socket.send({"type": "websocket.send", **content})
+        except (WebSocketDisconnect, RuntimeError):
+            await self._end()
+
+    async def close(self, code: int = 1000) -> None:
+        """Ends the session, which cancels the caller."""
+        with suppress(WebSocketDisconnect, RuntimeError):
+            await self._socket.close(code)
+        await self._end()
 
     def start(self, context: str, work: Callable[[], Awaitable[None]]) -> None:
         if len(self.contexts) >= self.max_contexts:
@@ -95,6 +110,20 @@ class Session(ABC):
     def forget(self, context: str) -> None:
         del self.contexts[context]
 
+    def expire_in(self, seconds: float | None) -> None:
+        if self._expiry:
+            self._expiry.cancel()
+        if seconds is not None:
+            self._expiry = asyncio.get_running_loop().call_later(seconds, self._expire)
+
+    def _expire(self) -> None:
+        with suppress(RuntimeError):  # It is ending already.
+            self._hang_up.reschedule(0)
+
+    async def _end(self) -> None:
+        self._expire()
+        await asyncio.Future()
+
     async def _listen(self) -> None:
         limit = self.service.settings.max_message_bytes
         while (received := await self._socket.receive())["type"] == "websocket.receive":
@@ -104,9 +133,7 @@ class Session(ABC):
                     raise too_large("the message", limit)
                 await self.handle(message := json_object(data))
             except Exception as error:
-                id = message.get(self.id_field)
-                usable = isinstance(id, str) and len(id) <= _LONGEST_ID
-                await self.send(self.rejection(as_http_error(error), id if usable else None))
+                await self.reject(as_http_error(error), usable_id(message.get(self.id_field)))
 
     async def _work(self, context: str, work: Callable[[], Awaitable[None]]) -> None:
         try:
@@ -114,4 +141,4 @@ class Session(ABC):
         except Exception as error:
             failure = as_http_error(error)
             if self.contexts.get(context) is asyncio.current_task():
-                await self.finish(context, self.failure(failure, context))
+                await self.fail(failure, context)

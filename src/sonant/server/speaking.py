@@ -19,17 +19,43 @@ from sonant.server.settings import MAX_BUFFERED_S
 # Any other rate could need a resampling filter of millions of taps.
 RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
 
+# Clients queue a fixed number of messages, which should not be minutes of a long pause.
+_LONGEST_CHUNK_S = 1
+
 
 @dataclass(frozen=True)
 class Coding:
+    """`header` is a WAV header, for samples that the format `wav` does not hold."""
+
     format: str
     rate: int
+    header: bytes = b""
 
     def __post_init__(self) -> None:
         rates = [rate for rate in RATES if rate in (FORMATS[self.format].rates or RATES)]
         if self.rate not in rates:
             choices = ", ".join(map(str, rates))
             raise invalid(f"for {self.format}, choose a rate from {choices}", "sample_rate")
+
+    @property
+    def media_type(self) -> str:
+        return FORMATS["wav" if self.header else self.format].media_type
+
+
+class StreamEncoder:
+    """Encodes one reply, which may be made of several of the engine's streams."""
+
+    def __init__(self, coding: Coding, rate: int) -> None:
+        self._encoder, self._header = Encoder(coding.format, rate, coding.rate), coding.header
+        # A copy costs less than a change of thread. A codec or a resampler would stall the loop.
+        self._inline = isinstance(FORMATS[coding.format].coding, Plain) and coding.rate == rate
+
+    async def encode(self, chunk: Floats) -> bytes:
+        header, self._header, encode = self._header, b"", self._encoder.encode
+        return header + (encode(chunk) if self._inline else await asyncio.to_thread(encode, chunk))
+
+    def finish(self) -> bytes:
+        return self._encoder.finish()
 
 
 class Chunks(Protocol):
@@ -49,16 +75,12 @@ class Chunks(Protocol):
 class Speaking:
     def __init__(self, stream: Chunks, asked_at: float) -> None:
         self._stream, self._asked_at = stream, asked_at
-        self._samples = 0
+        self.sample_rate, self._samples, self._words_given = stream.sample_rate, 0, 0
         self.first_audio_s: float | None = None
 
     @property
     def audio_s(self) -> float:
-        return self._samples / self._stream.sample_rate
-
-    @property
-    def words(self) -> Sequence[TimedWord]:
-        return self._stream.words
+        return self._samples / self.sample_rate
 
     @property
     def stats(self) -> Stats:
@@ -66,37 +88,60 @@ class Speaking:
         assert stats is not None  # The stream has been entered.
         return stats
 
-    async def streamed(self, coding: Coding) -> AsyncIterator[bytes]:
-        rate = self._stream.sample_rate
-        encoder = Encoder(coding.format, rate, coding.rate)
-        # A copy costs less than a change of thread. A codec or a resampler would stall the loop.
-        inline = isinstance(FORMATS[coding.format].coding, Plain) and coding.rate == rate
+    def new_words(self) -> Sequence[TimedWord]:
+        """Those that were timed since the last call, if the request has `word_timings`."""
+        words = self._stream.words[self._words_given :]
+        self._words_given += len(words)
+        return words
+
+    async def chunks(self) -> AsyncIterator[Floats]:
+        longest = _LONGEST_CHUNK_S * self.sample_rate
         async for chunk in self._stream:
-            self._count(chunk)
-            data = (
-                encoder.encode(chunk) if inline else await asyncio.to_thread(encoder.encode, chunk)
-            )
-            if data:
+            if self.first_audio_s is None:
+                self.first_audio_s = time.monotonic() - self._asked_at
+            self._samples += len(chunk)
+            for start in range(0, len(chunk), longest):
+                yield chunk[start : start + longest]
+
+    async def streamed(self, coding: Coding) -> AsyncIterator[bytes]:
+        encoder = StreamEncoder(coding, self.sample_rate)
+        async for chunk in self.chunks():
+            if data := await encoder.encode(chunk):
                 yield data
         if data := encoder.finish():
             yield data
 
+    async def timed(self, coding: Coding) -> AsyncIterator[tuple[bytes, Sequence[TimedWord]]]:
+        """Each chunk, with the words that were timed meanwhile. The last may have no audio."""
+        async for data in self.streamed(coding):
+            yield data, self.new_words()
+        if words := self.new_words():
+            yield b"", words
+
     async def whole(self, coding: Coding) -> bytes:
         """A file with true lengths in its header."""
         chunks = [np.zeros(0, np.float32)]
-        async for chunk in self._stream:
-            self._count(chunk)
+        async for chunk in self.chunks():
             chunks.append(chunk)
             if self.audio_s > MAX_BUFFERED_S:
-                message = f"a whole reply holds up to {MAX_BUFFERED_S} s of audio; set it to true"
+                message = f"a whole reply holds up to {MAX_BUFFERED_S} s of audio; stream it"
                 raise invalid(message, "stream")
-        audio, rate = np.concatenate(chunks), self._stream.sample_rate
+        audio, rate = np.concatenate(chunks), self.sample_rate
         return await asyncio.to_thread(encode, audio, rate, coding.format, coding.rate)
 
-    def _count(self, chunk: Floats) -> None:
-        if self.first_audio_s is None:
-            self.first_audio_s = time.monotonic() - self._asked_at
-        self._samples += len(chunk)
+
+def describe_words(words: Sequence[TimedWord]) -> list[dict[str, object]]:
+    """For the protocols that have no form of their own."""
+    return [
+        {
+            "text": word.text,
+            "start_s": round(word.start_s, 3),
+            "end_s": round(word.end_s, 3),
+            "start": word.start,
+            "end": word.end,
+        }
+        for word in words
+    ]
 
 
 def check_length(characters: int, limit: int) -> None:

@@ -16,8 +16,7 @@ router = APIRouter()
 _PAGE_FILES = {
     "index.html": "text/html",
     "page.css": "text/css",
-    "page.js": "text/javascript",
-    "player.js": "text/javascript",
+    **dict.fromkeys(("page.js", "api.js", "cloner.js", "player.js", "words.js"), "text/javascript"),
     "icon.svg": "image/svg+xml",
 }
 _PAGE_HEADERS = {
@@ -63,6 +62,17 @@ async def health(service: Served) -> JSONResponse:
                 "max_characters": service.settings.max_characters,
                 "needs_key": bool(service.settings.api_key),
             },
+            "models": [
+                {
+                    "name": facts.name,
+                    "loaded": service.loaded,
+                    "device": facts.device,
+                    "languages": list(facts.languages),
+                    "instructions": facts.takes_instructions,
+                    "listens": facts.listens,
+                    "speed": service.settings.defaults.get("speed") or 1,
+                }
+            ],
         }
     )
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import aiohttp
 from livekit.agents import APIConnectOptions
 from livekit.agents.types import USERDATA_TIMED_TRANSCRIPT
-from livekit.plugins import cartesia, openai
+from livekit.plugins import cartesia, elevenlabs, openai
 
 NO_RETRIES = APIConnectOptions(max_retry=0, timeout=60)
 
@@ -17,10 +17,12 @@ NO_RETRIES = APIConnectOptions(max_retry=0, timeout=60)
 async def hear(stream):
     async with stream:
         frames = [event.frame async for event in stream]
+    words = [word for f in frames for word in f.userdata.get(USERDATA_TIMED_TRANSCRIPT, ())]
     return {
         "pcm": base64.b64encode(b"".join(bytes(frame.data) for frame in frames)).decode(),
         "rate": frames[0].sample_rate,
-        "words": [word for f in frames for word in f.userdata.get(USERDATA_TIMED_TRANSCRIPT, ())],
+        "words": words,
+        "starts": [word.start_time for word in words],
         "errors": [],
     }
 
@@ -41,14 +43,19 @@ async def main(url, key, texts, output):
     texts = json.loads(texts)
     async with aiohttp.ClientSession() as session:
         sonic = cartesia.TTS(api_key=key, base_url=url, http_session=session, sample_rate=16000)
+        eleven = elevenlabs.TTS(api_key=key, base_url=f"{url}/v1", http_session=session)
+        assert "john" in [voice.id for voice in await eleven.list_voices()]
         ways = {
             "livekit-events": (whole, openai.TTS(api_key=key, base_url=f"{url}/v1")),
             "livekit-chunks": (whole, openai.TTS(api_key=key, base_url=f"{url}/v1", model="tts-1")),
             "livekit-bytes": (whole, sonic),
             "livekit-socket": (streamed, sonic),
+            "livekit-eleven": (whole, eleven),
+            "livekit-eleven-socket": (streamed, eleven),
         }
         heard = {name: await hear(ask(tts, texts[name])) for name, (ask, tts) in ways.items()}
         await sonic.aclose()
+        await eleven.aclose()
     Path(output).write_text(json.dumps(heard))
 
 

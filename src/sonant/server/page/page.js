@@ -1,80 +1,100 @@
+import { $, call, events, network, reporting, showProblem } from "./api.js";
+import { setUpCloner } from "./cloner.js";
 import { Player } from "./player.js";
+import { Words } from "./words.js";
 
-const LONGEST_RECORDING_MS = 30_000;
+const CHECK_EVERY_MS = { ready: 5000, other: 1000 };
+const STATUS_TEXTS = { loading: "Loading the model", draining: "Stopping", down: "Not reachable" };
 
-const $ = (id) => document.getElementById(id);
-const player = new Player($("wave"), showState);
+const words = new Words($("words"), (second) => player.playFrom(second));
+const player = new Player($("wave"), render, (second) => words.mark(second));
+let status = "connecting";
+let health = null; // the last that said "ready"
+let nextCheck = 0;
+let voices = [];
 let request = null; // the AbortController of the reply that is arriving
-let recorder = null;
-let clip = null;
-let longestText = 0;
+let speedChosen = false; // Until then the speed is the server's, or the voice's.
 
-async function call(path, options = {}) {
-  const key = $("key").value.trim();
-  const headers = key ? { Authorization: `Bearer ${key}` } : {};
-  const reply = await fetch(path, { ...options, headers });
-  if (reply.ok) return reply;
-  if (reply.status === 401) throw new Error("Enter this server's API key first.");
-  const body = await reply.json().catch(() => ({}));
-  throw new Error(body.error?.message ?? `The server answered ${reply.status}.`);
-}
+const chosenModel = () => health?.models.find(({ name }) => name === $("model").value);
+const chosenVoice = () => voices.find(({ id }) => id === $("voice").value);
 
-// An event handler that shows its failure in the element `id`.
-function reporting(id, action) {
-  return async (event) => {
-    event.preventDefault();
-    $(id).hidden = true;
-    try {
-      await action();
-    } catch (error) {
-      if (error.name === "AbortError") return;
-      $(id).textContent = error.message;
-      $(id).hidden = false;
-    }
-  };
-}
-
-async function connect() {
-  const health = await fetch("health").then((reply) => reply.json()).catch(() => ({}));
-  if (!health.ready) {
-    $("model").textContent = health.status === "loading" ? "Loading the model" : "Not reachable";
-    setTimeout(connect, 1000);
-    return;
-  }
-  const { server } = health;
-  const names = new Intl.DisplayNames(["en"], { type: "language" });
-  const languages = server.languages.map((code) => new Option(names.of(code), code));
-  $("language").replaceChildren(new Option("Default", ""), ...languages);
-  $("language").parentElement.hidden = languages.length < 2;
-  $("style").parentElement.hidden = !server.instructions;
-  $("key").parentElement.hidden = !server.needs_key;
-  longestText = server.max_characters;
-  await listVoices();
-  $("model").textContent = [server.model, server.device.toUpperCase()].join(" · ");
-  $("model").classList.add("ready");
-  $("speak").disabled = false;
-}
-
-async function listVoices(chosen = "") {
-  const { voices } = await (await call("v1/audio/voices")).json();
-  const options = voices.map(({ id, name, stored }) => {
-    const option = new Option(name, id);
-    option.toggleAttribute("data-stored", stored);
-    return option;
-  });
-  $("voice").replaceChildren(new Option("Default", ""), ...options);
-  $("voice").value = chosen;
-  showState();
-}
-
-function showState() {
+function render() {
+  const [model, busy] = [chosenModel(), Boolean(request || player.playing)];
+  const ready = status === "ready";
+  const device = model?.device.toUpperCase();
+  setText("status", ready ? `${model.name} · ${device}` : (STATUS_TEXTS[status] ?? "Connecting"));
+  $("status").className = `badge ${status}`;
+  if (!speedChosen) showSpeed(chosenVoice()?.speed ?? model?.speed ?? 1);
   const characters = [...$("text").value].length.toLocaleString("en");
-  $("count").textContent = longestText ? `${characters} / ${longestText.toLocaleString("en")}` : "";
-  $("speed-shown").value = `${Number($("speed").value).toFixed(1)}×`;
-  $("speak").textContent = request || player.playing ? "Stop" : "Speak";
-  $("length").textContent = player.seconds ? `${player.seconds.toFixed(1)} s` : "–";
+  const longest = health?.server.max_characters.toLocaleString("en");
+  setText("count", health ? `${characters} / ${longest}` : "");
+  setText("speed-shown", `${Number($("speed").value).toFixed(2).replace(/0$/, "")}×`);
+  setText("speak", busy ? "Stop" : "Speak");
+  $("speak").disabled = !busy && !ready;
+  $("speak").formNoValidate = busy;
+  setText("length", player.seconds ? `${player.seconds.toFixed(1)} s` : "–");
   $("replay").disabled = $("download").disabled = Boolean(request) || !player.seconds;
-  $("remove").hidden = !$("voice").selectedOptions[0]?.hasAttribute("data-stored");
+  $("remove").hidden = !chosenVoice()?.stored;
+}
+
+// A screen reader announces a status again whenever its text is replaced.
+function setText(id, text) {
+  if ($(id).textContent !== text) $(id).textContent = text;
+}
+
+function showSpeed(speed) {
+  const [min, max] = [Math.min(speed, 0.5), Math.max(speed, 2)];
+  Object.assign($("speed"), { min, max, value: speed });
+}
+
+function setOptions(id, options, wanted = $(id).value) {
+  $(id).replaceChildren(...options);
+  $(id).selectedIndex = Math.max(0, options.findIndex(({ value }) => value === wanted));
+}
+
+async function checkServer() {
+  try {
+    const signal = AbortSignal.timeout(CHECK_EVERY_MS.ready);
+    const answer = await (await fetch("health", { signal })).json();
+    if (answer.ready && status !== "ready") await describeServer(answer);
+    status = answer.status;
+  } catch {
+    status = "down";
+  }
+  clearTimeout(nextCheck);
+  nextCheck = setTimeout(checkServer, CHECK_EVERY_MS[status] ?? CHECK_EVERY_MS.other);
+  render();
+}
+
+// A server that comes back may have been started with other models.
+async function describeServer(answer) {
+  health = answer;
+  const models = health.models.map(({ name }) => new Option(name));
+  setOptions("model", models, chosenModel()?.name ?? health.server.model);
+  $("model").parentElement.hidden = models.length < 2;
+  $("key").parentElement.hidden = !health.server.needs_key;
+  await describeModel();
+  showProblem("problem");
+}
+
+async function describeModel() {
+  const model = chosenModel();
+  const names = new Intl.DisplayNames(["en"], { type: "language" });
+  const languages = model.languages.map((code) => new Option(names.of(code), code));
+  setOptions("language", [new Option("Default", ""), ...languages]);
+  $("language").parentElement.hidden = languages.length < 2;
+  $("style").parentElement.hidden = !model.instructions;
+  await listVoices();
+}
+
+async function listVoices(wanted) {
+  const model = $("model").value;
+  const listed = await (await call(`v1/audio/voices?${new URLSearchParams({ model })}`)).json();
+  if (model !== $("model").value) return;
+  voices = listed.voices;
+  const options = voices.map(({ id, name }) => new Option(name, id));
+  setOptions("voice", [new Option("Default", ""), ...options], wanted);
+  render();
 }
 
 async function speakOrStop() {
@@ -84,82 +104,53 @@ async function speakOrStop() {
     return;
   }
   request = new AbortController();
-  $("first-audio").textContent = $("pace").textContent = "–";
-  player.clear();
+  player.unlock();
+  render();
   try {
-    await speak(request.signal);
+    await speak($("text").value, request.signal);
   } finally {
     request = null;
-    showState();
+    render();
   }
 }
 
-async function speak(signal) {
+async function speak(input, signal) {
   const body = JSON.stringify({
-    input: $("text").value,
+    input,
+    model: $("model").value,
     voice: $("voice").value || null,
     language: $("language").value || null,
     instructions: $("style").value || null,
-    speed: Number($("speed").value),
+    speed: speedChosen ? Number($("speed").value) : null,
     response_format: "pcm",
+    stream_format: "sse",
+    word_timings: true,
   });
   const askedAt = performance.now();
-  const reader = (await call("v1/audio/speech", { method: "POST", body, signal })).body.getReader();
-  $("first-audio").textContent = `${Math.round(performance.now() - askedAt)} ms`;
-  try {
-    for (let part; !(part = await reader.read()).done; ) player.add(part.value);
-  } catch (error) {
-    throw signal.aborted ? error : new Error("The reply broke off, so this audio is incomplete.");
+  const reply = await call("v1/audio/speech", { method: "POST", body, signal });
+  // The server answers only once it has audio, so the last result is kept until now.
+  player.clear();
+  words.reset(input);
+  setText("first-audio", `${Math.round(performance.now() - askedAt)} ms`);
+  setText("pace", "–");
+  for await (const event of events(reply)) {
+    signal.throwIfAborted();
+    if (event.audio) player.add(Uint8Array.from(atob(event.audio), (byte) => byte.charCodeAt(0)));
+    if (event.words) words.add(event.words);
+    if (event.type === "speech.audio.done") {
+      const pace = (1000 * player.seconds) / (performance.now() - askedAt);
+      return setText("pace", `${pace.toFixed(1)}× real time`);
+    }
   }
-  const pace = (1000 * player.seconds) / (performance.now() - askedAt);
-  $("pace").textContent = `${pace.toFixed(1)}× real time`;
+  signal.throwIfAborted();
+  checkServer();
+  throw new Error("The reply broke off, so this audio is incomplete.");
 }
 
 function download() {
   const href = URL.createObjectURL(player.wav());
   Object.assign(document.createElement("a"), { href, download: "speech.wav" }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
-}
-
-function useClip(blob) {
-  clip = blob;
-  URL.revokeObjectURL($("preview").src);
-  if (blob) $("preview").src = URL.createObjectURL(blob);
-  else $("preview").pause();
-  $("preview").hidden = $("save").disabled = !blob;
-}
-
-async function recordOrStop() {
-  if (recorder) return recorder.stop();
-  if (!navigator.mediaDevices) throw new Error("The microphone needs HTTPS or localhost.");
-  // A clone copies whatever these filters do to a voice.
-  const audio = { echoCancellation: false, noiseSuppression: false };
-  const microphone = await navigator.mediaDevices.getUserMedia({ audio });
-  const timer = setTimeout(recordOrStop, LONGEST_RECORDING_MS);
-  useClip(null);
-  recorder = new MediaRecorder(microphone);
-  recorder.ondataavailable = ({ data }) => useClip($("cloner").open ? data : null);
-  recorder.onstart = recorder.onstop = ({ type }) => {
-    $("record").classList.toggle("recording", type === "start");
-    $("record").textContent = type === "start" ? "Stop recording" : "Record";
-    if (type === "start") return;
-    clearTimeout(timer);
-    microphone.getTracks().forEach((track) => track.stop());
-    recorder = null;
-  };
-  recorder.start();
-}
-
-async function saveVoice() {
-  const body = new FormData();
-  body.set("name", $("name").value);
-  body.set("ref_text", $("transcript").value);
-  body.set("audio_sample", clip);
-  const { id } = await (await call("v1/audio/voices", { method: "POST", body })).json();
-  await listVoices(id);
-  $("clone-form").reset();
-  useClip(null);
-  $("cloner").close();
 }
 
 async function removeVoice() {
@@ -171,22 +162,26 @@ async function removeVoice() {
 
 $("base").textContent = new URL("v1", location.href);
 $("composer").onsubmit = reporting("problem", speakOrStop);
-$("composer").oninput = showState;
+$("composer").oninput = ({ target }) => {
+  speedChosen ||= target === $("speed");
+  showProblem("problem");
+  render();
+};
+$("model").onchange = reporting("problem", describeModel);
 $("text").onkeydown = ({ key, ctrlKey, metaKey }) => {
   if (key === "Enter" && (ctrlKey || metaKey)) $("speak").click();
 };
-$("wave").onclick = ({ offsetX }) => player.playFrom(offsetX / $("wave").clientWidth);
+$("wave").onclick = ({ offsetX }) =>
+  player.playFrom((player.seconds * offsetX) / $("wave").clientWidth);
 $("replay").onclick = () => player.playFrom(0);
 $("download").onclick = download;
 $("remove").onclick = reporting("problem", removeVoice);
-$("clone").onclick = () => $("cloner").showModal();
-$("close").onclick = () => $("cloner").close();
-$("cloner").onclose = () => {
-  recorder?.stop();
-  $("preview").pause();
-};
-$("choose").onclick = () => $("file").click();
-$("file").onchange = () => useClip($("file").files[0] ?? clip);
-$("record").onclick = reporting("clone-problem", recordOrStop);
-$("clone-form").onsubmit = reporting("clone-problem", saveVoice);
-connect();
+network.addEventListener("unreachable", () => {
+  status = "down";
+  render();
+});
+setUpCloner((id) => {
+  showProblem("problem");
+  return listVoices(id);
+});
+checkServer();

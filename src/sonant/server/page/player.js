@@ -8,18 +8,20 @@ const BAR_PIXELS = 5;
 export class Player {
   #canvas;
   #onChange;
+  #onTime;
   #context;
   #chunks = [];
   #peaks = [];
   #samples = 0;
-  #oddByte = [];
   #sources = new Set();
   #endsAt = 0;
   #frame = 0;
 
-  constructor(canvas, onChange) {
+  // `onTime` gets the second that is being heard, or null in silence.
+  constructor(canvas, onChange, onTime) {
     this.#canvas = canvas;
     this.#onChange = onChange;
+    this.#onTime = onTime;
     new ResizeObserver(() => this.#draw()).observe(canvas);
     matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.#draw());
   }
@@ -33,20 +35,18 @@ export class Player {
   }
 
   // Call this from a click, since browsers allow sound only after one.
-  clear() {
+  unlock() {
     this.#context ??= new AudioContext({ sampleRate: RATE });
     this.#context.resume();
-    [this.#chunks, this.#peaks, this.#oddByte, this.#samples] = [[], [], [], 0];
+  }
+
+  clear() {
+    [this.#chunks, this.#peaks, this.#samples] = [[], [], 0];
     this.stop();
   }
 
-  // A read from the network can end in the middle of a sample.
-  add(data) {
-    const bytes = new Uint8Array(this.#oddByte.length + data.length);
-    bytes.set(this.#oddByte);
-    bytes.set(data, this.#oddByte.length);
-    const chunk = new Int16Array(bytes.buffer, 0, bytes.length >> 1);
-    this.#oddByte = bytes.slice(2 * chunk.length);
+  add(bytes) {
+    const chunk = new Int16Array(bytes.buffer);
     for (const sample of chunk) {
       const block = Math.floor(this.#samples++ / PEAK_SAMPLES);
       this.#peaks[block] = Math.max(this.#peaks[block] ?? 0, Math.abs(sample));
@@ -55,9 +55,9 @@ export class Player {
     this.#schedule(chunk);
   }
 
-  playFrom(fraction) {
+  playFrom(second) {
     this.stop();
-    let skipped = Math.floor(fraction * this.#samples);
+    let skipped = Math.floor(second * RATE);
     for (const chunk of this.#chunks) {
       this.#schedule(chunk.subarray(Math.max(skipped, 0)));
       skipped -= chunk.length;
@@ -111,6 +111,7 @@ export class Player {
     const { color, borderTopColor } = getComputedStyle(canvas);
     const left = this.playing ? this.#endsAt - this.#context.currentTime : 0;
     const heard = this.#samples ? 1 - left / this.seconds : 0;
+    this.#onTime(this.playing ? this.seconds - left : null);
     const levels = this.#levels(Math.floor(width / BAR_PIXELS));
     pen.scale(devicePixelRatio, devicePixelRatio);
     levels.forEach((level, bar) => {

@@ -22,10 +22,11 @@ from sonant.server.fields import (
     check_upload,
     documented,
 )
+from sonant.server.protocols.elevenlabs.voices import is_elevenlabs, search_voices
 from sonant.server.replies import as_base64
 from sonant.server.service import Service
 from sonant.server.sockets import Event, Session
-from sonant.server.speaking import Coding, Speaking
+from sonant.server.speaking import Coding, Speaking, describe_words
 from sonant.voices import StoredVoice
 
 router = APIRouter(tags=["Maya"])
@@ -84,14 +85,16 @@ class _Speak(SpeechFields):
 
 
 @router.get("/v1/voices")
-async def voices(service: Served) -> dict[str, Any]:
-    modes = {"plain": "plain"} | {
-        name: "named" for name in service.catalog.presets if name != "plain"
-    }
-    listed: list[dict[str, Any]] = [{"id": n, "mode": modes[n], "ref_lang": None} for n in modes]
-    for voice, clone in await service.catalog.descriptions():
-        meta = {"seconds": voice.seconds}
-        listed.append({"id": voice.name, **_cloning(voice, clone), "meta": meta})
+async def voices(request: Request, service: Served) -> dict[str, Any]:
+    if is_elevenlabs(request):
+        return await search_voices(request, service)
+    listed: list[dict[str, Any]] = [{"id": "plain", "mode": "plain", "ref_lang": None}]
+    for voice in await service.catalog.voices():
+        if stored := voice.stored:
+            meta = {"seconds": stored.seconds}
+            listed.append({"id": voice.name, **_cloning(stored, voice.clone), "meta": meta})
+        elif voice.name != "plain":
+            listed.append({"id": voice.name, "mode": "named", "ref_lang": None})
     return {"voices": listed}
 
 
@@ -112,8 +115,10 @@ async def register_voice(request: Request, service: Served) -> dict[str, Any]:
 
 
 @router.delete("/v1/voices/{name}")
-async def delete_voice(name: str, service: Served) -> dict[str, Any]:
+async def delete_voice(name: str, request: Request, service: Served) -> dict[str, Any]:
     await service.catalog.remove(name)
+    if is_elevenlabs(request):
+        return {"status": "ok"}
     return {"id": name, "deleted": True}
 
 
@@ -167,8 +172,12 @@ class _Stream(Session):
         label = struct.pack("<I", len(context.encode())) + context.encode()
         async with self.service.speak("maya", asked.text, asked.voice, asked.options()) as speaking:
             self._speaking[context] = speaking
-            async for data in speaking.streamed(coding):
-                await self.send(label + data if asked.binary else _audio(context, data))
+            async for data, words in speaking.timed(coding):
+                if data:
+                    await self.send(label + data if asked.binary else _audio(context, data))
+                if words:
+                    timed = describe_words(words)
+                    await self.send({"type": "words", "context_id": context, "words": timed})
             await self.finish(context, _end(context, speaking))
 
 

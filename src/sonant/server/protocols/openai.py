@@ -1,8 +1,9 @@
 """OpenAI's audio routes."""
 
 import asyncio
+import re
 import time
-from functools import partial
+from collections.abc import AsyncGenerator
 from typing import Any, Literal
 from urllib.parse import quote
 
@@ -11,9 +12,10 @@ from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
-from sonant.engine.transcription import read_whole
+from sonant.audio.subtitles import TimedWord, subtitles
+from sonant.engine.transcription import Transcript, read_whole
 from sonant.server.catalog import DEFAULT
-from sonant.server.errors import invalid
+from sonant.server.errors import HTTPError, invalid
 from sonant.server.fields import (
     FORM,
     JSON,
@@ -26,10 +28,20 @@ from sonant.server.fields import (
     documented,
     voice_name,
 )
-from sonant.server.replies import AUDIO_RESPONSES, Delivery, SpeechReply, event, until_disconnected
+from sonant.server.protocols.elevenlabs.voices import is_elevenlabs, list_models
+from sonant.server.replies import (
+    AUDIO_RESPONSES,
+    EVENT_STREAM,
+    Body,
+    SpeechReply,
+    WholeFile,
+    as_base64,
+    event,
+    until_disconnected,
+)
 from sonant.server.service import Service
 from sonant.server.settings import MAX_RECORDING_S
-from sonant.server.speaking import Coding, Speaking
+from sonant.server.speaking import Coding, Speaking, describe_words
 from sonant.text import guess_language
 
 router = APIRouter(tags=["OpenAI"])
@@ -55,12 +67,33 @@ class SpeechRequest(SpeechFields):
         return Coding(self.response_format or "mp3", self.sample_rate or usual)
 
     @property
-    def delivery(self) -> Delivery:
+    def body(self) -> Body:
         if self.stream_format == "sse":
-            return "events"
+            return _Events(self.coding, len(self.input))
+        if self.word_timings:
+            raise invalid("word_timings needs the stream_format sse", "word_timings")
         # libsndfile, and so much of Python, cannot read a FLAC file that states no length.
         streamed = self.response_format != "flac" if self.stream is None else self.stream
-        return "chunks" if streamed else "whole"
+        return Body(self.coding) if streamed else WholeFile(self.coding)
+
+
+class _Events(Body):
+    media_type = EVENT_STREAM
+
+    def __init__(self, coding: Coding, characters: int) -> None:
+        super().__init__(coding)
+        self._characters = characters
+
+    async def parts(self, speaking: Speaking) -> AsyncGenerator[bytes, None]:
+        async for data, words in speaking.timed(self.coding):
+            if data:
+                yield event(type="speech.audio.delta", audio=as_base64(data))
+            if words:
+                yield event(type="speech.words", words=describe_words(words))
+        yield event(type="speech.audio.done", usage=_usage(self._characters, speaking))
+
+    def failure(self, error: HTTPError) -> bytes:
+        return event(type="error", error=error.describe())
 
 
 class NewVoice(Fields):
@@ -75,7 +108,7 @@ class NewVoice(Fields):
 class TranscriptionRequest(Fields):
     file: bytes
     language: Name | None = None
-    response_format: Literal["json", "text", "verbose_json"] = "json"
+    response_format: Literal["json", "text", "verbose_json", "srt", "vtt"] = "json"
     stream: bool = False
 
 
@@ -87,17 +120,23 @@ class TranscriptionRequest(Fields):
 )
 async def speech(request: Request, service: Served) -> Response:
     asked = await SpeechRequest.from_body(request)
-    coding, voice, options = asked.coding, voice_name(asked.voice), asked.options()
+    body, voice, options = asked.body, voice_name(asked.voice), asked.options()
     options["instruction"] = asked.instructions
     speech = service.speak(_PROTOCOL, asked.input, voice, options)
-    usage = partial(_usage, len(asked.input))
-    return SpeechReply(speech, coding, asked.delivery, _maya_headers(asked, service), usage)
+    return SpeechReply(speech, body, _maya_headers(asked, service))
 
 
 @router.get("/v1/models")
-async def models(service: Served) -> dict[str, Any]:
-    model = {"id": service.facts.name, "object": "model", "created": 0, "owned_by": "sonant"}
-    return {"object": "list", "data": [model]}
+async def models(request: Request, service: Served) -> dict[str, Any] | list[dict[str, Any]]:
+    if is_elevenlabs(request):
+        return list_models(service)
+    return {"object": "list", "data": [_model(service.facts.name)]}
+
+
+@router.get("/v1/models/{name:path}")
+async def model(name: str, service: Served) -> dict[str, Any]:
+    """Any other name means the default model, here as in a request."""
+    return _model(service.facts.name)
 
 
 @router.get("/v1/audio/models")
@@ -107,8 +146,8 @@ async def audio_models(service: Served) -> dict[str, Any]:
 
 @router.get("/v1/audio/voices")
 async def voices(service: Served) -> dict[str, Any]:
-    names, presets = await service.catalog.names(), service.catalog.presets
-    return {"voices": [{"id": name, "name": name, "stored": name not in presets} for name in names]}
+    found = await service.catalog.voices()
+    return {"voices": [{"id": v.name, "name": v.name, "stored": bool(v.stored)} for v in found]}
 
 
 @router.post("/v1/audio/voices", openapi_extra=documented({FORM: NewVoice}))
@@ -140,9 +179,11 @@ async def transcribe(request: Request, service: Served) -> Response:
     if asked.stream:
         delta = event(type="transcript.text.delta", delta=transcript.text)
         done = event(type="transcript.text.done", text=transcript.text)
-        return Response(delta + done, media_type="text/event-stream")
+        return Response(delta + done, media_type=EVENT_STREAM)
     if asked.response_format == "text":
         return PlainTextResponse(transcript.text + "\n")
+    if asked.response_format in ("srt", "vtt"):
+        return PlainTextResponse(subtitles(_spread_words(transcript), asked.response_format))
     if asked.response_format == "json":
         return JSONResponse({"text": transcript.text})
     segments = [
@@ -152,6 +193,22 @@ async def transcribe(request: Request, service: Served) -> Response:
     language = _language(asked.language, transcript.text, service)
     details = {"language": language, "duration": transcript.audio_s}
     return JSONResponse({"text": transcript.text, **details, "segments": segments})
+
+
+def _model(name: str) -> dict[str, Any]:
+    return {"id": name, "object": "model", "created": 0, "owned_by": "sonant"}
+
+
+def _spread_words(transcript: Transcript) -> list[TimedWord]:
+    """A model times only whole pieces, so each word gets a share by its length."""
+    words, offset = [], 0
+    for piece in transcript.pieces:
+        pace = (piece.end_s - piece.start_s) / (len(piece.text) or 1)
+        for word in re.finditer(r"\S+", piece.text):
+            start_s, end_s = (piece.start_s + pace * index for index in word.span())
+            words.append(TimedWord(word[0], start_s, end_s, *(offset + i for i in word.span())))
+        offset += len(piece.text) + 1
+    return words
 
 
 def _usage(characters: int, speaking: Speaking) -> dict[str, object]:

@@ -7,11 +7,12 @@ from typing import Any, Literal
 
 from fastapi import APIRouter
 from pydantic import Field
+from pydantic_core import to_json
 from starlette.websockets import WebSocket
 
 from sonant.engine.request import Options
 from sonant.server.catalog import DEFAULT
-from sonant.server.errors import HTTPError, invalid, new_id
+from sonant.server.errors import HTTPError, invalid, new_id, too_large
 from sonant.server.fields import Fields, Instruction, Name, Served, Speed, Voice, voice_name
 from sonant.server.replies import as_base64
 from sonant.server.seats import Seat
@@ -22,6 +23,8 @@ from sonant.server.speaking import Coding, check_length
 router = APIRouter()
 
 _PROTOCOL = "realtime"
+# A little over OpenAI's own limit of 16 keys, with 512 characters each.
+_MAX_METADATA_BYTES = 16 << 10
 _CODINGS = {
     "audio/pcm": Coding("pcm", 24000),
     "audio/pcmu": Coding("mulaw", 8000),
@@ -40,6 +43,7 @@ class _Output(Fields):
     format: _Format | None = None
     voice: Voice = None
     speed: Speed | None = None
+    word_timings: bool | None = None
 
 
 class _Audio(Fields):
@@ -84,6 +88,7 @@ class _Manner:
     voice: str | None = None
     speed: float | None = None
     style: str | None = None
+    timed: bool = False
 
     def changed(self, change: _Configuration) -> "_Manner":
         output = (change.audio and change.audio.output) or _Output()
@@ -92,6 +97,7 @@ class _Manner:
             voice_name(output.voice) or self.voice,
             output.speed or self.speed,
             self.style,
+            self.timed if output.word_timings is None else output.word_timings,
         )
         if output.format and output.format.rate not in (None, _CODINGS[changed.format].rate):
             raise invalid(
@@ -173,10 +179,13 @@ class _Realtime(Session):
         await self.send(_event("conversation.item.added", item=added))
 
     async def _create(self, asked: _Configuration) -> None:
+        if len(to_json(asked.metadata)) > _MAX_METADATA_BYTES:
+            raise too_large("metadata", _MAX_METADATA_BYTES)
         if asked.input is None:
             text, left = self._unspoken, ""
         else:
             text, left = "\n".join(filter(None, (i.text for i in asked.input))), self._unspoken
+        text = text[: self.service.settings.max_characters + 1]  # Any more only takes memory.
         id, manner = new_id("resp"), self._manner.changed(asked)
         self.start(id, partial(self._respond, id, text, manner))
         self._unspoken = left  # Only now, so that a refused response loses no text.
@@ -206,13 +215,19 @@ class _Realtime(Session):
     async def _speak(self, id: str, text: str, manner: _Manner) -> None:
         item_id = new_id("item")
         place = {"response_id": id, "item_id": item_id, "output_index": 0, "content_index": 0}
-        options = Options(speed=manner.speed, instruction=manner.style)
+        options = Options(speed=manner.speed, instruction=manner.style, word_timings=manner.timed)
         speech = self.service.speak(_PROTOCOL, text, manner.voice, options, self._seat)
         async with speech as speaking:
-            async for data in speaking.streamed(_CODINGS[manner.format]):
-                await self.send(
-                    _event("response.output_audio.delta", **place, delta=as_base64(data))
-                )
+            said_up_to = 0
+            async for data, words in speaking.timed(_CODINGS[manner.format]):
+                if data:
+                    audio = as_base64(data)
+                    await self.send(_event("response.output_audio.delta", **place, delta=audio))
+                for word in words:
+                    delta, said_up_to = text[said_up_to : word.end], word.end
+                    times = {"start_time": round(word.start_s, 3), "end_time": round(word.end_s, 3)}
+                    kind = "response.output_audio_transcript.delta"
+                    await self.send(_event(kind, **place, delta=delta, **times))
         await self.send(_event("response.output_audio.done", **place))
         await self.send(_event("response.output_audio_transcript.done", **place, transcript=text))
         said = _item(item_id, "assistant", [{"type": "output_audio", "transcript": text}])

@@ -1,18 +1,49 @@
 """Cartesia's dialect: text streamed in over a WebSocket, or posted whole."""
 
+from collections.abc import AsyncGenerator
+
 from fastapi import APIRouter
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.websockets import WebSocket
 
+from sonant.server.errors import HTTPError
 from sonant.server.fields import JSON, Served, documented
-from sonant.server.protocols.cartesia.contexts import Contexts
-from sonant.server.protocols.cartesia.messages import PROTOCOL, Generation
+from sonant.server.protocols.cartesia import voices
+from sonant.server.protocols.cartesia.messages import (
+    PROTOCOL,
+    Generation,
+    Replies,
+    TimedGeneration,
+    error_reply,
+    reply,
+)
+from sonant.server.protocols.cartesia.sockets import CartesiaSession
 from sonant.server.protocols.cartesia.tags import Tags
-from sonant.server.replies import AUDIO_RESPONSES, SpeechReply
-from sonant.server.speaking import check_length
+from sonant.server.replies import AUDIO_RESPONSES, EVENT_STREAM, Body, SpeechReply, event
+from sonant.server.speaking import Speaking, check_length
 
 router = APIRouter(tags=["Cartesia"])
+router.include_router(voices.router)
+
+
+class _Events(Body):
+    media_type = EVENT_STREAM
+
+    def __init__(self, asked: TimedGeneration) -> None:
+        super().__init__(asked.raw_coding)
+        self.replies = Replies(asked.context_id)
+
+    async def parts(self, speaking: Speaking) -> AsyncGenerator[bytes, None]:
+        async for data, words in speaking.timed(self.coding):
+            if data:
+                yield b"event: chunk\n" + event(**self.replies.chunk(data))
+            if timestamps := self.replies.timestamps(words):
+                yield b"event: timestamps\n" + event(**timestamps)
+        yield b"event: done\n" + event(**reply("done", self.replies.id))
+
+    def failure(self, error: HTTPError) -> bytes:
+        return b"event: error\n" + event(**error_reply(error, self.replies.id), done=True)
 
 
 @router.post(
@@ -26,9 +57,19 @@ async def tts_bytes(request: Request, service: Served) -> Response:
     check_length(len(asked.transcript), service.settings.max_characters)
     coding, text = asked.output_format.coding, Tags().remove(asked.transcript, last=True)
     speech = service.speak(PROTOCOL, text, asked.voice_name, asked.options())
-    return SpeechReply(speech, coding, "chunks")
+    return SpeechReply(speech, Body(coding))
+
+
+@router.post("/tts/sse", response_class=Response, openapi_extra=documented({JSON: TimedGeneration}))
+async def tts_sse(request: Request, service: Served) -> Response:
+    asked = await TimedGeneration.from_body(request)
+    check_length(len(asked.transcript), service.settings.max_characters)
+    body = _Events(asked)
+    text = body.replies.tags.remove(asked.transcript, last=True)
+    speech = service.speak(PROTOCOL, text, asked.voice_name, asked.timed_options())
+    return SpeechReply(speech, body)
 
 
 @router.websocket("/tts/websocket")
 async def tts_websocket(socket: WebSocket, service: Served) -> None:
-    await Contexts(socket, service).run()
+    await CartesiaSession(socket, service).run()
