@@ -65,3 +65,11 @@ def ffmpeg_decode(data, **arguments):
         stated = stream.duration and float(stream.duration * stream.time_base)
         audio = np.concatenate([frame.to_ndarray()[0] for frame in frames])
         return audio, frames[0].sample_rate, stated
+
+
+def picture(codec="png"):
+    encoder = av.CodecContext.create(codec, "w")
+    encoder.width = encoder.height = 16
+    encoder.pix_fmt = "rgb24" if codec == "png" else "yuvj420p"
+    frame = av.VideoFrame.from_ndarray(np.full((16, 16, 3), 99, np.uint8), "rgb24")
+    return bytes((encoder.encode(frame) + encoder.encode(None))[0])

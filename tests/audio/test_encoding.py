@@ -1,6 +1,7 @@
 import gc
 import io
 import os
+import resource
 import subprocess
 import sys
 import tracemalloc
@@ -253,8 +254,7 @@ import sys
 sys.modules["av"] = sys.modules["scipy"] = None
 from sonant.audio.encoding import encode
 from sonant.audio.recordings import read_voice_clip
-from sonant.audio.stretch import Stretcher
-audio = Stretcher(2, 24000).process(read_voice_clip({str(DATA / "lj.wav")!r}).audio)
+audio = read_voice_clip({str(DATA / "lj.wav")!r}).audio
 for format in ("wav", "pcm", "f32", "mulaw", "alaw", "mp3"):
     try:
         print(len(encode(audio, 24000, format, 8000)) > 0)
@@ -264,3 +264,17 @@ for format in ("wav", "pcm", "f32", "mulaw", "alaw", "mp3"):
     *plain, mp3 = python(code, capture_output=True, text=True).stdout.splitlines()
     assert plain == ["True"] * 5
     assert "pip install av" in mp3
+
+
+@pytest.mark.parametrize("suffix", ["mp3", "m4a", "opus", "flac", "wav"])
+@pytest.mark.parametrize("room", [0, 5000, 40_000])
+def test_a_full_disk_gets_a_message_and_nothing_else(tmp_path, capfd, suffix, room):
+    limits, audio = resource.getrlimit(resource.RLIMIT_FSIZE), np.tile(speech(), 4)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        with pytest.raises(InputError, match=r"cannot write .*: File too large"):
+            write_audio(tmp_path / f"a.{suffix}", [audio], RATE)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not capfd.readouterr().err
+    assert not list(tmp_path.iterdir())

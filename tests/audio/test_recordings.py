@@ -1,6 +1,7 @@
 import os
 import struct
 import threading
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from sonant.audio.recordings import (
     cut_at_pause,
     read_recording,
     read_voice_clip,
+    split_at_pauses,
 )
 from sonant.audio.wav import read_wav
 from sonant.errors import InputError, VoiceError
@@ -101,6 +103,7 @@ def test_compressed_formats_whatever_the_suffix(container, codec, rate, layout, 
     path = tmp_path / "clip.wav"
     path.write_bytes(ffmpeg_file(tone(1, rate), rate, container, codec, layout))
     recording = read(path)
+    rate = min(rate, 48000)
     assert recording.rate == rate
     assert recording.seconds == pytest.approx(1, abs=0.1 if rate > 8000 else 0.3)
     assert strongest_hertz(recording.audio, rate) == pytest.approx(220, abs=2)
@@ -312,3 +315,35 @@ def test_cutting_only_silence_keeps_the_transcript():
 @pytest.mark.parametrize("limit", [0.1, 3])
 def test_with_no_pause_the_cut_is_at_the_limit(audio, limit):
     assert cut_at_pause(labelled(audio), limit).seconds == pytest.approx(limit, abs=0.021)
+
+
+@pytest.mark.parametrize("container, codec", [("flac", "flac"), ("wav", "pcm_s16le")])
+@pytest.mark.parametrize("rate, kept", [(384_000, 48_000), (88_200, 44_100), (50_001, 48_000)])
+def test_a_high_rate_is_brought_down_while_it_is_decoded(container, codec, rate, kept):
+    data = ffmpeg_file(tone(6, rate), rate, container, codec, "mono")
+    recording = read(data)
+    assert (recording.rate, recording.seconds) == (kept, pytest.approx(6, abs=0.01))
+    assert strongest_hertz(recording.audio, kept) == pytest.approx(220, abs=1)
+    assert read(data, 2).seconds == pytest.approx(2, abs=0.001)
+
+
+def test_memory_follows_the_kept_rate():
+    data = ffmpeg_file(np.zeros(20 * 384_000, np.float32), 384_000, "flac", "flac", "mono")
+    tracemalloc.start()
+    read(data)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5 * 4 * 20 * 48_000
+
+
+def test_a_split_loses_nothing_and_falls_in_pauses():
+    whole = labelled(tone(3), silence(0.5), tone(3), silence(0.5), tone(2))
+    pieces = split_at_pauses(whole, 5)
+    np.testing.assert_array_equal(np.concatenate([piece.audio for piece in pieces]), whole.audio)
+    assert [piece.seconds for piece in pieces] == pytest.approx([3.4, 3.5, 2.1], abs=0.05)
+
+
+@pytest.mark.parametrize("seconds", [5.001, 5.5, 10.3])
+def test_a_split_with_no_pause_leaves_no_scrap(seconds):
+    lengths = [piece.seconds for piece in split_at_pauses(labelled(tone(seconds)), 5)]
+    assert 1 <= min(lengths) <= max(lengths) <= 5

@@ -17,8 +17,6 @@ from click.testing import CliRunner
 import sonant.models.pocket
 from benchmarks import book as long_book
 from sonant import GenerationError
-from sonant.audio.encoding import write_audio
-from sonant.audio.formats import Tags
 from sonant.audio.loudness import loudness
 from sonant.audio.recordings import read_recording
 from sonant.cli import commands
@@ -79,16 +77,6 @@ def test_a_book_has_its_chapters_where_they_are_heard(suffix):
     start, rate = int(chapters[1]["start"] * chapters[1]["time_base"] * heard.rate), heard.rate
     assert np.abs(heard.audio[start - 3 * rate // 2 : start - rate // 10]).max() < 0.01
     assert np.abs(heard.audio[start : start + rate // 2]).max() > 0.1
-
-
-@pytest.mark.parametrize("suffix", ["m4b", "mp3", "opus"])
-def test_hundreds_of_chapters_start_on_the_millisecond(suffix):
-    chapters = [(f"Part {index}", index / 10, (index + 1) / 10) for index in range(300)]
-    write_audio(f"a.{suffix}", [np.zeros(30 * 8000, np.float32)], 8000, tags=Tags({}, chapters))
-    with av.open(f"a.{suffix}") as container:
-        found = container.chapters()
-    starts = [(c["metadata"]["title"], float(c["start"] * c["time_base"])) for c in found]
-    assert starts == [chapter[:2] for chapter in chapters]
 
 
 @pytest.mark.accept

@@ -34,9 +34,11 @@ def format_for(path: str | os.PathLike[str]) -> str:
     )
 
 
-def check_format(format: str, rate: int, output_rate: int | None = None) -> None:
-    """Refuses an unknown format, or a rate that it cannot hold."""
-    _plan(format, rate, output_rate)
+def check_format(
+    format: str, rate: int, output_rate: int | None = None, kbps: int | None = None
+) -> None:
+    """Refuses an unknown format, or a sample rate or bit rate that it cannot hold."""
+    _plan(format, rate, output_rate, kbps)
 
 
 class Encoder:
@@ -76,6 +78,7 @@ def write_audio(
     format: str | None = None,
     output_rate: int | None = None,
     tags: Tags | None = None,
+    kbps: int | None = None,
 ) -> None:
     """Writes chunks as they come. An existing file is replaced only by a complete one.
 
@@ -90,7 +93,7 @@ def write_audio(
         if target.is_dir() or (os.fspath(path).endswith(("/", os.sep)) and not target.suffix):
             raise InputError(f"cannot write {target}: it is a folder; add a file name")
         format = format or ("wav" if not target.suffix and is_stream(target) else format_for(path))
-        plan = _plan(format, rate, output_rate)
+        plan = _plan(format, rate, output_rate, kbps)
         with open_destination(target) as file:
             writer = _Writer(plan, file, can_rewind(file), tags)
             writer.write_all(_noting_errors(chunks, source_errors))
@@ -115,9 +118,10 @@ class _Plan:
     coding: Plain | Compressed
     rate: int
     output_rate: int
+    kbps: int | None
 
 
-def _plan(name: str, rate: int, output_rate: int | None) -> _Plan:
+def _plan(name: str, rate: int, output_rate: int | None, kbps: int | None = None) -> _Plan:
     # Every format's name is one of its suffixes.
     if not (known := _BY_SUFFIX.get("." + str(name).lower().removeprefix("."))):
         raise InputError(f"unknown audio format {name!r}; choose from {', '.join(FORMATS)}")
@@ -128,7 +132,19 @@ def _plan(name: str, rate: int, output_rate: int | None) -> _Plan:
             f"{name} cannot hold a sample rate of {output_rate} Hz; "
             f"choose from {', '.join(map(str, format.rates))}"
         )
-    return _Plan(format.coding, check_rate(rate), output_rate)
+    if kbps is not None:
+        _check_bitrate(name, format.coding, output_rate, kbps)
+    return _Plan(format.coding, check_rate(rate), output_rate, kbps)
+
+
+def _check_bitrate(name: str, coding: Plain | Compressed, rate: int, kbps: int) -> None:
+    offered = coding.bitrates(rate) if isinstance(coding, Compressed) else ()
+    if not offered:
+        raise InputError(f"{name} has no bit rate to choose; leave it out, or use mp3, m4b or opus")
+    if kbps not in offered:
+        span = f"{offered[0]} to {offered[-1]}"
+        choices = span if isinstance(offered, range) else ", ".join(map(str, offered))
+        raise InputError(f"{name} at {rate} Hz cannot have {kbps} kbit/s; choose from {choices}")
 
 
 class _Writer:
@@ -143,7 +159,9 @@ class _Writer:
         else:
             from sonant.audio import ffmpeg
 
-            self._coder = ffmpeg.CompressedWriter(file, plan.coding, plan.output_rate, rewind, tags)
+            self._coder = ffmpeg.CompressedWriter(
+                file, plan.coding, plan.output_rate, plan.kbps, rewind, tags
+            )
 
     def write(self, chunk: Floats) -> None:
         self._coder.write(self._resampler.process(chunk))

@@ -46,7 +46,7 @@ def level(audio: Floats, rate: int, lufs: float) -> Floats:
     if measured == -math.inf:
         return audio
     gain = 10 ** (min(lufs - measured, _MOST_GAIN_DB) / 20)
-    return _limited(audio * np.float32(gain), rate)
+    return limit(audio * np.float32(gain), rate, _CEILING)
 
 
 @lru_cache(maxsize=8)
@@ -57,13 +57,18 @@ def _response(size: int, rate: int) -> Array:
     return np.asarray(np.prod(gains, axis=0), np.float32)
 
 
-def _limited(audio: Floats, rate: int) -> Floats:
-    """Turns the gain down smoothly around each peak, where clipping would crackle."""
+def limit(audio: Floats, rate: int, ceiling: float, levels: Floats | None = None) -> Floats:
+    """Turns the gain down smoothly around each peak, where clipping would crackle.
+
+    `levels` stands in for the samples' sizes, to count peaks that lie between samples.
+    """
     step, reach = round(_LIMITER_STEP_S * rate), _LIMITER_REACH
-    peaks = np.maximum.reduceat(np.abs(audio), np.arange(0, len(audio), step))
-    if peaks.max() <= _CEILING:
+    peaks = np.maximum.reduceat(
+        np.abs(audio) if levels is None else levels, np.arange(0, len(audio), step)
+    )
+    if peaks.max() <= ceiling:
         return audio
-    allowed = np.pad(_CEILING / np.maximum(peaks, _CEILING), 2 * reach + 1, "edge")
+    allowed = np.pad(ceiling / np.maximum(peaks, ceiling), 2 * reach + 1, "edge")
     # Held for longer than it is smoothed, so that no step's gain exceeds what its peak allows.
     held = sliding_window_view(allowed, 2 * reach + 3).min(1)
     gains = sliding_window_view(held, 2 * reach + 1).mean(1)

@@ -6,12 +6,13 @@ import json
 import os
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import IO, Any
 
 import numpy as np
 
 from sonant.arrays import Array, Floats
-from sonant.audio.samples import check_rate, to_mono
+from sonant.audio.samples import HIGHEST_KEPT_RATE, check_rate, to_mono
 from sonant.audio.wav import read_wav
 from sonant.errors import InputError, VoiceError
 from sonant.storage import user_path
@@ -28,6 +29,7 @@ _MAX_ARRAY_CHANNELS = 64
 _MAX_PIPED_BYTES = 256 << 20
 _FRAME_SECONDS = 0.02
 _PAUSE_FRAMES = 10
+_SHORTEST_PIECE_SECONDS = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,12 +62,21 @@ class Recording:
         return digest.hexdigest()
 
 
-def read_recording(source: Source, *, name: str | None = None, max_seconds: float) -> Recording:
-    """The first `max_seconds` of a file, of a file's bytes or of `(array, rate)`."""
+def read_recording(
+    source: Source,
+    *,
+    name: str | None = None,
+    max_seconds: float,
+    highest_rate: int = HIGHEST_KEPT_RATE,
+) -> Recording:
+    """The first `max_seconds` of a file, of a file's bytes or of `(array, rate)`.
+
+    A file above `highest_rate` is resampled while it is decoded. An array keeps its rate.
+    """
     if name is None:
         name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the recording"
     try:
-        audio, rate = _decode(source, max_seconds)
+        audio, rate = _decode(source, max_seconds, highest_rate)
         _check_samples(audio)
     except InputError as error:
         raise InputError(f"cannot read {_printable(name)}: {error}") from None
@@ -104,17 +115,39 @@ def cut_at_pause(recording: Recording, max_seconds: float) -> Recording:
     if limit < 2 * _PAUSE_FRAMES:
         audio = recording.audio[: int(max_seconds * recording.rate)]
         return replace(recording, audio=audio.copy(), text=None)
-    # Averaged over a pause's length, so that the gap before a "t" does not count as one.
-    powers = np.convolve(_frame_powers(recording), np.ones(_PAUSE_FRAMES), "same")
+    powers = _pause_powers(recording)
     silence = _silence_level(powers)
     sound = np.flatnonzero(powers >= silence)
     start, end, text = max(0, sound[0] - _PAUSE_FRAMES // 2), sound[-1] + 1, recording.text
     if end - start > limit:
-        earliest = start + limit // 2
-        candidates = powers[earliest : start + limit]
-        pause = earliest + np.flatnonzero(candidates <= max(silence, 1.5 * candidates.min()))[-1]
+        pause = _last_pause(powers, start + limit // 2, start + limit, silence)
         end, text = sound[sound <= pause][-1] + 1, None
     return replace(recording, audio=recording.audio[start * frame : end * frame].copy(), text=text)
+
+
+def split_at_pauses(recording: Recording, longest_s: float) -> list[Recording]:
+    """The whole recording, in pieces of at most `longest_s` that end at pauses."""
+    if recording.seconds <= longest_s:
+        return [recording]
+    audio, frame, powers = recording.audio, _frame_length(recording), _pause_powers(recording)
+    longest = int(longest_s * recording.rate) // frame
+    latest = len(powers) - round(_SHORTEST_PIECE_SECONDS / _FRAME_SECONDS)
+    cuts = [0]
+    while len(audio) - cuts[-1] * frame > longest_s * recording.rate:
+        cuts.append(_last_pause(powers, cuts[-1] + longest // 2, min(cuts[-1] + longest, latest)))
+    bounds = [*(cut * frame for cut in cuts), len(audio)]
+    return [replace(recording, audio=audio[start:end]) for start, end in pairwise(bounds)]
+
+
+def _pause_powers(recording: Recording) -> Array:
+    """Summed over a pause's length, so that the gap before a "t" does not count as one."""
+    return np.convolve(_frame_powers(recording), np.ones(_PAUSE_FRAMES), "same")
+
+
+def _last_pause(powers: Array, first: int, end: int, silence: float = 0.0) -> int:
+    """The last frame in this range that is silent, or nearly as quiet as any."""
+    candidates = powers[first : max(end, first + 1)]
+    return first + int(np.flatnonzero(candidates <= max(silence, 1.5 * candidates.min()))[-1])
 
 
 def _silence_level(powers: Array) -> float:
@@ -130,21 +163,25 @@ def _frame_length(recording: Recording) -> int:
 def _frame_powers(recording: Recording) -> Array:
     """Variances, since a constant offset is not a sound."""
     audio, frame = recording.audio, _frame_length(recording)
-    powers: Array = audio[: len(audio) - len(audio) % frame].reshape(-1, frame).var(axis=1)
-    return powers
+    frames = audio[: len(audio) - len(audio) % frame].reshape(-1, frame)
+    # In batches, because `var` copies what it is given.
+    batches = np.array_split(frames, len(frames) // 1000 + 1)
+    return np.concatenate([batch.var(axis=1) for batch in batches])
 
 
 def _printable(name: str) -> str:
     return name if name and name.isprintable() else repr(name)
 
 
-def _decode(source: object, max_seconds: float) -> tuple[Floats, int]:
+def _decode(source: object, max_seconds: float, highest_rate: int) -> tuple[Floats, int]:
     match source:
         case bytes() | bytearray() | memoryview():
-            return _decode_file(io.BytesIO(source), max_seconds)
+            return _decode_file(io.BytesIO(source), max_seconds, highest_rate)
         case str() | os.PathLike():
             with _open(source) as file:
-                return _decode_file(file if file.seekable() else _drain(file), max_seconds)
+                return _decode_file(
+                    file if file.seekable() else _drain(file), max_seconds, highest_rate
+                )
         case (samples, rate) if not np.isscalar(samples):
             rate = check_rate(rate)
             return _from_array(samples, max_seconds * rate), rate
@@ -165,16 +202,16 @@ def _drain(pipe: IO[bytes]) -> IO[bytes]:
     return io.BytesIO(data)
 
 
-def _decode_file(file: IO[bytes], max_seconds: float) -> tuple[Floats, int]:
+def _decode_file(file: IO[bytes], max_seconds: float, highest_rate: int) -> tuple[Floats, int]:
     if not file.read(1):
         raise InputError("it is empty")
     file.seek(0)
-    if plain := read_wav(file, max_seconds):
+    if plain := read_wav(file, max_seconds, highest_rate):
         return plain
     from sonant.audio.ffmpeg import decode
 
     file.seek(0)
-    return decode(file, max_seconds)
+    return decode(file, max_seconds, highest_rate)
 
 
 def _from_array(samples: object, max_samples: float) -> Floats:

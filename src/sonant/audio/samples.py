@@ -11,6 +11,9 @@ from sonant.errors import InputError
 MIN_RATE = 4_000
 MAX_RATE = 384_000
 
+# No model hears more than half of this, and a recording's memory grows with its rate.
+HIGHEST_KEPT_RATE = 48_000
+
 Law = Literal["mulaw", "alaw"]
 
 
@@ -23,6 +26,14 @@ def check_rate(rate: object) -> int:
     raise InputError(
         f"the sample rate must be a whole number from {MIN_RATE} to {MAX_RATE} Hz, not {rate!r}"
     )
+
+
+def kept_rate(rate: int, highest: int) -> int:
+    """The rate at which a file is held in memory. 88.2 kHz and its multiples become 44.1 kHz."""
+    if rate <= highest:
+        return rate
+    factor = -(-rate // highest)
+    return highest if rate % factor else rate // factor
 
 
 def to_mono(frames: Array) -> Floats:

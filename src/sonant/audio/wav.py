@@ -7,7 +7,8 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from sonant.arrays import Array, Floats
-from sonant.audio.samples import check_rate, expand, to_mono
+from sonant.audio.resample import Resampler
+from sonant.audio.samples import MAX_RATE, check_rate, expand, kept_rate, to_mono
 from sonant.errors import InputError
 
 _INTEGER, _FLOAT, _ALAW, _MULAW, _EXTENSIBLE = 1, 3, 6, 7, 0xFFFE
@@ -60,7 +61,9 @@ def wav_header(rate: int, samples: int | None, *, floating: bool = False) -> byt
     )
 
 
-def read_wav(file: IO[bytes], max_seconds: float) -> tuple[Floats, int] | None:
+def read_wav(
+    file: IO[bytes], max_seconds: float, highest_rate: int = MAX_RATE
+) -> tuple[Floats, int] | None:
     """Mono samples and their rate, or None if this is not a WAV file of plain samples."""
     head = file.read(12)
     if head[:4] not in (b"RIFF", b"RF64", b"BW64") or head[8:] != b"WAVE":
@@ -68,7 +71,8 @@ def read_wav(file: IO[bytes], max_seconds: float) -> tuple[Floats, int] | None:
     layout, size = _find_samples(file, riff_size=int.from_bytes(head[4:8], "little"))
     if (layout.encoding, layout.width) not in _UNPACKERS:
         return None
-    return _read_samples(file, layout, size, max_seconds), layout.rate
+    rate = kept_rate(layout.rate, highest_rate)
+    return _read_samples(file, layout, size, max_seconds, rate), rate
 
 
 def _find_samples(file: IO[bytes], riff_size: int) -> tuple[_Layout, int | None]:
@@ -108,19 +112,23 @@ def _parse_layout(data: bytes) -> _Layout | None:
     )
 
 
-def _read_samples(file: IO[bytes], layout: _Layout, size: int | None, max_seconds: float) -> Floats:
+def _read_samples(
+    file: IO[bytes], layout: _Layout, size: int | None, max_seconds: float, rate: int
+) -> Floats:
     unpack = _UNPACKERS[layout.encoding, layout.width]
     frame_bytes = layout.channels * layout.width
     frames = min(max_seconds * layout.rate, (1 << 62 if size is None else size) // frame_bytes)
     missing = int(frames) * frame_bytes
-    blocks = [np.zeros(0, np.float32)]
+    resampler, samples = Resampler(layout.rate, rate), bytearray()
     while data := file.read(min(missing, _BLOCK_BYTES - _BLOCK_BYTES % frame_bytes)):
         missing -= len(data)
         whole_frames = data[: len(data) - len(data) % frame_bytes]
-        blocks.append(to_mono(unpack(whole_frames).reshape(-1, layout.channels)))
-    audio = np.concatenate(blocks)
+        mono = to_mono(unpack(whole_frames).reshape(-1, layout.channels))
+        samples += resampler.process(mono).data
+    samples += resampler.finish().data
+    audio = np.frombuffer(samples, np.float32)
     if size is not None and missing > _SIZE_SLACK:
-        raise cut_short(audio.size / layout.rate, size / frame_bytes / layout.rate)
+        raise cut_short(audio.size / rate, size / frame_bytes / layout.rate)
     return audio
 
 

@@ -54,7 +54,9 @@ def describe(path: Path) -> Description:
 def load(path: Path) -> Recording:
     with _opened(path) as ((voice, clone), archive):
         data = _member(archive, "recording.wav")
-        stored = read_recording(data, name="recording.wav", max_seconds=MAX_CLIP_SECONDS)
+        stored = read_recording(
+            data, name="recording.wav", max_seconds=MAX_CLIP_SECONDS, highest_rate=MAX_RATE
+        )
     stored.audio.flags.writeable = False  # Every request for this voice shares it.
     labels = voice.text, voice.language, clone
     return Recording(stored.audio, stored.rate, f"voice {voice.name!r}", *labels)

@@ -87,19 +87,25 @@ class Origin:
 
     name: str
     version: str
+    paths: tuple[Path, ...] = field(default=(), repr=False, compare=False)
 
     @classmethod
     def of_files(cls, paths: Iterable[Path]) -> "Origin":
-        files = sorted({path.resolve() for path in paths})
+        given = tuple(sorted(set(paths)))
+        files = sorted({path.resolve() for path in given})
         stamps = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, files)]
-        return cls(", ".join(map(str, files)), repr(stamps))
+        return cls(", ".join(map(str, files)), repr(stamps), given)
 
     @classmethod
     def of_tensors(cls, *files: Mapping[str, StoredTensor]) -> "Origin":
         return cls.of_files(tensor.path for file in files for tensor in file.values())
 
     def __add__(self, other: "Origin") -> "Origin":
-        return Origin(f"{self.name}, {other.name}", f"{self.version} {other.version}")
+        return Origin(
+            f"{self.name}, {other.name}",
+            f"{self.version} {other.version}",
+            self.paths + other.paths,
+        )
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,11 @@ from sonant.errors import InputError
 
 try:
     from sonant.audio.ffmpeg.reading import decode
+    from sonant.audio.ffmpeg.tempo import Tempo
     from sonant.audio.ffmpeg.writing import CompressedWriter
 except ImportError as error:
     raise InputError(
         f"audio other than WAV and PCM needs PyAV ({error}); run `pip install av`"
     ) from error
 
-__all__ = ["CompressedWriter", "decode"]
+__all__ = ["CompressedWriter", "Tempo", "decode"]

@@ -7,7 +7,7 @@ import av
 import numpy as np
 
 from sonant.arrays import Floats
-from sonant.audio.samples import check_rate, to_mono
+from sonant.audio.samples import check_rate, kept_rate, to_mono
 from sonant.audio.wav import cut_short
 from sonant.errors import InputError
 
@@ -40,7 +40,7 @@ class _Unnamed:
             return -1  # PyAV would print the exception; FFmpeg expects an error code.
 
 
-def decode(file: IO[bytes], max_seconds: float) -> tuple[Floats, int]:
+def decode(file: IO[bytes], max_seconds: float, highest_rate: int) -> tuple[Floats, int]:
     """Mono samples and their rate, from the file's first audio track."""
     try:
         container = av.open(
@@ -54,27 +54,29 @@ def decode(file: IO[bytes], max_seconds: float) -> tuple[Floats, int]:
         if not container.streams.audio:
             raise InputError("it has no audio track")
         try:
-            return _decode_track(container, max_seconds)
+            return _decode_track(container, max_seconds, highest_rate)
         except av.FFmpegError as error:
             raise InputError(f"its audio is damaged ({error.strerror})") from None
 
 
-def _decode_track(container: av.container.InputContainer, max_seconds: float) -> tuple[Floats, int]:
+def _decode_track(
+    container: av.container.InputContainer, max_seconds: float, highest_rate: int
+) -> tuple[Floats, int]:
     stream = container.streams.audio[0]
-    blocks, count, rate = [], 0, 0
-    for frame in _as_floats(_frames(container, stream)):
+    samples, count, rate = bytearray(), 0, 0
+    for frame in _as_floats(_frames(container, stream), highest_rate):
         rate = frame.sample_rate
-        blocks.append(to_mono(frame.to_ndarray().reshape(frame.samples, -1)))
+        samples += to_mono(frame.to_ndarray().reshape(frame.samples, -1)).data
         count += frame.samples
         if count >= max_seconds * rate:
-            return np.concatenate(blocks)[: int(max_seconds * rate)], rate
-    if not blocks:
+            return np.frombuffer(samples, np.float32)[: int(max_seconds * rate)], rate
+    if not samples:
         raise InputError("it holds no audio")
     if container.format.name.split(",")[0] in _EXACT_LENGTH:
         promised = float((stream.duration or 0) * (stream.time_base or 0))
         if count / rate < 0.95 * promised - 0.25:
             raise cut_short(count / rate, promised)
-    return np.concatenate(blocks), rate
+    return np.frombuffer(samples, np.float32), rate
 
 
 def _frames(
@@ -90,13 +92,13 @@ def _frames(
                 raise
 
 
-def _as_floats(frames: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
-    """Interleaved floats at the first frame's rate: joined files can change layout midway."""
+def _as_floats(frames: Iterator[av.AudioFrame], highest_rate: int) -> Iterator[av.AudioFrame]:
+    """Interleaved floats at one rate, since joined files can change rate and layout midway."""
     converter, source, rate = av.AudioResampler(), None, 0
     for frame in frames:
         if source != (found := (frame.format.name, frame.layout.name, frame.sample_rate)):
             yield from converter.resample(None)
-            rate = rate or check_rate(frame.sample_rate)
+            rate = rate or kept_rate(check_rate(frame.sample_rate), highest_rate)
             converter, source = av.AudioResampler("flt", rate=rate), found
         frame.pts = None
         yield from converter.resample(frame)
