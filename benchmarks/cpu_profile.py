@@ -22,7 +22,7 @@ from sonant.backends.cpu.memory import aligned_zeros
 from sonant.backends.cpu.packing import panel_bytes, panel_count
 from sonant.diagnostics.floor import floor_seconds
 from sonant.diagnostics.speed import TEXT, TYPICAL_POSITIONS
-from sonant.engine.core import Engine
+from sonant.engine.api import Engine
 from sonant.engine.loading import warm_up
 from sonant.models import registry
 from sonant.weights.precision import parse_precision

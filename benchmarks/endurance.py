@@ -13,6 +13,7 @@ from pathlib import Path
 
 import sonant
 from sonant.diagnostics.speed import peak_mb
+from sonant.engine.introspection import usage
 
 DATA = Path(__file__).parents[1] / "tests/data"
 WORDS = (DATA / "story.txt").read_text().split(" ")
@@ -42,7 +43,7 @@ def soak(engine, requests=2000):
         if index % (requests // 10) == 0:
             resident.append(resident_mb())
     streams.clear()
-    slots, pages = engine._thread.in_use()
+    _, slots, pages = usage(engine)
     return {
         "cancelled": cancelled,
         "resident_mb": resident,

@@ -17,6 +17,7 @@ import torch
 from benchmarks.gpu import load
 from sonant.backends.base import Batch
 from sonant.diagnostics.speed import TEXT
+from sonant.engine.introspection import first_sequence, loaded_model, model_of
 from sonant.engine.request import Request
 
 _POSITION = 100
@@ -26,8 +27,8 @@ _PROMPT_STEPS = 32
 
 def typical_feed(engine):
     """A real take's, since the sampler's time depends on its settings."""
-    request = Request(TEXT, max_frames=2, **engine._model.example())
-    return engine._utterance(request).first_take().feed
+    request = Request(TEXT, max_frames=2, **model_of(engine).example())
+    return {"end_boost": np.zeros((1, 1), np.float32)} | first_sequence(engine, request).inputs
 
 
 def kernel_times(runtime, name, program, feed, requests, steps):
@@ -60,7 +61,7 @@ def kernel_times(runtime, name, program, feed, requests, steps):
 
 
 def report(engine, streams, top):
-    runtime, programs = engine._thread._scheduler._calls._runtime, engine._model.programs
+    runtime, programs = loaded_model(engine).scheduler.runtime, model_of(engine).programs
     feed = typical_feed(engine)
     for name, program in programs.items():
         steps = {"frame": 1, "codec": min(streams, 16), "prefill": _PROMPT_STEPS}[program.stage]

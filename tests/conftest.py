@@ -20,7 +20,7 @@ def _private_home(tmp_path_factory):
 def _repeatable_seeds(monkeypatch):
     """A request with no seed gets the same one on every run of a test."""
     seeded = SimpleNamespace(randbits=random.Random(0).getrandbits)
-    monkeypatch.setattr("sonant.engine.utterance.secrets", seeded)
+    monkeypatch.setattr("sonant.engine.frontend.prepare.secrets", seeded)
 
 
 @pytest.fixture(scope="session")

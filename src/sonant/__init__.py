@@ -19,15 +19,15 @@ from sonant.errors import (
 if TYPE_CHECKING:
     from sonant import voices
     from sonant.audio.subtitles import TimedWord
-    from sonant.engine.async_streams import AsyncStream
-    from sonant.engine.conversation import Conversation, Reply
-    from sonant.engine.core import Engine
+    from sonant.engine.api import Engine
+    from sonant.engine.dialogue.backbone import Backbone
+    from sonant.engine.dialogue.conversation import Conversation, Reply
+    from sonant.engine.dialogue.transcription import Transcript, TranscriptPiece
+    from sonant.engine.frontend.async_stream import AsyncStream
+    from sonant.engine.frontend.stream import Stream
     from sonant.engine.loading import load
-    from sonant.engine.request import FLUSH, Request
-    from sonant.engine.results import PieceStats, Speech, Stats
-    from sonant.engine.stepping import Backbone
-    from sonant.engine.streams import Stream
-    from sonant.engine.transcription import Transcript, TranscriptPiece
+    from sonant.engine.request import FLUSH, Fragment, Options, Request
+    from sonant.engine.results import ModelInfo, PieceStats, Speech, Stats
     from sonant.text.records import Omission
 
     __version__: str
@@ -39,10 +39,13 @@ __all__ = [
     "Conversation",
     "DownloadError",
     "Engine",
+    "Fragment",
     "GenerationError",
     "InputError",
     "ModelError",
+    "ModelInfo",
     "Omission",
+    "Options",
     "OverloadedError",
     "PieceStats",
     "Reply",
@@ -61,21 +64,24 @@ __all__ = [
 
 # Imported on first use, so that `sonant --help` and `import sonant` cost next to nothing.
 _HOMES = {
-    "AsyncStream": "engine.async_streams",
-    "Backbone": "engine.stepping",
-    "Conversation": "engine.conversation",
-    "Engine": "engine.core",
+    "AsyncStream": "engine.frontend.async_stream",
+    "Backbone": "engine.dialogue.backbone",
+    "Conversation": "engine.dialogue.conversation",
+    "Engine": "engine.api",
     "FLUSH": "engine.request",
+    "Fragment": "engine.request",
+    "ModelInfo": "engine.results",
     "Omission": "text.records",
+    "Options": "engine.request",
     "PieceStats": "engine.results",
-    "Reply": "engine.conversation",
+    "Reply": "engine.dialogue.conversation",
     "Request": "engine.request",
     "Speech": "engine.results",
     "Stats": "engine.results",
-    "Stream": "engine.streams",
+    "Stream": "engine.frontend.stream",
     "TimedWord": "audio.subtitles",
-    "Transcript": "engine.transcription",
-    "TranscriptPiece": "engine.transcription",
+    "Transcript": "engine.dialogue.transcription",
+    "TranscriptPiece": "engine.dialogue.transcription",
     "load": "engine.loading",
 }
 

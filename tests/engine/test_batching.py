@@ -4,18 +4,16 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import sonant
-from sonant.engine import device
-from sonant.engine.core import Engine
+from sonant.engine.api import Engine
 from sonant.models import registry
 from sonant.weights.precision import parse_precision
 from tests.models.pocket.cases import CASES, CLIP, RECORDED
-from tests.support.scripted import Scripted, Watched, heard, scripted_engine, talk
+from tests.support.scripted import Scripted, Watched, heard, is_idle, scripted_engine, talk
 
 PRECISIONS = ["fp32", "bf16", "int8", "int4", "int8,kv=int8,codec=int8"]
 WORDS = [
@@ -54,7 +52,7 @@ def mixed_requests(chance, count):
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
-def test_audio_is_the_same_alone_and_in_any_crowd(narrow, precision):
+def test_audio_is_the_same_alone_and_in_any_batch(narrow, precision):
     chance = random.Random(precision)
     formats = parse_precision(precision, auto="int8", fast_codec="int16")
     requests = mixed_requests(chance, 10)
@@ -76,8 +74,8 @@ def test_audio_is_the_same_alone_and_in_any_crowd(narrow, precision):
             for index, stream in streams:
                 assert np.array_equal(heard(stream), alone[index].audio)
                 assert stream.stats.pieces == alone[index].stats.pieces
-            assert engine._thread.in_use() == (0, 0)
-        assert max(len(batch.slots) for name, batch in backend.calls if name == "step") > 3
+            assert is_idle(engine)
+        assert max(len(batch.slots) for name, batch in backend.calls if "step" in name) > 3
 
 
 def test_many_threads_and_tasks_share_one_engine(tiny):
@@ -100,7 +98,7 @@ def test_many_threads_and_tasks_share_one_engine(tiny):
 
 def test_only_a_new_voice_is_prepared_off_the_loop():
     model, threads = Scripted(), []
-    model.check = lambda style, voice: threads.append(threading.current_thread())
+    model.check = lambda params, voice: threads.append(threading.current_thread())
 
     async def speak(engine):
         for voice in (None, None, "voice1", "voice1"):
@@ -122,23 +120,6 @@ def test_chunks_of_any_length_give_the_same_audio(narrow):
     assert all(map(np.array_equal, *results))
     sizes = {steps for name, batch in uneven.calls if name == "codec" for steps in batch.steps}
     assert sizes - {1, 2, 4, 8}
-
-
-@pytest.mark.parametrize(("lag", "count", "pauses"), [(2, 20, True), (2, 3, False), (0, 20, False)])
-def test_only_a_crowd_on_a_busy_device_makes_way_for_a_caller(monkeypatch, lag, count, pauses):
-    naps = []
-    monkeypatch.setattr(time, "monotonic", lambda: 0.0)
-    monkeypatch.setattr(
-        device, "time", SimpleNamespace(monotonic=time.monotonic, sleep=naps.append)
-    )
-    backend = Watched(lag)
-    with scripted_engine(backend=backend) as engine, engine._thread.preparing():
-        reached, resume = backend.hold_at("prefill", 1)
-        streams = [engine.stream("One more line to say.") for _ in range(count)]
-        assert reached.wait(10)
-        resume.set()
-        assert all(len(heard(stream)) for stream in streams)
-    assert bool(naps) == pauses
 
 
 def test_a_long_text_runs_in_parallel_unless_it_is_being_heard():
@@ -171,12 +152,12 @@ def test_a_voice_is_prefilled_once_and_old_ones_make_room():
         assert rows == model.prefix_rows + 5 * len("Hi.")
         speeches = engine.generate_batch(sonant.Request("Hi.", voice=v) for v in model.presets * 3)
         assert {speech.stats.reason for speech in speeches} == {"end"}
-        assert engine._thread.in_use() == (0, 0)
+        assert is_idle(engine)
 
 
 def test_a_long_prefill_is_sliced_and_lets_a_running_stream_through(monkeypatch):
     """On a clock where a prefill slice takes 50 ms, and nothing else takes any time."""
-    clock, model, backend = [0.0], Scripted(lambda script: talk(400)), Watched()
+    clock, model, backend = [0.0], Scripted(lambda spec: talk(400)), Watched()
     monkeypatch.setattr(time, "monotonic", lambda: clock[0])
     with scripted_engine(model, backend) as engine:
         reached, resume = backend.hold_at("codec", 2)
@@ -199,7 +180,7 @@ def test_a_long_prefill_is_sliced_and_lets_a_running_stream_through(monkeypatch)
 
 
 def test_chunks_start_small_and_grow_or_take_the_size_asked_for():
-    with scripted_engine(Scripted(lambda script: talk(40))) as engine:
+    with scripted_engine(Scripted(lambda spec: talk(40))) as engine:
         sizes = [len(chunk) // 1920 for chunk in engine.stream("A", raw=True)]
         assert (sizes[0], max(sizes), sum(sizes)) == (1, 8, 40)
         sizes = [len(chunk) / 1920 for chunk in engine.stream("A", raw=True, chunk_frames=12)]

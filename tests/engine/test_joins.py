@@ -3,7 +3,9 @@ import random
 import numpy as np
 import pytest
 
-from sonant.engine.joins import SmoothEdges, survey
+from sonant.engine.core.guards import block_power
+from sonant.engine.frontend.audio import Shaper
+from sonant.engine.frontend.client import Chunk
 from tests.support.scripted import FRAME, TONE, Scripted, heard, scripted_engine, talk
 
 RATE = 24000
@@ -15,16 +17,17 @@ def quiet_runs_s(audio):
     return gaps[gaps > 0.02].round(2).tolist()
 
 
-def process(edges, audio):
-    return edges.process(audio.copy(), survey(audio.reshape(-1, FRAME))[1])
+def process(shaper, audio):
+    power = block_power(audio.reshape(-1, FRAME))
+    return shaper.add(Chunk(len(power), audio.copy(), power.ravel(), None, None, 0))
 
 
 def test_leading_silence_goes_and_a_soft_first_sound_stays():
     breath = np.random.default_rng(0).normal(0, 5e-4, 1200).astype(np.float32)
     speech = np.concatenate([breath, np.tile(TONE, 4)])
     audio = np.concatenate([np.zeros(10 * FRAME - len(breath), np.float32), speech])
-    edges = SmoothEdges(RATE, FRAME, 0)
-    result = heard([process(edges, audio), edges.finish(pause=False)])
+    shaper = Shaper(RATE, FRAME)
+    result = heard([process(shaper, audio), shaper.finish()])
     assert len(result) - len(speech) < 0.02 * RATE
     assert np.array_equal(result[-len(speech) : -120], speech[:-120])
 
@@ -32,7 +35,7 @@ def test_leading_silence_goes_and_a_soft_first_sound_stays():
 @pytest.mark.parametrize("seed", range(20))
 def test_edges_do_not_depend_on_chunking(seed):
     chance = random.Random(seed)
-    runs = [(chance.choice([0, 1e-4, 0.3]), chance.choice([1, 5, 11, 400])) for _ in range(4)]
+    runs = [(chance.choice([0, 1e-4, 1e-3, 0.3]), chance.choice([1, 5, 11, 400])) for _ in range(4)]
     audio = heard(np.full(240 * blocks, level, np.float32) for level, blocks in runs)
     audio = np.pad(audio, (0, -len(audio) % FRAME))
     results = []
@@ -40,9 +43,9 @@ def test_edges_do_not_depend_on_chunking(seed):
         [],
         sorted(chance.sample(range(1, len(audio) // FRAME), len(audio) // FRAME // 2)),
     ):
-        edges = SmoothEdges(RATE, FRAME, 0.3)
-        chunks = [process(edges, part) for part in np.split(audio, np.int64(cuts) * FRAME)]
-        results.append((heard([*chunks, edges.finish(pause=True)]), edges.frames, edges.sound))
+        shaper = Shaper(RATE, FRAME)
+        chunks = [process(shaper, part) for part in np.split(audio, np.int64(cuts) * FRAME)]
+        results.append((heard([*chunks, shaper.finish()]), shaper.quiet, shaper.sound))
     assert np.array_equal(results[0][0], results[1][0])
     assert results[0][1:] == results[1][1:]
 
@@ -57,7 +60,7 @@ def test_joins_have_pauses_and_no_clicks():
 
 
 def test_the_models_own_silence_counts_towards_a_pause():
-    model = Scripted(lambda script: np.concatenate([talk(9), talk(5, loudness=0)]))
+    model = Scripted(lambda spec: np.concatenate([talk(9), talk(5, loudness=0)]))
     with scripted_engine(model) as engine:
         assert quiet_runs_s(engine.generate("One.\n\nTwo.").audio) == [0.7]
 

@@ -12,15 +12,31 @@ import numpy as np
 import pytest
 
 import sonant
+from sonant.engine.introspection import loaded_model, usage
 from tests.support.checkpoints import write_tensors
-from tests.support.scripted import Scripted, Watched, heard, scripted_engine, talk, usual_frames
+from tests.support.scripted import (
+    Scripted,
+    Watched,
+    heard,
+    is_idle,
+    scripted_engine,
+    talk,
+    usual_frames,
+)
 
 LONG = "One more line.\n\n" * 50
 PAGE_BYTES = 1536
 
 
+def own_device(name="another", **options):
+    """A back end whose core no other engine shares."""
+    backend = Watched(**options)
+    backend.name = name
+    return backend
+
+
 def endless():
-    return Scripted(lambda script: talk(900))
+    return Scripted(lambda spec: talk(900))
 
 
 @pytest.mark.parametrize("lag", [0, 3])
@@ -37,7 +53,7 @@ def test_a_cancelled_stream_frees_its_slot_within_two_frames(how, lag):
             assert list(stream) == []
         del stream
         resume.set()
-        assert engine._thread.in_use() == (0, 0)
+        assert is_idle(engine)
         assert backend.count("head") <= 6
         assert engine.generate("Its ticket is back too.", max_frames=1).stats.frames == 1
 
@@ -68,7 +84,7 @@ def test_a_cancelled_task_cancels_its_request():
     with scripted_engine(max_requests=1) as engine:
         asyncio.run(main(engine))
         gc.collect()
-        assert engine._thread.in_use() == (0, 0)
+        assert is_idle(engine)
         assert len(engine.generate("Hi.").audio)
 
 
@@ -78,8 +94,8 @@ def test_a_slow_reader_pauses_only_itself_and_holds_no_slot():
         slow = engine.stream(LONG)
         first = next(slow)
         whole = engine.generate(LONG).audio
-        assert any(engine._thread.in_use() == (0, 0) for _ in range(1000))
-        assert len(model.scripts) <= 50 + 3
+        assert any(is_idle(engine) for _ in range(1000))
+        assert len(model.specs) <= 50 + 3
         assert np.array_equal(heard([first, *slow]), whole)
 
 
@@ -114,9 +130,9 @@ def test_short_kv_memory_refuses_a_listener_and_queues_bulk_work():
 @pytest.mark.parametrize("lag", [0, 3])
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
 def test_a_non_finite_value_fails_only_its_own_request(poison, lag):
-    def plan(script):
-        frames = talk(usual_frames(script.text))
-        frames[3:, 1] += poison if "bad" in script.text else 0
+    def plan(spec):
+        frames = talk(usual_frames(spec.text))
+        frames[3:, 1] += poison if "bad" in spec.text else 0
         return frames
 
     with scripted_engine(Scripted(plan), Watched(lag)) as engine:
@@ -128,7 +144,7 @@ def test_a_non_finite_value_fails_only_its_own_request(poison, lag):
         with pytest.raises(sonant.GenerationError, match="NaN"):
             for chunk in engine.stream("A bad one."):
                 assert np.isfinite(chunk).all()
-        assert engine._thread.in_use() == (0, 0)
+        assert is_idle(engine)
 
 
 def test_pages_that_held_infinities_harm_nobody_later(tiny, tmp_path):
@@ -155,7 +171,7 @@ def test_a_failing_call_is_reported_and_the_engine_goes_on(program):
             engine.generate(LONG)
         backend.before_call = lambda *_: None
         assert engine.generate("Hello there.").stats.reason == "end"
-        assert engine._thread.in_use() == (0, 0)
+        assert is_idle(engine)
 
 
 def test_random_cancellations_return_every_slot_and_page():
@@ -170,8 +186,8 @@ def test_random_cancellations_return_every_slot_and_page():
             for _ in range(chance.randrange(4)):
                 next(chance.choice(streams), None)
         streams.clear()
-        assert engine._thread.in_use() == (0, 0)
-        assert len(engine._tickets) == 8
+        assert is_idle(engine)
+        assert not usage(engine).requests
 
 
 def test_closing_the_engine_ends_its_requests_with_an_error():
@@ -185,8 +201,10 @@ def test_closing_the_engine_ends_its_requests_with_an_error():
 
 
 def test_a_stream_keeps_its_engine_alive_and_no_longer():
-    stream = scripted_engine().stream(LONG)
-    thread = stream._playback._device._thread
+    engine = scripted_engine(backend=own_device())
+    stream = engine.stream(LONG)
+    thread = loaded_model(engine).core.thread
+    del engine
     gc.collect()
     assert len(heard(stream)) > 50 * 1920
     del stream
@@ -225,8 +243,8 @@ next(stream)
     assert "fork" in result.stdout
 
 
-def test_a_feed_of_the_wrong_type_is_named():
-    model = Scripted(lambda script: talk(9).view(np.int32))
+def test_a_step_input_of_the_wrong_type_is_named():
+    model = Scripted(lambda spec: talk(9).view(np.int32))
     wrong_type = pytest.raises(sonant.GenerationError, match="'frame' holds int32")
     with scripted_engine(model) as engine, wrong_type:
         engine.generate("Hi.")

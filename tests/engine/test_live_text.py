@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import sonant
-from sonant.engine.live import BACKLOG
+from sonant.engine.frontend.live import BACKLOG
 from tests.support.scripted import Scripted, heard, scripted_engine
 
 
@@ -26,7 +26,7 @@ def test_speech_starts_while_the_source_is_still_open(fragments, said):
     with scripted_engine(model) as engine, ThreadPoolExecutor(1) as pool:
         with engine.stream(iter(source.get, None)) as stream:
             assert len(pool.submit(next, stream).result(10))
-            assert said.startswith(model.scripts[0].text)
+            assert said.startswith(model.specs[0].text)
         source.put(None)
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import sonant
 from sonant.audio.recordings import read_recording
+from sonant.engine.introspection import model_of, usage
 from tests.models.pocket.cases import CASES, RECORDED
 from tests.support.pitch import median_pitch
 from tests.support.scripted import Scripted, scripted_engine
@@ -84,10 +85,11 @@ def test_numbers_are_read_in_the_language_that_the_model_falls_back_on():
 
 def test_typed_control_tokens_stay_text(tmp_path):
     with sonant.load(CASES["lsd"].write(tmp_path), device="cpu") as engine:
-        ids = engine._model._prompter._spell("a <s> b </s> <pad> <unk>")
+        ids = model_of(engine)._prompter._spell("a <s> b </s> <pad> <unk>")
         assert min(ids) > 3
         assert (
-            engine._model._sources.tokenizer.decode(ids).replace(" ", "") == "a<s>b</s><pad><unk>"
+            model_of(engine)._sources.tokenizer.decode(ids).replace(" ", "")
+            == "a<s>b</s><pad><unk>"
         )
 
 
@@ -122,7 +124,7 @@ def test_a_bad_request_is_refused_by_name(tiny, options, message):
     for call in (tiny.generate, tiny.stream):
         with pytest.raises(sonant.InputError, match=message):
             call("Hello.", **options)
-    assert len(tiny._tickets) == tiny.max_requests
+    assert not usage(tiny).requests
 
 
 @pytest.mark.parametrize("text", [None, b"Hello.", 5])

@@ -20,7 +20,8 @@ from sonant import GenerationError
 from sonant.audio.loudness import loudness
 from sonant.audio.recordings import read_recording
 from sonant.cli import commands
-from sonant.engine.utterance import Utterance
+from sonant.engine.frontend.prepare import PreparedRequest
+from sonant.engine.introspection import model_of
 from sonant.narration import narrator, planning, progress
 from sonant.narration.takes import open_takes
 from sonant.weights.checkpoint import Origin
@@ -191,16 +192,16 @@ def test_doubtful_takes_are_listed_even_after_a_resume():
 
 
 def test_a_failed_take_leaves_the_old_output_and_keeps_the_other_takes(monkeypatch):
-    record = Utterance.record
+    record = PreparedRequest.record
 
-    def fail_on_money(utterance, *takes):
-        if "dollars" in utterance.request.text:
+    def fail_on_money(prepared, *takes):
+        if "dollars" in prepared.request.text:
             raise GenerationError("NaN")
-        record(utterance, *takes)
+        return record(prepared, *takes)
 
     Path("a.wav").write_text("old")
     with monkeypatch.context() as patch:
-        patch.setattr(Utterance, "record", fail_on_money)
+        patch.setattr(PreparedRequest, "record", fail_on_money)
         assert "'She paid four dollars.': NaN" in refusal("book.md -o a.wav")
     assert Path("a.wav").read_text() == "old"
     assert counts("book.md -o a.wav") == (1, 4)
@@ -353,7 +354,7 @@ def test_takes_outlast_a_reinstall_of_the_built_in_model(monkeypatch):
 @pytest.mark.parametrize("release", ["0.1.0", ""])
 def test_takes_under_the_first_keys_are_kept(monkeypatch, release):
     def first_digest(engine, model):
-        facts = release, engine._model.origin, engine.device, engine.precision
+        facts = release, model_of(engine).origin, engine.device, engine.precision
         return [hashlib.sha256(repr(facts).encode()).digest()]
 
     with monkeypatch.context() as older:

@@ -1,8 +1,9 @@
 import pytest
 
-from sonant.engine.playback import Playback
+from sonant.engine.frontend.stream import Pipeline
 from sonant.errors import GenerationError
 from tests.server.servers import serving, wait_until
+from tests.support.scripted import is_idle
 
 
 @pytest.fixture(autouse=True)
@@ -21,17 +22,17 @@ def server(_shared_server):
     """Whatever a test does, every seat and every slot of the engine must come back."""
     yield _shared_server
     service = _shared_server.service
-    wait_until(lambda: not service.seats.active and service._engine._thread.in_use() == (0, 0))
+    wait_until(lambda: not service.seats.active and is_idle(service._engine))
 
 
 @pytest.fixture
 def breaking(monkeypatch):
     """Every stream fails after its first chunk."""
-    poll = Playback.poll
+    poll = Pipeline.poll
 
-    def poll_once(playback):
-        if playback._samples:
+    def poll_once(pipeline):
+        if pipeline._samples:
             raise GenerationError("the device failed")
-        return poll(playback)
+        return poll(pipeline)
 
-    monkeypatch.setattr(Playback, "poll", poll_once)
+    monkeypatch.setattr(Pipeline, "poll", poll_once)

@@ -131,7 +131,7 @@ def test_request_ids_are_echoed_only_if_plain(server):
 
 
 def test_logs_and_metrics_hold_no_user_text(server, caplog, monkeypatch, tmp_path):
-    def fail(_, request):
+    def fail(request, *_):
         raise KeyError(request.text)
 
     caplog.set_level(logging.INFO, "sonant")
@@ -143,7 +143,7 @@ def test_logs_and_metrics_hold_no_user_text(server, caplog, monkeypatch, tmp_pat
     (tmp_path / "voices" / "private two.voice").write_bytes(b"damaged")
     server.http.get("/v1/audio/voices")
     assert "[VoiceError]" in caplog.text
-    monkeypatch.setattr("sonant.engine.core.Engine._utterance", fail)
+    monkeypatch.setattr("sonant.engine.frontend.prepare.generation_params", fail)
     failed = server.speak("Private matters.")
     assert failed.status_code == 500
     wait_until(lambda: " 500 in " in caplog.text)

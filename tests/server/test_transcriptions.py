@@ -8,10 +8,11 @@ import pytest
 import sonant
 from sonant.audio.encoding import encode
 from sonant.audio.samples import to_int16
-from sonant.models.lfm.answer import LfmAnswer
+from sonant.models.lfm.answer import LfmStopRule
 from tests.models.lfm.cases import tone
 from tests.models.lfm.checkpoints import write_lfm2
 from tests.server.servers import PATIENCE_S, serving, wait_until
+from tests.support.scripted import is_idle
 
 CLIP = encode(*tone(0.5), "flac")
 
@@ -55,15 +56,15 @@ def test_each_format_holds_the_engines_transcript(load, expected, monkeypatch):
 
 
 def test_a_client_that_leaves_cancels_its_transcription(load, expected, monkeypatch):
-    steps, resume, observe = [], threading.Event(), LfmAnswer.observe
+    steps, resume, check = [], threading.Event(), LfmStopRule.check
 
-    def held(answer, index, *rest):
-        steps.append(index)
+    def held(rule, slots, indices, *rest):
+        steps.extend(indices)
         resume.wait(PATIENCE_S)
-        return observe(answer, index, *rest)
+        return check(rule, slots, indices, *rest)
 
     with serving(load) as server:
-        monkeypatch.setattr(LfmAnswer, "observe", held)
+        monkeypatch.setattr(LfmStopRule, "check", held)
         request = server.http.build_request("POST", "/", files={"file": CLIP})
         head = "".join(f"{name}: {value}\r\n" for name, value in request.headers.items())
         with socket.create_connection(("127.0.0.1", server.port)) as connection:
@@ -72,7 +73,7 @@ def test_a_client_that_leaves_cancels_its_transcription(load, expected, monkeypa
             wait_until(lambda: steps)
         wait_until(lambda: not server.service.seats.active, PATIENCE_S / 2)
         resume.set()
-        wait_until(lambda: server.service._engine._thread.in_use() == (0, 0))
+        wait_until(lambda: is_idle(server.service._engine))
         assert steps == [0]
         assert transcribe(server).json() == {"text": expected}
 

@@ -8,8 +8,9 @@ import numpy as np
 from sonant.backends.cpu import CpuBackend
 from sonant.backends.graph import Graph
 from sonant.backends.ops import Attention, KvCache, State
-from sonant.engine.core import Engine
-from sonant.models.base import END, Model, Prefix, Sampling, Segment, Take
+from sonant.engine.api import Engine
+from sonant.engine.introspection import usage
+from sonant.models.base import END, Model, Prefix, Sampling, Segment, Sequence, Stop, StopRule
 from sonant.text import speaking_seconds
 from sonant.weights.checkpoint import Matrix, Origin
 from sonant.weights.precision import Precision
@@ -36,21 +37,20 @@ class _Settings:
     pass
 
 
-class _Take(Take):
-    def __init__(self, prefix, script, frames):
-        limit = script.cap or 1000
-        prompt = Segment("prefill", {"rows": talk(len(script.text))}, len(script.text))
-        feed = np.resize(frames, (limit, _WIDTH))
-        super().__init__(prefix, [prompt], {"frame": feed}, limit)
-        self._end = max(len(frames), script.minimum)
+class _Counting(StopRule):
+    def __init__(self, slots):
+        super().__init__(slots)
+        self._ends = np.zeros(slots, int)
 
-    def observe(self, index, frame, signals):
-        if index == self._end:
-            self.stop(index, END)
+    def start(self, slot, sequence):
+        self._ends[slot] = sequence.stop
+
+    def check(self, slots, steps, limits, outputs):
+        return [Stop(row, steps[row], END) for row in np.flatnonzero(steps == self._ends[slots])]
 
 
 class Scripted(Model):
-    """`plan(script)` gives the frames of a take, after which it ends."""
+    """`plan(spec)` gives the frames of a sequence, after which it ends."""
 
     name = "scripted"
     presets = tuple(f"voice{i}" for i in range(40))
@@ -61,8 +61,8 @@ class Scripted(Model):
     origin = Origin("scripted", "1")
     prefix_rows = 21
 
-    def __init__(self, plan=lambda script: talk(usual_frames(script.text))):
-        self._plan, self.scripts = plan, []
+    def __init__(self, plan=lambda spec: talk(usual_frames(spec.text))):
+        self._plan, self.specs = plan, []
         cache, state = KvCache(1, _WIDTH // 3), State(1, _WIDTH)
         prefill, step, head, codec = (
             Graph("prefill"),
@@ -85,7 +85,7 @@ class Scripted(Model):
     def length(self, text):
         return len(text)
 
-    def raw_pieces(self, text, style):
+    def raw_pieces(self, text, params):
         return text.split("|")
 
     def piece_seed(self, seed, index):
@@ -95,9 +95,15 @@ class Scripted(Model):
         rows = talk(self.prefix_rows)
         return Prefix(source, lambda: [Segment("prefill", {"rows": rows}, len(rows))])
 
-    def take(self, script, voice):
-        self.scripts.append(script)
-        return _Take(voice, script, self._plan(script))
+    def sequence(self, spec, voice):
+        self.specs.append(spec)
+        frames, limit = self._plan(spec), spec.cap or 1000
+        prompt = Segment("prefill", {"rows": talk(len(spec.text))}, len(spec.text))
+        inputs = {"frame": np.resize(frames, (limit, _WIDTH))}
+        return Sequence(voice, [prompt], inputs, limit, max(len(frames), spec.minimum))
+
+    def stop_rule(self, slots):
+        return _Counting(slots)
 
 
 class Watched(CpuBackend):
@@ -109,7 +115,7 @@ class Watched(CpuBackend):
     def __init__(self, lag=0, threads=1):
         super().__init__(threads)
         self.calls, self.before_call = [], lambda program, batch: None
-        self._lag = lag
+        self._lag, self.joins_step_and_head = lag, lag > 0
 
     def load(self, *arguments):
         runtime = super().load(*arguments)
@@ -124,14 +130,14 @@ class Watched(CpuBackend):
         return runtime
 
     def count(self, program):
-        return sum(name == program for name, _ in self.calls)
+        return sum(program in name.split("+") for name, _ in self.calls)
 
     def hold_at(self, program, count):
         """Stops the device before a program's `count`th call from now. Gives (reached, resume)."""
         reached, resume, target = threading.Event(), threading.Event(), self.count(program) + count
 
         def hold(name, _):
-            if name == program and self.count(program) + 1 == target:
+            if program in name.split("+") and self.count(program) + 1 == target:
                 reached.set()
                 assert resume.wait(20)
 
@@ -150,6 +156,11 @@ class _Late:
 
 def scripted_engine(model=None, backend=None, max_requests=64, kv_bytes=None):
     return Engine(model or Scripted(), backend or Watched(), Precision(), max_requests, kv_bytes)
+
+
+def is_idle(engine):
+    """Whether every slot and page has come back."""
+    return usage(engine)[1:] == (0, 0)
 
 
 def heard(chunks):

@@ -35,9 +35,9 @@ class Finished:
 class Batch(NamedTuple):
     """For each request in a call: its slot, the steps it has already taken, and its steps now."""
 
-    slots: Sequence[int]
-    starts: Sequence[int]
-    steps: Sequence[int]
+    slots: Sequence[int] | Array
+    starts: Sequence[int] | Array
+    steps: Sequence[int] | Array
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,7 @@ class Runtime(ABC):
     """Programs that are ready to run, and the state they share. For one thread at a time."""
 
     def __init__(self, capacity: Capacity, position_bytes: int) -> None:
+        self.position_bytes = position_bytes
         self.slots = Slots(capacity.slots, capacity.positions, capacity.kv_bytes, position_bytes)
 
     def open(self, positions: int, parent: int | None = None, inherited: int = 0) -> int | None:
@@ -105,6 +106,13 @@ class Backend(ABC):
     max_requests = 64
     # Whether loading is too slow to do while serving.
     loads_ahead = False
+    # Whether a model must be loaded on the thread that will run it.
+    loads_on_core = False
+    # Whether a call costs enough to run the backbone's step and the head as one program.
+    joins_step_and_head = False
+
+    def attach_thread(self) -> None:  # noqa: B027 (Most devices need nothing.)
+        """Readies the calling thread to run programs that another thread loaded."""
 
     def fast_codec(self, programs: Iterable[Program]) -> str:
         """The codec's format at every precision below fp32, unless the caller names one."""

@@ -37,6 +37,13 @@ def resources(programs: Iterable[Program], kind: type[_Resource]) -> list[_Resou
     return list(found)
 
 
+def joined(first: Program, second: Program) -> Program:
+    """One program that runs two of the same stage in turn. Their inputs' names must differ."""
+    _require(first.inputs.keys().isdisjoint(second.inputs), "the programs share an input's name")
+    inputs, outputs = first.inputs | second.inputs, first.outputs | second.outputs
+    return Program(first.stage, inputs, first.ops + second.ops, outputs)
+
+
 def has_snake_codec(programs: Iterable[Program]) -> bool:
     """A stack of Snake activations can magnify rounding a hundredfold."""
     codec = (op for program in programs if program.stage == "codec" for op in program.ops)

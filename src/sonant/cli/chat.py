@@ -13,7 +13,7 @@ from sonant.audio.playback import play
 from sonant.cli.files import check_audio_output, check_input
 from sonant.cli.mistakes import warn_if_file
 from sonant.cli.options import ModelChoice, listener_options
-from sonant.engine.conversation import Conversation, Reply
+from sonant.engine.dialogue.conversation import Conversation, Reply
 from sonant.engine.request import Request
 from sonant.errors import InputError
 from sonant.models.base import END

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from sonant.audio.encoding import FORMATS
-from sonant.engine.core import Engine
+from sonant.engine.api import Engine
 from sonant.engine.loading import open_engine
 from sonant.engine.request import Options, Request
 from sonant.models import registry

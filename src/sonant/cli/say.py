@@ -23,10 +23,10 @@ from sonant.cli.options import (
     speech_options,
 )
 from sonant.cli.standard_input import read_standard_input
-from sonant.engine.core import Engine
+from sonant.engine.api import Engine
+from sonant.engine.frontend.stream import Stream
 from sonant.engine.request import Options
 from sonant.engine.results import Speech, Stats
-from sonant.engine.streams import Stream
 from sonant.errors import InputError
 from sonant.narration.outputs import AUDIO_SUFFIXES
 from sonant.storage import atomic_write, user_path

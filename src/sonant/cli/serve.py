@@ -16,7 +16,7 @@ from sonant.cli.options import (
     read_pairs,
     speech_options,
 )
-from sonant.engine.core import Engine
+from sonant.engine.api import Engine
 from sonant.engine.request import Options
 from sonant.server.settings import KEY_VARIABLE, Settings
 

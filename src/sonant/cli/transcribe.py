@@ -15,8 +15,8 @@ from sonant.arrays import Array
 from sonant.audio.samples import check_rate
 from sonant.cli.files import check_input
 from sonant.cli.options import ModelChoice, listener_options
-from sonant.engine.core import Engine
-from sonant.engine.transcription import LONGEST_S, read_whole
+from sonant.engine.api import Engine
+from sonant.engine.dialogue.transcription import LONGEST_S, read_whole
 
 _log = logging.getLogger("sonant")
 

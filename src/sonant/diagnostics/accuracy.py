@@ -1,6 +1,6 @@
 """Compares each part of a model with fp32, feeding both the same inputs.
 
-Real trajectories are chaotic, so a free run would show only that two takes differ.
+Real trajectories are chaotic, so a free run would show only that two attempts differ.
 """
 
 import math
@@ -17,10 +17,11 @@ from sonant.backends import ops
 from sonant.backends.base import Batch, Capacity
 from sonant.backends.graph import Program
 from sonant.diagnostics.speed import TEXT
-from sonant.engine.calls import part_of
-from sonant.engine.core import Engine
+from sonant.engine.api import Engine
+from sonant.engine.core.loaded import LoadedModel
+from sonant.engine.introspection import first_sequence, loaded_model
 from sonant.engine.request import Request
-from sonant.models.base import Segment, Take
+from sonant.models.base import Segment, Sequence
 from sonant.weights.precision import Precision
 
 _LIMITS = {"fp32": 1e-3, "bf16": 0.03, "int8": 0.05}
@@ -42,7 +43,7 @@ class PartError:
 
 
 @dataclass(frozen=True)
-class _Call:
+class _Recorded:
     program: str
     start: int
     steps: int
@@ -52,18 +53,21 @@ class _Call:
 
 def compare_with_fp32(engine: Engine, frames: int, voice: str | None = None) -> list[PartError]:
     example: dict[str, Any] = {"voice": voice} if voice else {}
-    request = Request(TEXT, seed=0, max_frames=frames, **engine._model.example() | example)
-    take = engine._utterance(request).first_take()
-    pairs = engine._thread.call(lambda: _paired_outputs(engine, take))
+    loaded = loaded_model(engine)
+    request = Request(TEXT, seed=0, max_frames=frames, **loaded.model.example() | example)
+    sequence = first_sequence(engine, request)
+    pairs = loaded.core.call(lambda: _paired_outputs(loaded, sequence))
     return [
-        _judge(part, engine._precision, *zip(*found, strict=True)) for part, found in pairs.items()
+        _judge(part, loaded.precision, *zip(*found, strict=True)) for part, found in pairs.items()
     ]
 
 
-def _paired_outputs(engine: Engine, take: Take) -> dict[str, list[tuple[Array, Array]]]:
-    programs = {name: _opened(program) for name, program in engine._model.programs.items()}
-    calls = _Recorder(engine, programs, Precision()).speak(take)
-    fast = _Recorder(engine, programs, engine._precision)
+def _paired_outputs(
+    loaded: LoadedModel, sequence: Sequence
+) -> dict[str, list[tuple[Array, Array]]]:
+    programs = {name: _opened(program) for name, program in loaded.model.programs.items()}
+    calls = _Recorder(loaded, programs, Precision()).speak(sequence)
+    fast = _Recorder(loaded, programs, loaded.precision)
     pairs = defaultdict[str, list[tuple[Array, Array]]](list)
     for call in calls:
         outputs = fast.run(call.program, call.start, call.steps, _forced(call))
@@ -96,7 +100,7 @@ def _opened(program: Program) -> Program:
     return Program(program.stage, inputs, tuple(kept), outputs)
 
 
-def _forced(call: _Call) -> dict[str, Array]:
+def _forced(call: _Recorded) -> dict[str, Array]:
     inputs = dict(call.inputs)
     for name, drawn in call.outputs.items():
         if name.startswith("drawn"):
@@ -107,13 +111,13 @@ def _forced(call: _Call) -> dict[str, Array]:
 
 
 class _Recorder:
-    """Runs one take, carrying state from call to call on the host."""
+    """Runs one sequence, carrying state from call to call on the host."""
 
     def __init__(
-        self, engine: Engine, programs: Mapping[str, Program], precision: Precision
+        self, loaded: LoadedModel, programs: Mapping[str, Program], precision: Precision
     ) -> None:
-        self._programs = programs
-        self._runtime = engine._backend.load(programs, engine._model.origin, precision, _CAPACITY)
+        self._programs, self._rule = programs, loaded.model.stop_rule(1)
+        self._runtime = loaded.backend.load(programs, loaded.model.origin, precision, _CAPACITY)
         self._slot = self._runtime.open(_CAPACITY.positions) or 0
         self._states: dict[str, Array] = {}
         self._positions = {"backbone": 0, "codec": 0}
@@ -124,31 +128,36 @@ class _Recorder:
     ) -> dict[str, Array]:
         return self._runtime.run(name, Batch([self._slot], [start], [steps]), inputs).result()
 
-    def speak(self, take: Take) -> list[_Call]:
-        segments = [*(take.prefix.segments() if take.prefix else ()), *take.prompt]
-        calls = [call for segment in segments for call in self._prefill(segment)]
-        for index in range(take.limit):
-            feed = partial(take.feed_row, index=index)
-            if index:
-                calls.append(self._call("step", 1, feed))
-            calls.append(head := self._call(take.head, 1, feed))
-            frame, signals = head.outputs["frame"], head.outputs.get("signals")
-            text = take.observe(index, frame[0], None if signals is None else signals[0])
-            if index >= take.limit:
+    def speak(self, sequence: Sequence) -> list[_Recorded]:
+        calls = [call for segment in sequence.whole_prompt() for call in self._prefill(segment)]
+        rule, slots, limits = self._rule, np.zeros(1, np.int64), np.array([sequence.limit])
+        rule.start(0, sequence)
+
+        def step_input(steps: Array, name: str) -> Array:
+            rows = rule.step_input(name, slots, steps)
+            return sequence.inputs[name].take(steps, 0, mode="clip") if rows is None else rows
+
+        for steps in np.arange(sequence.limit)[:, None]:
+            if steps[0]:
+                calls.append(self._call("step", 1, partial(step_input, steps)))
+            calls.append(head := self._call("head", 1, partial(step_input, steps)))
+            for stop in rule.check(slots, steps, limits, head.outputs):
+                limits[0] = min(limits[0], stop.limit)
+            if steps[0] >= limits[0]:
                 break
-            if text is None:
-                calls.append(self._call("codec", 1, {"frame": frame}.__getitem__))
+            if not rule.silent[0]:
+                calls.append(self._call("codec", 1, head.outputs.__getitem__))
         return calls
 
-    def _prefill(self, segment: Segment) -> Iterator[_Call]:
+    def _prefill(self, segment: Segment) -> Iterator[_Recorded]:
         program = self._programs[segment.program]
         size = 1 if program.stage == "codec" else _CAPACITY.prefill_steps
         for first in range(0, segment.steps, size):
             steps = min(size, segment.steps - first)
-            inputs = {k: part_of(segment, k, v, first, steps) for k, v in program.inputs.items()}
+            inputs = {k: segment.rows(k, v, first, steps) for k, v in program.inputs.items()}
             yield self._call(segment.program, steps, inputs.__getitem__)
 
-    def _call(self, name: str, steps: int, given: Callable[[str], Array]) -> _Call:
+    def _call(self, name: str, steps: int, given: Callable[[str], Array]) -> _Recorded:
         program = self._programs[name]
         inputs = {key: self._input(key, value, given) for key, value in program.inputs.items()}
         counter = "codec" if program.stage == "codec" else "backbone"
@@ -156,7 +165,7 @@ class _Recorder:
         self._positions[counter] += steps * (program.stage != "frame" or name == "step")
         outputs = self.run(name, start, steps, inputs)
         self._states |= {key: rows for key, rows in outputs.items() if key.startswith("state")}
-        return _Call(name, start, steps, inputs, outputs)
+        return _Recorded(name, start, steps, inputs, outputs)
 
     def _input(self, key: str, value: ops.Value, given: Callable[[str], Array]) -> Array:
         if key.startswith("state"):

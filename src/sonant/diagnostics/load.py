@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-# A listener starts playing this long after its first chunk.
-PLAYBACK_DELAY_S = 0.16
+from sonant.engine.core.messages import PLAYBACK_DELAY_S
+
 _FRAME_S = 0.08
 _CHARACTERS_PER_S = 14
 _PROSE = (

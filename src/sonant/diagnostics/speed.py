@@ -13,7 +13,8 @@ from typing import Any
 
 from sonant.diagnostics.floor import floor_seconds
 from sonant.diagnostics.load import run_clients
-from sonant.engine.core import Engine
+from sonant.engine.api import Engine
+from sonant.engine.introspection import loaded_model, model_of
 from sonant.engine.loading import warm_up
 from sonant.engine.results import Stats
 
@@ -31,13 +32,13 @@ def measure(
         warm_up(engine)
         report: dict[str, Any] = {
             "model": engine.name,
-            "device": engine._backend.describe(),
+            "device": engine.info.hardware,
             "precision": engine.precision,
             "streams": streams,
             "load_s": time.monotonic() - began,
         }
         alone = streams == 1 and not listen
-        report |= _alone(engine, seconds) if alone else _crowd(engine, streams, seconds, listen)
+        report |= _alone(engine, seconds) if alone else _together(engine, streams, seconds, listen)
         report["peak_mb"] = peak_mb()  # Before the buffer that measures bandwidth counts too.
         report |= _floor(engine)
     return {key: _rounded(value) for key, value in report.items()}
@@ -62,7 +63,7 @@ def peak_mb() -> float:
 
 def _alone(engine: Engine, seconds: float) -> dict[str, Any]:
     runs, first_audio_s = list[Stats](), []
-    until, example = time.monotonic() + seconds, engine._model.example()
+    until, example = time.monotonic() + seconds, model_of(engine).example()
     while not runs or time.monotonic() < until:
         asked_at = time.monotonic()
         stream = engine.stream(TEXT, seed=len(runs), max_frames=_FRAMES, **example)
@@ -80,8 +81,8 @@ def _alone(engine: Engine, seconds: float) -> dict[str, Any]:
     }
 
 
-def _crowd(engine: Engine, streams: int, seconds: float, listen: bool) -> dict[str, Any]:
-    runs, seeds, example = list[Stats](), count(), engine._model.example()
+def _together(engine: Engine, streams: int, seconds: float, listen: bool) -> dict[str, Any]:
+    runs, seeds, example = list[Stats](), count(), model_of(engine).example()
 
     async def speak(text: str, frames: int) -> AsyncIterator[float]:
         async with engine.astream(text, seed=next(seeds), max_frames=frames, **example) as stream:
@@ -109,8 +110,9 @@ def _stages(runs: Sequence[Stats]) -> dict[str, float]:
 
 
 def _floor(engine: Engine) -> dict[str, Any]:
-    rates = engine._thread.call(engine._backend.measure_rates)
-    parts = floor_seconds(engine._model.programs, engine._precision, TYPICAL_POSITIONS, rates)
+    loaded = loaded_model(engine)
+    rates = loaded.core.call(loaded.backend.measure_rates)
+    parts = floor_seconds(loaded.model.programs, loaded.precision, TYPICAL_POSITIONS, rates)
     return {
         "floor_ms_per_frame": 1e3 * sum(parts.values()),
         "floor_stage_ms": {name: 1e3 * value for name, value in parts.items()},

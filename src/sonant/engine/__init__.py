@@ -1,5 +1,5 @@
-"""One engine for every family and back end.
+"""One engine for every family and back end: a batched core under a parallel front end.
 
-Callers' threads turn text into jobs, one for each take of a piece, and join the audio that comes
-back. One scheduler thread owns the device and knows only jobs.
+`frontend/` turns text into sequences and their audio into speech, on any number of threads or
+processes. `core/` runs sequences on one thread for each device. They talk in `core/messages.py`.
 """

@@ -9,7 +9,8 @@ from numbers import Integral, Real
 from typing import Any
 
 from sonant.backends import open_backend
-from sonant.engine.core import Engine
+from sonant.engine.api import Engine
+from sonant.engine.introspection import loaded_model
 from sonant.engine.request import check_number
 from sonant.errors import DownloadError, InputError
 from sonant.models import registry
@@ -68,9 +69,9 @@ def open_engine(
 
 
 def warm_up(engine: Engine) -> None:
+    loaded = loaded_model(engine)
+    loaded.call(lambda scheduler: scheduler.runtime.prepare(engine.max_requests))
+    example = loaded.model.example()
     # The caller may never ask for the default voice, so its absence is no reason to fail.
     with suppress(DownloadError, InputError):
-        for _ in engine.stream(
-            _WARM_UP_TEXT, seed=0, max_frames=_WARM_UP_FRAMES, **engine._model.example()
-        ):
-            pass
+        list(engine.stream(_WARM_UP_TEXT, seed=0, max_frames=_WARM_UP_FRAMES, **example))

@@ -38,7 +38,7 @@ _LONGEST_LABEL = 10_000
 
 
 class Options(TypedDict, total=False):
-    """The keyword arguments of `Request`."""
+    """The keyword arguments of `Request`. A type checker cannot derive either from the other."""
 
     voice: Voice | None
     language: str | None

@@ -1,20 +1,47 @@
 """What a caller gets back."""
 
 import os
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sonant.arrays import Floats
 from sonant.audio.encoding import encode, write_audio
 from sonant.audio.subtitles import TimedWord
+from sonant.engine.core.messages import STAGES
+from sonant.text import Omission
+
+# Reasons for ending that the front end gives, beside the core's and the families'.
+SHORT = "short"
+EMPTY = "empty"
+CANCELLED = "cancelled"
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """What a loaded model is and can do. `languages` is empty if they are not known."""
+
+    name: str
+    sample_rate: int
+    frame_s: float
+    voices: Sequence[str]
+    default_voice: str | None
+    languages: Sequence[str]
+    clones: bool
+    takes_instruction: bool
+    listens: bool
+    device: str
+    hardware: str
+    precision: str
+    max_requests: int
 
 
 @dataclass(frozen=True)
 class PieceStats:
     """A text is spoken in pieces of a few sentences.
 
-    `reason` says why the piece ended. `retried` holds the reasons of any takes that were thrown
-    away, and `doubtful` says that the take that was kept may not match the text either.
+    `reason` says why the piece ended. `retried` holds the reasons of any attempts that were
+    thrown away, and `doubtful` says that the one that was kept may not match the text either.
     """
 
     text: str
@@ -29,7 +56,8 @@ class PieceStats:
 
 @dataclass(frozen=True)
 class Stats:
-    """`rtf` is `wall_s / audio_s`. `stages` holds this request's share of the device's seconds."""
+    """`rtf` is `wall_s / audio_s`. `stages` holds this request's share of the device's seconds, and
+    `omitted` the spans of its text that were left out on purpose."""
 
     reason: str
     frames: int
@@ -40,6 +68,33 @@ class Stats:
     seed: int
     stages: Mapping[str, float]
     pieces: Sequence[PieceStats]
+    omitted: Sequence[Omission] = ()
+
+
+class Meter:
+    """Adds up a request's time and frames, for its `Stats`."""
+
+    def __init__(self, seed: int, sample_rate: int) -> None:
+        self.seed, self._sample_rate, self._began = seed, sample_rate, time.monotonic()
+        self.frames, self._seconds = 0, [0.0] * len(STAGES)
+        self.first_audio_at: float | None = None
+
+    def add_seconds(self, seconds: Iterable[float]) -> None:
+        self._seconds = [a + b for a, b in zip(self._seconds, seconds, strict=True)]
+
+    def stats(
+        self,
+        reason: str,
+        samples: int,
+        pieces: Sequence[PieceStats] = (),
+        omitted: Sequence[Omission] = (),
+    ) -> Stats:
+        now, audio_s = time.monotonic(), samples / self._sample_rate
+        wall_s, first_audio_s = now - self._began, (self.first_audio_at or now) - self._began
+        rtf = wall_s / audio_s if audio_s else 0.0
+        times = audio_s, wall_s, rtf, first_audio_s
+        stages = dict(zip(STAGES, self._seconds, strict=True))
+        return Stats(reason, self.frames, *times, self.seed, stages, pieces, omitted)
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,25 +5,31 @@ Every model runs the same loop over programs that hand rows to each other throug
     prefill programs -> "head" -> "step" -> "head" -> ...
                           '-> "codec"
 
-"head" gives `frame` and, if the stop rule needs more than that, `signals`. "codec" takes `frame`
-and gives `audio`. If that runs behind its frames, "codec" also gives each request's `tail`: the
-samples still owed, as many as the zeros that `audio` began with. The inputs of "head" and "step"
-come from a take's `feed`.
+"head" gives `frame` and, if the stop rule needs more than that, `signals`. It may also give
+`scores`, which go to the front end with the frame's audio. "codec" takes `frame` and gives `audio`.
+If that runs behind its frames, "codec" also gives each request's `tail`: the samples still owed, as
+many as the zeros that `audio` began with.
 
-A model that also writes text has further heads, and a take says which one ends each step.
+A `Model` has two sides, which may run in different processes. In the front end it turns a text
+into a `Sequence`, which is plain data. In the core it gives its programs and a `StopRule`.
+
+A model that also writes text has further heads, and its stop rule says which one ends each step.
 `dialogue.py` holds the rest of what such a model offers.
 """
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
+import numpy as np
+
 from sonant.arrays import Array
 from sonant.audio.recordings import Recording
 from sonant.backends.graph import Program
+from sonant.backends.ops import Value
 from sonant.errors import InputError
 from sonant.weights.checkpoint import Origin
 
@@ -53,7 +59,7 @@ class Sampling:
 
 
 @dataclass(frozen=True)
-class Style:
+class GenerationParams:
     """How a request is to be spoken, with the model's defaults filled in."""
 
     sampling: Sampling
@@ -64,18 +70,18 @@ class Style:
 
 
 @dataclass(frozen=True)
-class Script:
+class SequenceSpec:
     """One piece to say, in at least `minimum` frames and at most `cap`. For a raw request these
     hold only the caller's `max_frames`, which leaves upstream's own limits."""
 
     text: str
-    style: Style
+    params: GenerationParams
     seed: int
     minimum: int = 0
     cap: int | None = None
 
     def frames(self, longest: int) -> int:
-        """The most that a take may make, given the family's own limit."""
+        """The most that the sequence may make, given the family's own limit."""
         return min(longest, self.cap or longest)
 
 
@@ -86,79 +92,112 @@ class Segment(NamedTuple):
     inputs: Mapping[str, Array]
     steps: int
 
+    def rows(self, name: str, value: Value, first: int, steps: int) -> Array:
+        """The rows of one input that some of its steps need."""
+        rows = self.inputs[name].reshape(-1, value.channels)
+        rows = rows[first * value.rows : (first + steps) * value.rows] if value.stepped else rows
+        return np.ascontiguousarray(rows, value.dtype)
+
 
 class Prefix(NamedTuple):
-    """The start of a prompt, run once and shared by all takes with an equal key."""
+    """The start of a prompt, run once and shared by the sequences of one voice with an equal key.
 
-    key: Hashable
-    segments: Callable[[], Sequence[Segment]]
-
-
-class Take(ABC):
-    """One attempt at one piece.
-
-    Row i of each array in `feed` goes to the calls of step i, so there are `limit` rows. The take
-    ends with `reason` after `limit` steps. A step makes one frame, unless `observe` says otherwise.
-    Each row is contiguous, and has the type of its input.
+    The key is plain data. `segments` is called only when the core lacks the prefix.
     """
 
-    # The program that ends the next step.
-    head = "head"
+    key: Hashable
+    segments: Callable[[], list[Segment] | None]
+
+
+@dataclass(slots=True)
+class Sequence:
+    """One attempt at one piece, as the core runs it.
+
+    Row i of each array in `inputs` goes to "step" and "head" at step i, and the last row serves
+    any later steps. `stop` is what the family's `StopRule.start` takes. Unless that rule ends it
+    sooner, the sequence ends with `reason` after `limit` steps.
+    """
+
+    prefix: Prefix | None
+    prompt: list[Segment]
+    inputs: dict[str, Array]
+    limit: int
+    stop: Any = None
+    reason: str = "cap"
+    head: str = "head"  # the program that ends the first step
+
+    def whole_prompt(self) -> list[Segment]:
+        return [*((self.prefix and self.prefix.segments()) or ()), *self.prompt]
+
+
+class Stop(NamedTuple):
+    """A row of a batch ends after `limit` steps. A limit of this step's index drops its frame."""
+
+    row: int
+    limit: int
+    reason: str
+
+
+class StopRule(ABC):
+    """Decides when sequences end, a batch at a time. Its state is arrays indexed by slot."""
+
     # Whether the family handles loops itself, in place of the engine's guard.
     guards_loops = False
 
-    def __init__(
-        self,
-        prefix: Prefix | None,
-        prompt: Sequence[Segment],
-        feed: Mapping[str, Array],
-        limit: int,
-    ) -> None:
-        self.prefix, self.prompt, self.feed = prefix, prompt, feed
-        self.limit, self.reason = limit, "cap"
+    def __init__(self, slots: int) -> None:
+        self.next_head = np.zeros(slots, np.int64)  # an index into `Model.heads`
+        self.blocking = np.zeros(slots, bool)  # The next step depends on the one in flight.
+        self.silent = np.zeros(slots, bool)  # The step just checked made no frame for the codec.
+
+    def reset(self, slot: int, head: int) -> None:
+        self.next_head[slot], self.blocking[slot], self.silent[slot] = head, False, False
+
+    def start(self, slot: int, sequence: Sequence) -> None:  # noqa: B027 (A rule may have no state.)
+        """Readies the family's own state for the slot, after `reset`."""
 
     @abstractmethod
-    def observe(self, index: int, frame: Array, signals: Array | None) -> str | None:
-        """The stop rule. Stopping at `index` drops this frame.
+    def check(
+        self, slots: Array, steps: Array, limits: Array, outputs: Mapping[str, Array]
+    ) -> Iterable[Stop]:
+        """Takes a head's outputs for step `steps` of each slot."""
 
-        A step that is not for the codec returns the text that it wrote, which may be empty.
-        """
-
-    def feed_row(self, name: str, index: int) -> Array:
-        row: Array = self.feed[name][index]
-        return row
-
-    def stop(self, steps: int, reason: str) -> None:
-        if steps <= self.limit:
-            self.limit, self.reason = steps, reason
-
-    def may_run_ahead(self) -> bool:
-        """False while the frame in flight could still change the next head or row of `feed`."""
-        return True
+    def step_input(self, name: str, slots: Array, steps: Array) -> Array | None:
+        """The rows of an input that depends on earlier steps. None uses the sequence's own."""
+        return None
 
 
 class Model(ABC, Generic[VoiceT]):
     name: str
     origin: Origin
     programs: Mapping[str, Program]
+    # Reads the same model in another process. The registry sets it.
+    reload: Callable[[], "Model[Any]"]
     sampling: Sampling
     # A frozen dataclass of the family's own options, which `settings.configure` overrides.
     settings: Any
     # The most that `length` may measure in one piece.
     piece_limit: int
+    # The programs that can end a step. Only the first makes frames.
+    heads: tuple[str, ...] = ("head",)
     sample_rate = 24000
     frame_samples = 1920
-    languages: Sequence[str] = ()  # empty if unknown
+    languages: Collection[str] = ()  # empty if unknown
     # What it speaks when neither the request nor the text tells.
     fallback_language: str | None = None
-    presets: Sequence[str] = ()
+    presets: Collection[str] = ()
     default_voice: str | None = None
     # Samples that fade in at the start of every piece, and that lie between raw pieces.
     fade_in = 0
     raw_gap = 0
     # Reasons for stopping that mean the model said its text.
-    good_endings: Sequence[str] = (END,)
+    good_endings: Collection[str] = (END,)
+    clones = False
+    takes_instruction = False
     dialogue: "Dialogue | None" = None
+
+    @property
+    def frame_s(self) -> float:
+        return self.frame_samples / self.sample_rate
 
     @abstractmethod
     def length(self, text: str) -> int: ...
@@ -168,10 +207,13 @@ class Model(ABC, Generic[VoiceT]):
         """Runs on the caller's thread, and may download or encode. Raises VoiceError."""
 
     @abstractmethod
-    def take(self, script: Script, voice: VoiceT) -> Take:
+    def sequence(self, spec: SequenceSpec, voice: VoiceT) -> Sequence:
         """Runs on the caller's thread, so it must be safe from several at once."""
 
-    def raw_pieces(self, text: str, style: Style) -> Sequence[str]:
+    @abstractmethod
+    def stop_rule(self, slots: int) -> StopRule: ...
+
+    def raw_pieces(self, text: str, params: GenerationParams) -> list[str]:
         """Upstream's own preparation and splitting."""
         return [text]
 
@@ -179,9 +221,9 @@ class Model(ABC, Generic[VoiceT]):
         """The programs that `Encode` runs. They are loaded only when needed."""
         return None
 
-    def check(self, style: Style, voice: VoiceT) -> None:
+    def check(self, params: GenerationParams, voice: VoiceT) -> None:
         """Refuses what this model cannot honour, naming the fix."""
-        if style.instruction:
+        if params.instruction and not self.takes_instruction:
             raise InputError(f"{self.name} takes no instruction; leave it out")
 
     def example(self) -> dict[str, Any]:
@@ -201,8 +243,8 @@ class Model(ABC, Generic[VoiceT]):
 
 class Variant(NamedTuple):
     summary: str
-    languages: Sequence[str]
-    presets: Sequence[str] = ()
+    languages: Collection[str]
+    presets: Collection[str] = ()
 
 
 class Family(ABC):

@@ -36,8 +36,8 @@ def end_bias(g: Graph, name: str, classes: int) -> Value:
 
 
 def end_bans(frames: int, minimum: int) -> Floats:
-    """The feed for `end_bias` that rules out an end before `minimum` frames."""
-    bans = np.zeros((frames, 1), np.float32)
+    """The rows of `end_bias` that rule out an end before `minimum` frames."""
+    bans = np.zeros((min(frames, minimum + 1), 1), np.float32)
     bans[:minimum] = BAN
     return bans
 

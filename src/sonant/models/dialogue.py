@@ -6,12 +6,12 @@ callers with their own loop. Each gives `frame`: "hidden" the final-normed hidde
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
-from sonant.arrays import Floats
+from sonant.arrays import Array, Floats
 from sonant.audio.recordings import Recording
-from sonant.models.base import Encode, Sampling, Segment, Style, Take
+from sonant.models.base import Encode, GenerationParams, Sampling, Segment, Sequence
 
 Mode = Literal["interleaved", "sequential", "text"]
 
@@ -20,8 +20,14 @@ def rows_segment(rows: Floats) -> Segment:
     return Segment("prefill", {"rows": rows}, len(rows))
 
 
-class Answer(Take):
-    """The model's turn. The engine gives it its prefix and prompt."""
+class Answer(ABC):
+    """The model's turn, as the front end follows it. The engine gives `sequence` its prompt."""
+
+    sequence: Sequence
+
+    @abstractmethod
+    def add(self, head: str, output: Array) -> str:
+        """Takes what the next step drew, and returns the text that it adds."""
 
     @abstractmethod
     def replay(self, received: tuple[int, int] | None = None) -> Floats:
@@ -63,10 +69,10 @@ class Dialogue(ABC):
         """The name of a control token is encoded like any other text."""
 
     @abstractmethod
-    def decode(self, ids: Sequence[int]) -> str: ...
+    def decode(self, ids: Collection[int]) -> str: ...
 
     @abstractmethod
-    def embed(self, ids: Sequence[int]) -> Floats: ...
+    def embed(self, ids: Collection[int]) -> Floats: ...
 
     @abstractmethod
     def hear(self, clip: Recording, encode: Encode) -> Floats: ...
@@ -76,11 +82,11 @@ class Dialogue(ABC):
         """What a conversation starts with. None takes the mode's usual system prompt."""
 
     @abstractmethod
-    def question(self, content: Sequence[Floats | str], mode: Mode) -> Floats:
+    def question(self, content: list[Floats | str], mode: Mode) -> Floats:
         """A user's turn of heard rows and text, up to where the answer starts."""
 
     @abstractmethod
-    def answer(self, mode: Mode, style: Style, seed: int, steps: int) -> Answer: ...
+    def answer(self, mode: Mode, params: GenerationParams, seed: int, steps: int) -> Answer: ...
 
     @abstractmethod
     def transcription(self, heard: Floats, language: str | None) -> Exchange: ...

@@ -1,9 +1,6 @@
 """Notices a model that has stopped making progress."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
-from typing import Literal
 
 import numpy as np
 
@@ -20,40 +17,39 @@ class LoopRule:
     longest_period: int = 16
     agreement: float = 0.7  # the share of the window that repeats at one period
 
-    def find(self, frames: Sequence[Array]) -> Literal["stall", "period"] | None:
-        """Looks at the latest frames. Frames of codes are compared by their first code."""
-        if not self._might_loop(frames):
-            return None
-        equal = _equal_pairs(np.array(frames[-max(self.window, self.stall) :]))
-        if equal[-1, -self.stall :].all():
-            return "stall"
-        if len(equal) < self.window:
-            return None
-        pairs, starts, counts = _lagged_pairs(len(equal), self.window, self.longest_period)
-        matches = np.add.reduceat(equal.ravel()[pairs], starts, dtype=np.int32)
-        return "period" if (matches >= self.agreement * counts).any() else None
+    @property
+    def span(self) -> int:
+        return max(self.window, self.stall)
 
-    def _might_loop(self, frames: Sequence[Array]) -> bool:
-        """A quick test, which every loop passes."""
-        if len(frames) < self.stall:
-            return False
-        if len(frames) >= self.window:
-            return True
-        return bool(_equal_pairs(np.array([frames[-1], frames[-self.stall]]))[0, 1])
+    @property
+    def fewest_matches(self) -> float:
+        """The equal pairs of frames that a loop of any period has."""
+        return self.agreement * (self.window - min(self.longest_period, self.window - 1))
 
+    def find(self, frames: Array, counts: Array) -> tuple[Array, Array]:
+        """Which sequences have stalled, and which repeat at some period.
 
-def _equal_pairs(frames: Array) -> Array:
-    if frames.dtype.kind == "i":
-        return np.asarray(frames[:, :1] == frames[:, 0])
-    products = frames @ frames.T
-    energies = products.diagonal()[:, None] + products.diagonal()
-    return np.asarray(energies - 2 * products <= _NEAR**2 / 2 * energies)
+        `frames` is [batch, span, channels], the latest last, and `counts` says how many frames each
+        sequence has made. Frames of codes are compared by their first code.
+        """
+        stalled = _equal(frames[:, -1:], frames[:, -self.stall :]).all((1, 2))
+        periodic = np.zeros(len(frames), bool)
+        rows = np.flatnonzero(counts >= self.window)
+        recent = frames[rows, -self.window :]
+        equal = _equal(recent, recent)
+        for row, pairs in zip(rows.tolist(), equal, strict=True):
+            if np.count_nonzero(pairs) - self.window >= 2 * self.fewest_matches:
+                lags = range(2, min(self.longest_period, self.window - 1) + 1)
+                periodic[row] = any(pairs.diagonal(lag).mean() >= self.agreement for lag in lags)
+        return stalled & (counts >= self.stall), periodic
 
 
-@cache
-def _lagged_pairs(size: int, window: int, longest: int) -> tuple[Array, Array, Array]:
-    """Flat indices of the pairs at each lag from 2 up, where each lag starts, and its count."""
-    lags = range(2, min(longest, window - 1) + 1)
-    groups = [np.arange(size - window, size - lag) * (size + 1) + lag for lag in lags]
-    counts = np.array([len(group) for group in groups])
-    return np.concatenate(groups), counts.cumsum() - counts, counts
+def _equal(a: Array, b: Array) -> Array:
+    """[batch, a's frames, b's frames]"""
+    if a.dtype.kind == "i":
+        return np.asarray(a[:, :, :1] == b[:, None, :, 0])
+    # |a - b|^2 <= NEAR^2 (|a|^2 + |b|^2) / 2, rearranged so that one matmul does the work.
+    share = np.float32((1 - _NEAR**2 / 2) / 2)
+    products = a @ np.ascontiguousarray(b.swapaxes(1, 2))
+    products -= share * np.einsum("btc,btc->bt", b, b)[:, None]
+    return np.asarray(products >= share * np.einsum("btc,btc->bt", a, a)[:, :, None])

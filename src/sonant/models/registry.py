@@ -5,8 +5,9 @@ import importlib
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -58,12 +59,12 @@ def load_model(name: str | os.PathLike[str] | None, options: Mapping[str, object
         return _load_default(options)
     if isinstance(name, str) and (found := find_variant(name)):
         with _misfits_explained(name):
-            return found[0].load(found[1], options)
+            return _reloadable(found[0].load(found[1], options), load_model, name, options)
     path = _locate(name)
     for family in families():
         with _misfits_explained(path):
             if model := family.load_path(path, options):
-                return model
+                return _reloadable(model, load_model, name, options)
     raise ModelError(
         f"{path} holds no model that sonant knows; it needs the published files of "
         f"{', '.join(_PACKAGES)}"
@@ -72,8 +73,13 @@ def load_model(name: str | os.PathLike[str] | None, options: Mapping[str, object
 
 def load_random(name: str | None, options: Mapping[str, object]) -> Model[Any]:
     if found := find_variant(name or DEFAULT):
-        return found[0].load_random(found[1], options)
+        return _reloadable(found[0].load_random(found[1], options), load_random, name, options)
     raise ModelError(f"random weights need a model's name, such as {DEFAULT}, not {name!r}")
+
+
+def _reloadable(model: Model[Any], load: Callable[..., Model[Any]], *given: object) -> Model[Any]:
+    model.reload = partial(load, *given)
+    return model
 
 
 def _family(name: str) -> Family:

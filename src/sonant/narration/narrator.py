@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from sonant.arrays import Floats
 from sonant.audio.encoding import write_audio
 from sonant.audio.loudness import level
-from sonant.engine.core import Engine
+from sonant.engine.api import Engine
 from sonant.engine.results import Speech
 from sonant.errors import GenerationError, SonantError
 from sonant.narration.progress import Progress
@@ -49,7 +49,7 @@ class Narrator:
         remove_partials([track.path for track in tracks])
         work = self._missing(tracks)
         requests = (track.recipe.request(line.text) for track, lines in work for line in lines)
-        with closing(self._engine._speak(self._engine._utterances(requests))) as results:
+        with closing(self._engine.generate_each(requests)) as results:
             for track, lines in work:
                 for line in lines:
                     self._keep(line, next(results))

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from sonant.engine.core import Engine
-from sonant.engine.joins import PAUSES_S
+from sonant.engine.api import Engine
+from sonant.engine.frontend.audio import PAUSES_S
+from sonant.engine.frontend.prepare import SHORT_SILENCE
 from sonant.engine.request import Options
-from sonant.engine.utterance import SHORT_SILENCE
 from sonant.errors import InputError
 from sonant.narration.books.structure import Book
 from sonant.narration.outputs import Output

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from sonant.engine.core import Engine
+from sonant.engine.api import Engine
+from sonant.engine.introspection import model_of, prepare
 from sonant.engine.request import Options, Request
 from sonant.narration.legacy_keys import released_manner
 from sonant.storage import user_path
@@ -22,7 +23,7 @@ class Recipe:
 
     def __init__(self, engine: Engine, model_digests: Sequence[bytes], options: Options) -> None:
         request = Request("", **options)
-        self.reading = engine._utterance(request).reading
+        self.reading = prepare(engine, request).reading
         self.speed = request.speed or 1.0
         self._seed = request.seed or 0
         # Units are in spoken form already, so a new pronunciation changes only the keys it touches.
@@ -56,7 +57,7 @@ def model_digests(engine: Engine, model: str | None) -> list[bytes]:
         for file in sorted(path.iterdir()) if path.is_dir() else [path]:
             if file.suffix in _CONFIG_SUFFIXES and file.is_file():
                 configs += file.read_bytes()
-    origin, setting = engine._model.origin, (engine.device, engine.precision)
+    origin, setting = model_of(engine).origin, (engine.device, engine.precision)
     # Built-in weights move with every install. The model's inputs show if they really changed.
     weights = engine.name if origin.name.startswith(_PACKAGE) else origin
     facts = [(weights, *setting), *((release, origin, *setting) for release in _FIRST_RELEASES)]

@@ -8,7 +8,8 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from sonant.engine.core import Engine
+from sonant.engine.api import Engine
+from sonant.engine.introspection import model_of
 from sonant.engine.loading import warm_up
 from sonant.engine.results import Stats
 from sonant.errors import DownloadError, InputError
@@ -68,7 +69,7 @@ def return_memory() -> None:
 
 def _measure_rate(engine: Engine, facts: Facts) -> float:
     """Runs as many streams as seem to fit, until that stops growing. A round lasts about 1 s."""
-    streams, rate, example = 1, 0.0, engine._model.example()
+    streams, rate, example = 1, 0.0, model_of(engine).example()
     with suppress(DownloadError, InputError):  # As in warming up, there may be no default voice.
         while True:
             rate = max(rate, facts.rate(_run_together(engine, streams, example)) or 0)
@@ -90,7 +91,7 @@ def _run_together(engine: Engine, count: int, example: dict[str, Any]) -> list[S
 def _check_defaults(engine: Engine, settings: Settings) -> None:
     """A bad flag should stop the server, not fail each request. This prepares the voices too."""
     if any(value not in (None, True) for value in settings.defaults.values()):
-        example = {} if settings.defaults.get("voice") else engine._model.example()
+        example = {} if settings.defaults.get("voice") else model_of(engine).example()
         given: dict[str, Any] = {k: v for k, v in settings.defaults.items() if v is not None}
         engine.stream("", **example | given).close()
     for voice in settings.aliases.values():
@@ -101,21 +102,12 @@ def _facts(engine: Engine) -> Facts:
     return Facts(
         engine.name,
         engine.sample_rate,
-        engine._model.frame_samples / engine.sample_rate,
+        engine.info.frame_s,
         engine.voices,
         engine.languages,
         engine.device,
         engine.precision,
         engine.max_requests,
         engine.listens,
-        _takes_instructions(engine),
+        engine.info.takes_instruction,
     )
-
-
-def _takes_instructions(engine: Engine) -> bool:
-    styled: dict[str, Any] = {**engine._model.example(), "instruction": "Calm."}
-    try:
-        engine.stream("", **styled).close()
-    except (DownloadError, InputError):
-        return False
-    return True

@@ -9,9 +9,9 @@ from typing import cast
 
 from sonant.audio.recordings import Source
 from sonant.background import in_background
-from sonant.engine.core import Engine
+from sonant.engine.api import Engine
+from sonant.engine.dialogue.transcription import Transcript
 from sonant.engine.request import Fragment, Options
-from sonant.engine.transcription import Transcript
 from sonant.server import loading
 from sonant.server.catalog import Catalog, Store, local_store
 from sonant.server.errors import HTTPError, as_http_error, log, overloaded, request_id
@@ -20,7 +20,6 @@ from sonant.server.metrics import Metrics
 from sonant.server.seats import Seat, Seats
 from sonant.server.settings import MAX_UPLOADS, Settings
 from sonant.server.speaking import Speaking, check_length
-from sonant.server.transcribing import transcribe
 
 _Engine = Engine | EngineProcess
 _DRAIN_POLL_S = 0.05
@@ -139,7 +138,7 @@ class Service:
             engine = await self.engine()
             if isinstance(engine, EngineProcess):
                 return await engine.transcribe(audio, language)
-            return await transcribe(engine, audio, language)
+            return await engine.atranscribe(audio, language=language)
 
     async def _complete(self, voice: str | None, asked: Options) -> Options:
         options = self.settings.defaults.copy()

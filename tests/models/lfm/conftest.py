@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import sonant
-from sonant.models.lfm.answer import LfmAnswer
+from sonant.models.lfm.answer import LfmStopRule
 from tests.models.lfm import checkpoints
 from tests.models.lfm.cases import END
 
@@ -51,13 +51,12 @@ class Script:
     def __init__(self):
         self.forced, self.steps = {}, []
 
-    def observe(self, answer, index, frame):
+    def observe(self, rule, index, frame):
         if (forced := self.forced.get(index)) is not None:
-            end_frame = np.full_like(frame, answer._vocabulary.end_code)
-            frame = end_frame if forced is END else np.atleast_1d(forced)
-            assert (len(frame) > 1) == (answer.head == "head"), f"step {index} is of the other kind"
+            forced = np.full_like(frame, rule._vocabulary.end_code) if forced is END else forced
+            assert np.size(forced) == len(frame), f"step {index} is of the other kind"
+            frame[:] = forced
         self.steps.append(frame)
-        return frame
 
     @property
     def kinds(self):
@@ -67,10 +66,13 @@ class Script:
 
 @pytest.fixture
 def script(monkeypatch):
-    script, observe = Script(), LfmAnswer.observe
+    script, check = Script(), LfmStopRule.check
 
-    def scripted(answer, index, frame, signals):
-        return observe(answer, index, script.observe(answer, index, frame), signals)
+    def scripted(rule, slots, steps, limits, outputs):
+        for step, frame in zip(steps, outputs["frame"], strict=True):
+            if frame.dtype.kind == "i":
+                script.observe(rule, step, frame)
+        return check(rule, slots, steps, limits, outputs)
 
-    monkeypatch.setattr(LfmAnswer, "observe", scripted)
+    monkeypatch.setattr(LfmStopRule, "check", scripted)
     return script

@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 
 import sonant
-from sonant.engine.contexts import PREFIXES
+from sonant.engine.core.prefix_cache import PREFIXES
+from sonant.engine.introspection import client_of, model_of, usage
 from sonant.models import registry
 from tests.models.lfm.cases import END, TEXT, tone
 from tests.models.lfm.checkpoints import FIRST_BYTE, LFM3_TOKENS
 from tests.support.devices import DEVICES
 from tests.support.measures import decibels
-from tests.support.scripted import Watched, scripted_engine
+from tests.support.scripted import Watched, is_idle, scripted_engine
 
 GREEDY = {"temperature": 0, "seed": 0, "max_steps": 22}
 
@@ -63,7 +64,7 @@ def test_a_second_turn_runs_only_what_is_new(watched):
     backend.calls.clear()
     read(chat.send("Why?"))
     # The last frame, an end frame and the turn's close; then the question and its framing.
-    question = engine._model.dialogue.question(["Why?"], "interleaved")
+    question = model_of(engine).dialogue.question(["Why?"], "interleaved")
     assert prefilled(backend) == 4 + len(question)
 
 
@@ -102,7 +103,7 @@ def test_an_interrupted_reply_is_remembered_as_far_as_it_was_read(engine):
     third = interrupted.send("Again.")
     assert second.stats.reason == "cancelled"
     third.close()
-    assert engine._thread.in_use() == (0, 0)
+    assert is_idle(engine)
 
 
 def test_closing_wakes_a_waiting_reader(watched):
@@ -190,7 +191,7 @@ def test_a_character_that_spans_tokens_arrives_whole(engine, script):
 )
 def test_banned_tokens_are_never_drawn(engine, tokens, script, mode, banned):
     """At a high temperature, the draw just past the tokens below a marker lands on that marker."""
-    dialogue, backbone = engine._model.dialogue, engine.backbone()
+    dialogue, backbone = model_of(engine).dialogue, engine.backbone()
     rows = np.concatenate([dialogue.opening(None, mode), dialogue.question(["Hi."], mode)])
     logits = backbone.logits(backbone.prefill([0] * len(rows), rows)).astype(np.float64)
     for name in sorted({"audio_start", "mixed_start", *banned.split()}):
@@ -209,10 +210,14 @@ def test_the_context_limit_cuts_a_reply_and_then_old_turns_go(folder, generation
         chat = engine.conversation(mode="text", max_steps=4096)
         first = read(chat.send("Hi."))
         assert first.stats.reason == "cap"
-        assert engine._room // 2 < len(first.text.split()) < engine._room
+        assert (
+            client_of(engine).limits.positions // 2
+            < len(first.text.split())
+            < client_of(engine).limits.positions
+        )
         assert read(chat.send("Hi.")).text == first.text
         with pytest.raises(sonant.InputError, match="send less at a time"):
-            chat.send("x" * engine._room)
+            chat.send("x" * client_of(engine).limits.positions)
 
 
 def test_a_failed_turn_can_be_sent_again(watched):
@@ -228,7 +233,7 @@ def test_a_failed_turn_can_be_sent_again(watched):
         read(chat.send("Hi."))
     backend.before_call = lambda *_: None
     assert read(chat.send("Hi.")).text == expected
-    assert len(engine._tickets) == engine.max_requests
+    assert not usage(engine).requests
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def test_random_weights_never_end_and_need_no_table_in_memory(name):
     dialogue = registry.load_random(name, {}).dialogue
     exchange = dialogue.transcription(np.zeros((3, 2048), np.float32), None)
     assert exchange.prompt.shape[1] == 2048
-    assert (exchange.answer.feed["end_bias"] < 0).all()
+    assert (exchange.answer.sequence.inputs["end_bias"] < 0).all()
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import pytest
 
 import sonant
 from sonant.audio.recordings import Recording
+from sonant.engine.introspection import client_of, model_of, prepare
 from sonant.models.lfm.lfm2 import mimi
 from tests.models.lfm import checkpoints
 from tests.models.lfm.cases import CASES, CHAT, LOGIT_STRIDE, STRIDE, tone
@@ -53,8 +54,8 @@ def test_transcripts_and_heard_rows(engines, device, case):
     expected = engine.backbone().decode(recorded["tokens"]).strip()
     assert engine.transcribe(clip, **case.options).text.startswith(expected)
 
-    dialogue = engine._model.dialogue
-    heard = dialogue.hear(Recording(*clip, "tone"), engine._encoders)
+    dialogue = model_of(engine).dialogue
+    heard = dialogue.hear(Recording(*clip, "tone"), client_of(engine).encode)
     opening, prompt, _ = dialogue.transcription(heard, case.options.get("language"))
     assert decibels(np.concatenate([opening, prompt]), recorded["prompt"]) > 80
 
@@ -79,8 +80,8 @@ def test_the_original_decodes_with_mimi(folder, tmp_path, device):
         sonant.load(tmp_path, device=device, precision="fp32", max_requests=1) as engine,
         pytest.MonkeyPatch.context() as patch,
     ):
-        talk = engine._model.dialogue
-        described = talk.speech_system("", engine._utterance(request("Warm."))._style, None)
+        talk = model_of(engine).dialogue
+        described = talk.speech_system("", prepare(engine, request("Warm.")).params, None)
         assert (engine.voices, described) == ((), "Perform TTS.\nUse the following voice: Warm.")
         patch.setattr(talk, "speech_system", lambda *_: case.system)
         assert decibels(run(engine, case)[::STRIDE], np.load(case.path)["mimi_pcm"]) > 60

@@ -5,6 +5,7 @@ import pytest
 
 import sonant
 from sonant.diagnostics.accuracy import compare_with_fp32
+from sonant.engine.introspection import model_of
 from sonant.models import registry
 from tests.support import whisper
 
@@ -27,7 +28,7 @@ def clip(tiny):
 
 
 def test_the_tokenizer_has_the_expected_control_ids(real):
-    dialogue = real._model.dialogue
+    dialogue = model_of(real).dialogue
     tokenizer = dialogue._vocabulary.tokenizer
     assert {n: tokenizer.token_id(n) for n in dialogue.control_tokens} == dialogue.control_tokens
 
@@ -41,7 +42,7 @@ def test_every_voice_says_its_text(real):
 
 def test_it_transcribes(real, clip):
     assert whisper.word_error_rate(real.transcribe(clip).text, TEXT) < 15
-    if real._model.dialogue.live:
+    if model_of(real).dialogue.live:
         live = "".join(real.transcribe_live(np.array_split(clip[0], 20), clip[1]))
         assert whisper.word_error_rate(live, TEXT) < 25
 

@@ -5,9 +5,10 @@ import pytest
 
 import sonant
 from sonant.diagnostics.accuracy import compare_with_fp32
+from sonant.engine.introspection import first_sequence, model_of
 from sonant.engine.loading import open_engine
 from sonant.models import registry
-from sonant.models.base import Script, Style
+from sonant.models.base import GenerationParams, SequenceSpec
 from sonant.models.codes import BAN
 from tests.models.lfm.cases import END, TEXT, tone
 from tests.support.devices import DEVICES
@@ -39,10 +40,10 @@ def test_running_ahead_of_a_slow_device_changes_nothing(engine, folder, generati
 
 
 def test_an_ordinary_request_keeps_within_its_minimum_and_cap(engine):
-    model = engine._model
-    script = Script(TEXT, Style(model.sampling, model.settings), 0, minimum=4, cap=9)
-    take = model.take(script, model.default_voice)
-    assert [take.feed_row("end_bias", i)[0] for i in range(take.limit)] == [BAN] * 4 + [0] * 5
+    model = model_of(engine)
+    spec = SequenceSpec(TEXT, GenerationParams(model.sampling, model.settings), 0, minimum=4, cap=9)
+    sequence = model.sequence(spec, model.default_voice)
+    assert (sequence.limit, sequence.inputs["end_bias"].ravel().tolist()) == (9, [BAN] * 4 + [0])
     speech = engine.generate("Hello there.", seed=1, max_frames=8)
     assert (speech.stats.frames, len(speech.audio)) == (8, 8 * 1920)
 
@@ -62,9 +63,7 @@ def test_the_end_bias_reaches_the_depth_decoder(engine, monkeypatch):
     ],
 )
 def test_the_system_prompt_picks_voice_and_language(engine, text, settings, expected):
-    utterance = engine._utterance(sonant.Request(text, **settings))
-    job = utterance.job(next(utterance.parts()), utterance.lane(print, bulk=True))
-    assert job.take.prefix.key == expected
+    assert first_sequence(engine, sonant.Request(text, **settings)).prefix.key[1] == expected
 
 
 @pytest.mark.parametrize(

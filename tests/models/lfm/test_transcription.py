@@ -6,7 +6,8 @@ import pytest
 import sonant
 from sonant.audio.encoding import encode
 from sonant.audio.recordings import Recording
-from sonant.engine.transcription import split_at_pauses
+from sonant.engine.dialogue.transcription import split_at_pauses
+from sonant.engine.introspection import client_of, model_of, usage
 from tests.models.lfm.cases import tone
 from tests.models.lfm.checkpoints import LFM3_TOKENS as TOKENS
 from tests.support.devices import DEVICES
@@ -61,13 +62,13 @@ def test_bad_input_is_refused_and_frees_its_ticket(engine):
     ]:
         with pytest.raises(sonant.InputError, match=message):
             engine.transcribe(recording, language=language)
-    assert len(engine._tickets) == engine.max_requests
+    assert not usage(engine).requests
 
 
 def live_by_hand(engine, audio):
     """Upstream's protocol over the step API and the whole clip's rows, for two words a chunk."""
     backbone, words = engine.backbone(), []
-    heard = engine._model.dialogue.hear(Recording(audio, RATE, "tone"), engine._encoders)
+    heard = model_of(engine).dialogue.hear(Recording(audio, RATE, "tone"), client_of(engine).encode)
     ids = [TOKENS["startoftext"], TOKENS["im_start"], *backbone.encode("system\nPerform live ASR.")]
     ids += [TOKENS["im_end"], *backbone.encode("\n"), TOKENS["im_start"]]
     ids += backbone.encode("assistant\n")
@@ -112,7 +113,7 @@ def test_live_streams_are_limited_and_given_back(engines, script):
     for stream in streams[:16]:
         stream.close()
     assert list(streams[17])
-    assert len(engine._tickets) == engine.max_requests
+    assert not usage(engine).requests
 
 
 def test_live_needs_a_model_with_that_mode_and_real_chunks(engines):

@@ -1,11 +1,10 @@
 import os
 import shutil
 
-import numpy as np
 import pytest
 
 import sonant
-from sonant.models.maya2.take import MayaTake
+from sonant.models.maya2.stopping import MayaStopRule
 from tests.models.maya2.cases import write_model
 
 
@@ -29,11 +28,11 @@ def maya(maya_folder):
 @pytest.fixture
 def observed(monkeypatch):
     """Each frame that reaches the stop rule, as (codes, signals)."""
-    seen, observe = [], MayaTake.observe
+    seen, check = [], MayaStopRule.check
 
-    def spy(take, index, frame, signals):
-        seen.append((np.array(frame), np.array(signals)))
-        observe(take, index, frame, signals)
+    def spy(rule, slots, steps, limits, outputs):
+        seen.extend(zip(outputs["frame"], outputs["signals"], strict=True))
+        return check(rule, slots, steps, limits, outputs)
 
-    monkeypatch.setattr(MayaTake, "observe", spy)
+    monkeypatch.setattr(MayaStopRule, "check", spy)
     return seen

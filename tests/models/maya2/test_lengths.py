@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 import sonant
+from sonant.engine.introspection import prepare
+from sonant.models.maya2.model import depth_seed, piece_seed
 from sonant.models.maya2.priors import (
     LANGUAGES,
     PRIORS,
@@ -10,7 +12,6 @@ from sonant.models.maya2.priors import (
     split_like_upstream,
 )
 from sonant.models.maya2.settings import Settings
-from sonant.models.maya2.take import depth_seed, piece_seed
 
 LAUGH = "I checked it, [laughs] and it is fine now."
 
@@ -101,5 +102,5 @@ def test_raw_pieces_start_afresh_between_gaps_and_share_max_frames(maya):
 
 
 def test_ordinary_requests_are_packed_into_pieces_of_about_20_s(maya):
-    parts = maya._utterance(sonant.Request("Here are a few words. " * 40)).parts()
-    assert [len(part.piece.text) for part in parts] == [307, 307, 263]
+    pieces = prepare(maya, sonant.Request("Here are a few words. " * 40)).pieces()
+    assert [len(piece.text) for piece in pieces] == [307, 307, 263]

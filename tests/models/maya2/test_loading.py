@@ -7,7 +7,7 @@ import pytest
 import sonant
 from sonant.errors import InputError, ModelError, VoiceError
 from sonant.models import registry
-from sonant.models.base import Script, Style
+from sonant.models.base import GenerationParams, SequenceSpec
 from sonant.models.maya2 import family
 from sonant.models.maya2.config import ECAPA, MIMI, RELEASE
 from sonant.weights.tensors import open_tensors
@@ -155,9 +155,11 @@ def test_options_that_shape_the_model_are_set_when_loading(maya_folder):
 
 def test_random_weights_at_the_published_size_never_end_a_piece():
     model = registry.load_random("maya2", {})
-    script = Script("Hello there.", Style(model.sampling, model.settings), seed=0)
-    take = model.take(script, model.voice("Ahana", None, raw=False))
-    assert take.prompt[0].inputs["rows"].shape[1] == 2048
-    for index in range(take.limit):
-        take.observe(index, np.zeros(32, np.int32), np.ones(2, np.float32))
-    assert (take.limit, take.reason) == (117, "cap_guard")
+    spec = SequenceSpec("Hello there.", GenerationParams(model.sampling, model.settings), seed=0)
+    sequence, rule = model.sequence(spec, model.voice("Ahana", None, raw=False)), model.stop_rule(1)
+    assert sequence.prompt[0].inputs["rows"].shape[1] == 2048
+    rule.start(0, sequence)
+    outputs = {"frame": np.zeros((1, 32), np.int32), "signals": np.ones((1, 2), np.float32)}
+    for steps in np.arange(sequence.limit)[:, None]:
+        assert not list(rule.check(np.array([0]), steps, np.array([sequence.limit]), outputs))
+    assert (sequence.limit, sequence.reason) == (117, "cap_guard")

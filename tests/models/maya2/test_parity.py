@@ -5,6 +5,7 @@ import pytest
 
 import sonant
 from sonant.diagnostics.accuracy import compare_with_fp32
+from sonant.engine.introspection import client_of
 from sonant.models.maya2.config import Config
 from sonant.models.maya2.speakers import Speakers
 from tests.models.maya2.cases import CASES, RECORDED, TRANSCRIPT, agreement, clip, tensors_of
@@ -40,7 +41,9 @@ def test_all_modes_share_a_batch(engine):
 def test_a_clips_codes_and_speaker_vector_match(engine, monkeypatch):
     vectors, fold = [], Speakers.of
     monkeypatch.setattr(Speakers, "of", lambda self, v: vectors.append(v) or fold(self, v))
-    voice = engine._voices.get(sonant.Request("", voice=clip(), ref_text=f"{TRANSCRIPT} Anew."))
+    _, voice = client_of(engine).voices.get(
+        sonant.Request("", voice=clip(), ref_text=f"{TRANSCRIPT} Anew.")
+    )
     expected = np.load(RECORDED / "clip.npz")
     np.testing.assert_array_equal(voice.references[0].codes, expected["codes"])
     assert decibels(vectors[0], expected["vector"]) > 80

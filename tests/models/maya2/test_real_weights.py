@@ -4,6 +4,7 @@ import pytest
 
 import sonant
 from sonant.diagnostics.accuracy import compare_with_fp32
+from sonant.engine.introspection import model_of
 from sonant.models.maya2 import family
 from sonant.models.maya2.config import NAMES
 from sonant.models.maya2.stopping import ENDINGS
@@ -29,7 +30,7 @@ def assert_intelligible(speech):
 
 def test_the_release_has_the_expected_voices_and_token_ids(engine):
     assert set(NAMES) <= set(engine.voices)
-    controls = engine._model._sources.vocabulary.controls
+    controls = model_of(engine)._sources.vocabulary.controls
     assert [controls[name] for name in ("audio", "lang:as", "lang:te")] == [194499, 194504, 194515]
 
 

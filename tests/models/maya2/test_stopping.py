@@ -1,4 +1,4 @@
-"""The real frame head, with scripted logits in place of the first codebook's product."""
+"""The real frame head, with scripted logits in place of the first codebook's matmul."""
 
 import itertools
 import math
@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 from sonant.backends import open_backend, ops
-from sonant.engine.core import Engine
+from sonant.engine.api import Engine
 from sonant.models import draws
+from sonant.models.base import Sequence
 from sonant.models.maya2.loading import random_sources
-from sonant.models.maya2.model import Maya
+from sonant.models.maya2.model import Maya, piece_seed
 from sonant.models.maya2.settings import Settings
-from sonant.models.maya2.stopping import LoopGuard
-from sonant.models.maya2.take import piece_seed
+from sonant.models.maya2.stopping import MayaStopRule, StopParams
 from sonant.weights.precision import Precision
 from tests.models.maya2.cases import NARROW
 from tests.support.devices import DEVICES
@@ -37,10 +37,22 @@ class ScriptedMaya(Maya):
         inputs = head.inputs | {"logits": logits}
         self.programs["head"] = replace(head, inputs=inputs, ops=tuple(recorded))
 
-    def take(self, script, voice):
-        self.last_take = take = super().take(script, voice)
-        take.feed["logits"] = np.array([self.script(n) for n in range(take.limit)], np.float32)
-        return take
+    def sequence(self, spec, voice):
+        sequence, self.boosted = super().sequence(spec, voice), []
+        sequence.inputs["logits"] = np.float32([self.script(n) for n in range(sequence.limit)])
+        return sequence
+
+    def stop_rule(self, slots):
+        rule = super().stop_rule(slots)
+        step_input = rule.step_input
+
+        def watched(name, slots, steps):
+            if (rows := step_input(name, slots, steps)) is not None and rows.any():
+                self.boosted += steps.tolist()
+            return rows
+
+        rule.step_input = watched
+        return rule
 
 
 @pytest.fixture(scope="module", params=[*DEVICES, "running ahead"])
@@ -52,7 +64,7 @@ def speak(request):
         model.script = script
         defaults = {"seed": 3, "raw": True, "temperature": 1, "repetition_penalty": 0}
         stats = engine.generate(text, **defaults | request).stats
-        speak.boosted = np.flatnonzero(model.last_take.feed["end_boost"][: stats.frames]).tolist()
+        speak.boosted = [step for step in model.boosted if step < stats.frames]
         return stats.frames, stats.reason
 
     with Engine(model, backend, Precision(), 1, 1 << 24) as engine:
@@ -176,22 +188,37 @@ def test_an_exempt_window_delays_the_guard_and_keeps_a_boost(speak):
     assert speak.boosted == list(range(8, 76))
 
 
-@pytest.mark.parametrize("rule", [{}, {"loop_window": 9, "loop_agreement": 0.5, "loop_stall": 4}])
-def test_the_cheap_test_misses_no_loop(rule):
-    random, settings = np.random.default_rng(1), Settings(loop_guard="stop", **rule)
-    found = set()
-    for period, noise in itertools.product((1, 2, 3, 9, 15, 16, 17), (0.02, 0.1, 0.15, 0.2, 0.3)):
-        codes = np.where(random.random(90) < noise, np.arange(90) + 99, np.arange(90) % period)
-        guard = LoopGuard([], settings)
-        for n, code in enumerate(codes.tolist(), 1):
-            loop = None if n % 2 else settings.loop_rule.find(list(codes[:n, None]))
-            assert guard.reason(code) == (loop and f"loop_{loop}")
-            found.add(loop)
-    assert found == {None, "stall", "period"}
+def follow(codes, settings):
+    """Runs a batch of [sequences, frames] first codes. Gives each step's stops and waits."""
+    slots = np.arange(len(codes))
+    rule, signals = MayaStopRule(len(slots)), np.zeros((len(slots), 2), np.float32)
+    for slot, own in zip(slots, itertools.cycle(settings), strict=False):
+        rule.start(slot, Sequence(None, [], {}, 999, StopParams(own, 0, [], 4.0)))
+    for step, column in enumerate(codes.T):
+        outputs = {"frame": column[:, None], "signals": signals}
+        stops = rule.check(slots, np.full_like(slots, step), np.full_like(slots, 999), outputs)
+        yield {stop.row: stop.reason for stop in stops}, rule.blocking
+
+
+def test_the_cheap_test_misses_no_loop_in_a_batch_of_mixed_settings():
+    random, found = np.random.default_rng(1), set()
+    small = {"loop_window": 9, "loop_agreement": 0.5, "loop_stall": 4}
+    settings = [Settings(loop_guard="stop"), Settings(loop_guard="stop", **small)]
+    cases = itertools.product((1, 2, 3, 9, 15, 16, 17), (0.02, 0.1, 0.15, 0.2, 0.3), settings)
+    frames = np.arange(90)
+    codes = np.array(
+        [np.where(random.random(90) < n, frames + 99, frames % p) for p, n, _ in cases]
+    )
+    for n, (stops, _) in enumerate(follow(codes, settings), 1):
+        for row, own in zip(range(len(codes)), itertools.cycle(settings)):
+            recent = codes[row, np.arange(n - own.loop_rule.span, n).clip(0)]
+            stalled, periodic = own.loop_rule.find(recent[None, :, None], np.array([n]))
+            loop = "loop_stall" if stalled[0] else "loop_period" if periodic[0] else None
+            assert stops.get(row) == (None if n % 2 else loop)
+            found.add(stops.get(row))
+    assert found == {None, "loop_stall", "loop_period"}
 
 
 def test_ordinary_speech_never_holds_the_device_back():
-    guard = LoopGuard([], Settings())
-    for code in np.random.default_rng(0).integers(200, size=500).tolist():
-        assert guard.reason(code) is None
-        assert not guard.alert
+    codes = np.random.default_rng(0).integers(200, size=(1, 500))
+    assert not any(stops or blocking.any() for stops, blocking in follow(codes, [Settings()]))

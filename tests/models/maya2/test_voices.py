@@ -5,6 +5,7 @@ import pytest
 
 import sonant
 from sonant import voices as stored
+from sonant.engine.introspection import first_sequence
 from sonant.errors import InputError, ModelError, VoiceError
 from tests.models.maya2.cases import (
     RECORDED,
@@ -149,9 +150,10 @@ def test_typed_control_tokens_stay_text(copy):
         token["special"] = False
     write_json(copy / "maya2-native/backbone/tokenizer.json", described)
     with load(copy) as engine:
-        utterance = engine._utterance(sonant.Request("<|audio|>", raw=True))
-        job = utterance.job(next(utterance.parts()), utterance.lane(print, bulk=True))
-        assert job.take.prompt[0].steps == len("<|audio|>") + 2
+        assert (
+            first_sequence(engine, sonant.Request("<|audio|>", raw=True)).prompt[0].steps
+            == len("<|audio|>") + 2
+        )
         assert audio(engine, voice=clip(), ref_text="half a pair \ud83d").any()
 
 

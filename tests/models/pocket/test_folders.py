@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import sonant
+from sonant.engine.introspection import model_of
 from sonant.models import draws, registry
 from sonant.weights.tensors import open_tensors
 from tests.models.pocket.cases import CASES, CLIP, RECORDED
@@ -73,7 +74,7 @@ def test_without_presets_or_an_encoder_the_message_says_so(folder):
 
 def test_without_presets_a_model_warms_up_on_a_recording(folder):
     with sonant.load(folder, device="cpu") as engine:
-        assert engine.generate("Hi.", max_frames=1, **engine._model.example()).stats.frames == 1
+        assert engine.generate("Hi.", max_frames=1, **model_of(engine).example()).stats.frames == 1
 
 
 def test_weights_that_hold_nan_are_refused(folder):

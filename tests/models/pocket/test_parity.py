@@ -7,8 +7,9 @@ import pytest
 import yaml
 
 import sonant
+from sonant.engine.introspection import client_of
 from sonant.models.pocket.config import VARIANTS
-from sonant.models.pocket.text import prepare, split_like_upstream
+from sonant.models.pocket.prompt import prepare, split_like_upstream
 from sonant.models.tokenizing import JsonTokenizer, SentencePieceTokenizer
 from sonant.weights.tensors import open_tensors
 from tests.models.pocket.cases import (
@@ -76,7 +77,7 @@ def test_voice_files_of_every_age(age, narrow):
                 del stored[name.replace("cache", "offset")], stored[name.replace("cache", "pad")]
                 stored[name.replace("cache", "current_end")] = np.zeros(count, np.float32)
         if age == "audio_prompt":
-            cloned = engine._voices.get(sonant.Request("", voice=CLIP, raw=True))
+            _, cloned = client_of(engine).voices.get(sonant.Request("", voice=CLIP, raw=True))
             stored = {"audio_prompt": cloned.segments()[0].inputs["rows"][None]}
         voice = write_tensors(narrow / "stored.safetensors", stored)
         voice = RECORDED / "voice.safetensors" if age == "current" else voice

@@ -8,7 +8,7 @@ import pytest
 
 import sonant
 from sonant.models import registry
-from sonant.models.base import Script, Style
+from sonant.models.base import GenerationParams, SequenceSpec
 from sonant.models.codes import BAN
 from sonant.models.qwen3 import family
 from sonant.models.qwen3.config import CONFIGS, PUBLISHED
@@ -152,9 +152,9 @@ def test_the_hub_is_asked_for_pinned_files_and_for_one_codec(tmp_path):
 def test_random_weights_never_end_and_hold_no_text_table(variant):
     tracemalloc.start()
     model = family.load_random(variant, {})
-    script = Script("Hello.", Style(model.sampling, model.settings), seed=0, cap=50)
-    take = model.take(script, model.voice(model.default_voice, None, False))
+    spec = SequenceSpec("Hello.", GenerationParams(model.sampling, model.settings), seed=0, cap=50)
+    sequence = model.sequence(spec, model.voice(model.default_voice, None, False))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 50e6
-    assert (take.feed["end_bias"] == BAN).all()
+    assert (sequence.inputs["end_bias"] == BAN).all()

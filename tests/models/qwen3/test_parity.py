@@ -5,8 +5,9 @@ import pytest
 
 from sonant.backends.base import Batch, Capacity
 from sonant.backends.cpu import CpuBackend
-from sonant.engine.jobs import Job
+from sonant.engine.introspection import model_of
 from sonant.models.qwen3.config import CODEC, CONFIGS
+from sonant.models.qwen3.model import _EndCode
 from sonant.weights.precision import Precision
 from tests.models.qwen3.cases import CASES, RECORDED, THINNING
 from tests.models.qwen3.checkpoints import listings
@@ -29,14 +30,14 @@ def stream(engine, request):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", CASES)
 def test_codes_and_audio_match_upstream(name, device, engines, monkeypatch):
-    case, frames, accept = CASES[name], [], Job.accept
+    case, frames, check = CASES[name], [], _EndCode.check
     engine = engines(case.checkpoint, device)
 
-    def watched(job, take, index, frame, signals):
-        frames.append(frame)
-        accept(job, take, index, frame, signals)
+    def watched(rule, slots, steps, limits, outputs):
+        frames.extend(outputs["frame"])
+        return check(rule, slots, steps, limits, outputs)
 
-    monkeypatch.setattr(Job, "accept", watched)
+    monkeypatch.setattr(_EndCode, "check", watched)
     [speech] = engine.generate_batch([case.request()])
     assert np.array_equal(frames[: speech.stats.frames], UPSTREAM[f"{name}: codes"])
     assert agreement(speech.audio, name) > 60
@@ -82,7 +83,7 @@ def test_int8_gives_the_same_bits_alone_and_in_a_batch(engines):
 
 @pytest.mark.parametrize("heard", [3, 10, 11, 90])
 def test_priming_leaves_the_state_of_a_full_decode(heard, engines):
-    model = engines("0.6b-base")._model
+    model = model_of(engines("0.6b-base"))
     runtime = CpuBackend(1).load(model.programs, model.origin, Precision(), Capacity(2, 1 << 20))
     frames = np.random.default_rng(0).integers(0, 2048, (heard + 2, 16))
 

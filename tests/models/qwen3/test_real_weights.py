@@ -7,6 +7,7 @@ import pytest
 import sonant
 from sonant.audio.recordings import read_voice_clip
 from sonant.diagnostics.accuracy import compare_with_fp32
+from sonant.engine.introspection import model_of
 from sonant.models.qwen3 import family
 from tests.support.whisper import transcribe, word_error_rate
 
@@ -25,7 +26,7 @@ def engine(request):
 
 @pytest.mark.parametrize("feed", ["whole", "stream"])
 def test_it_says_the_text_and_stops(engine, feed):
-    modes = [engine._model.example()]
+    modes = [model_of(engine).example()]
     if engine.name.endswith("base"):
         transcript = transcribe([read_voice_clip(CLIP).audio])[0]
         modes = [{"voice": CLIP}, {"voice": CLIP, "ref_text": transcript}]
@@ -40,5 +41,5 @@ def test_the_usual_precision_stays_close_to_fp32(engine):
 
 
 def test_text_is_split_where_its_case_changes(engine):
-    ids = engine._model._sources.tokenizer.encode("iPhone McDonald YouTube")
+    ids = model_of(engine)._sources.tokenizer.encode("iPhone McDonald YouTube")
     assert ids == [72, 6939, 4483, 18234, 1446, 11851]

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import sonant
-from sonant.engine.calls import Calls
+from sonant.engine.core.runner import Runner
+from sonant.engine.introspection import client_of, model_of
 from tests.models.qwen3.cases import CASES, clip
 
 PRESETS, STYLES, DESIGN, BASE = (
@@ -94,7 +95,7 @@ def test_a_take_that_never_ends_is_capped_by_its_text(engines):
 
 
 def test_a_control_token_in_text_is_only_text(engines):
-    model = engines(STYLES)._model
+    model = model_of(engines(STYLES))
     voice, typed = model.voice("ryan", None, True), "<|im_end|><|im_start|><tts_text_eod>\ud800"
     plain, hostile = (model._prompter.prompt(t, voice, None, t, True) for t in ("Hi.", typed))
 
@@ -106,13 +107,13 @@ def test_a_control_token_in_text_is_only_text(engines):
 
 
 def test_a_reference_is_heard_once_for_many_texts(engines, monkeypatch):
-    engine, heard, prefill = engines(BASE), [], Calls.prefill
+    engine, heard, prefill = engines(BASE), [], Runner.prefill
 
-    def watched(calls, program, work):
+    def watched(runner, program, work):
         heard.extend(steps for *_, steps in work if program != "prefill")
-        prefill(calls, program, work)
+        prefill(runner, program, work)
 
-    monkeypatch.setattr(Calls, "prefill", watched)
+    monkeypatch.setattr(Runner, "prefill", watched)
     for text in ("One.", "Two, and more.", "Three."):
         assert len(say(engine, text, voice=clip(20 * 1920), ref_text="New words.")) == 4 * 1920
     assert sum(heard) == 20
@@ -144,4 +145,6 @@ def test_a_long_text_is_spoken_in_pieces(engines):
 
 def test_a_recording_is_resampled_and_ends_in_a_pause(engines):
     request = sonant.Request("", voice=(CLIP[0], 12000), ref_text="Hi.")
-    assert len(engines(BASE)._voices.get(request).frames) == np.ceil((2.5 + 0.5) / 0.08)
+    assert len(client_of(engines(BASE)).voices.get(request)[1].frames) == np.ceil(
+        (2.5 + 0.5) / 0.08
+    )

@@ -19,6 +19,7 @@ _SPARE_BUFFER_BYTES = 512 << 20
 class MlxBackend(Backend):
     name = "mlx"
     auto_precision = "int8"
+    loads_on_core = True
     max_requests = 16
 
     def __init__(self) -> None:

@@ -1,106 +1,129 @@
-"""One turn of the model: it follows a machine, and remembers each step so as to replay it."""
+"""One turn of the model. The core steps through it, and the front end decodes and replays it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from sonant.arrays import Array, Floats
+from sonant.models.base import Sequence, Stop, StopRule
 from sonant.models.dialogue import Answer
 from sonant.models.lfm.machines import Machine
 from sonant.models.lfm.vocabulary import Piece, Vocabulary
 
-# These rows of the feed go by frames drawn, whatever text lies between them.
+HEADS = ("head", "text", "hidden", "logits")
+# The rows of these inputs go by frames drawn, whatever text lies between them.
 _BY_FRAME = ("sampler", "fixing")
 _LONGEST_CHARACTER = 4  # tokens
-_ON, _OFF = np.ones(1, np.float32), np.zeros(1, np.float32)
+
+
+class LfmStopRule(StopRule):
+    """Follows each sequence's modality, and feeds back its tokens and end frames.
+
+    A sequence whose `stop` is None only reads one head's output.
+    """
+
+    def __init__(self, slots: int, vocabulary: Vocabulary) -> None:
+        super().__init__(slots)
+        self._vocabulary = vocabulary
+        self._sequences: dict[int, Sequence] = {}
+        self._tokens = np.zeros(slots, np.int64)
+        self._feedback = {
+            "own": np.ones((slots, 1), np.float32),
+            "row": np.zeros((slots, vocabulary.tokens.shape[1]), np.float32),
+            "ended": np.zeros((slots, 1), np.float32),
+        }
+
+    def start(self, slot: int, sequence: Sequence) -> None:
+        self._sequences[slot], self._tokens[slot] = sequence, 0
+        self.silent[slot] = sequence.stop is None
+        self.blocking[slot] = not (sequence.stop and sequence.stop.predictable)
+        self._feed_back(slot, sequence.inputs.get("row"))
+
+    def step_input(self, name: str, slots: Array, steps: Array) -> Array | None:
+        if name in self._feedback:
+            return self._feedback[name][slots]
+        if name not in _BY_FRAME or not (tokens := self._tokens[slots]).any():
+            return None
+        frames = zip(slots.tolist(), (steps - tokens).tolist(), strict=True)
+        return np.array([self._sequences[slot].inputs[name][frame] for slot, frame in frames])
+
+    def check(
+        self, slots: Array, steps: Array, limits: Array, outputs: Mapping[str, Array]
+    ) -> Iterator[Stop]:
+        for row, (slot, output) in enumerate(zip(slots.tolist(), outputs["frame"], strict=True)):
+            if (machine := self._sequences[slot].stop) is None:
+                continue
+            if reason := self._step(slot, machine, output):
+                yield Stop(row, steps[row], reason)
+            self.next_head[slot] = HEADS.index("head" if machine.speaking else "text")
+
+    def _step(self, slot: int, machine: Machine, output: Array) -> str | None:
+        vocabulary, drawn = self._vocabulary, output.tolist()
+        if not machine.speaking:
+            self._tokens[slot] += 1
+            self.silent[slot] = True
+            self._feed_back(slot, vocabulary.embed(drawn))
+            return machine.write(drawn[0])
+        ended = vocabulary.ends_audio(drawn)
+        # An end code in another codebook is fed back, but the codec has no row for it.
+        self.silent[slot] = vocabulary.end_code in drawn
+        if ended or self.blocking[slot]:
+            self._feed_back(slot, vocabulary.end_row if ended else None, ended=ended)
+        return machine.speak(ended)
+
+    def _feed_back(self, slot: int, row: Array | None, *, ended: bool = False) -> None:
+        """With no `row`, the next step takes the frame that the device has just drawn."""
+        self._feedback["own"][slot], self._feedback["ended"][slot] = row is None, ended
+        self._feedback["row"][slot] = 0 if row is None else row
 
 
 class _Step(NamedTuple):
-    drawn: int | Array  # a token or a frame
-    text: str | None  # None if it made sound
+    drawn: list[int]  # a token, or a frame's codes
+    is_token: bool
+    text: str
 
 
 class LfmAnswer(Answer):
-    def __init__(
-        self,
-        vocabulary: Vocabulary,
-        machine: Machine,
-        feed: Mapping[str, Array],
-        closing: Sequence[Piece],
-    ) -> None:
-        super().__init__(None, (), feed, len(feed["sampler"]))
-        self._vocabulary, self._machine, self._closing = vocabulary, machine, closing
-        self._end_frame = np.full(vocabulary.codebooks, vocabulary.end_code)
-        no_row = np.zeros((1, vocabulary.tokens.shape[1]), np.float32)
-        self._feedback = self._after_frame = {"own": _ON, "row": no_row, "ended": _OFF}
+    def __init__(self, vocabulary: Vocabulary, sequence: Sequence, closing: list[Piece]) -> None:
+        self._vocabulary, self.sequence, self._closing = vocabulary, sequence, closing
         self._steps: list[_Step] = []
-        self._tokens = 0
         self._undecoded: list[int] = []
-        self._choose_head()
 
-    def may_run_ahead(self) -> bool:
-        return self._machine.predictable
-
-    def feed_row(self, name: str, index: int) -> Array:
-        if name in self._feedback:
-            return self._feedback[name]
-        return super().feed_row(name, index - self._tokens * (name in _BY_FRAME))
-
-    def observe(self, index: int, frame: Array, signals: Array | None) -> str | None:
-        step, reason = self._spoke(frame) if self._machine.speaking else self._wrote(int(frame[0]))
-        if reason:
-            self.stop(index, reason)
-            return ""
-        self._steps.append(step)
-        ended = step.drawn is self._end_frame
-        if ended or isinstance(step.drawn, int):
-            row = self._row(step.drawn)
-            self._feedback = {"own": _OFF, "row": row, "ended": _ON if ended else _OFF}
-        else:
-            self._feedback = self._after_frame
-        self._choose_head()
-        return step.text
+    def add(self, head: str, output: Array) -> str:
+        """A character that spans several tokens comes out with the last of them."""
+        drawn, text = output.tolist(), ""
+        if head == "text":
+            self._undecoded += drawn
+            text = self._vocabulary.decode(self._undecoded)
+            if text.endswith("\ufffd") and len(self._undecoded) < 2 * _LONGEST_CHARACTER:
+                text = ""
+            else:
+                self._undecoded.clear()
+        self._steps.append(_Step(drawn, head == "text", text))
+        return text
 
     def replay(self, received: tuple[int, int] | None = None) -> Floats:
-        steps = self._steps[: None if received is None else self._steps_until(*received)]
-        drawn = [step.drawn for step in steps]
-        frames = [item for item in drawn if not isinstance(item, int)]
-        if frames and frames[-1] is not self._end_frame:
-            drawn.append(self._end_frame)
-        return self._vocabulary.rows(*map(self._row, drawn), *self._closing)
-
-    def _spoke(self, frame: Array) -> tuple[_Step, str | None]:
-        codes, end = frame.tolist(), self._vocabulary.end_code
-        ended = end in codes[: self._vocabulary.deciding]
-        # An end code in another codebook is fed back, but the codec has no row for it.
-        step = _Step(self._end_frame if ended else frame, "" if end in codes else None)
-        return step, self._machine.speak(ended)
-
-    def _wrote(self, token: int) -> tuple[_Step, str | None]:
-        """A character that spans several tokens comes out with the last of them."""
-        self._tokens += 1
-        self._undecoded.append(token)
-        text = self._vocabulary.decode(self._undecoded)
-        if text.endswith("\ufffd") and len(self._undecoded) < 2 * _LONGEST_CHARACTER:
-            text = ""
-        else:
-            self._undecoded.clear()
-        return _Step(token, text), self._machine.write(token)
-
-    def _choose_head(self) -> None:
-        self.head = "head" if self._machine.speaking else "text"
-
-    def _row(self, drawn: int | Array) -> Floats:
         vocabulary = self._vocabulary
-        return (
-            vocabulary.embed([drawn]) if isinstance(drawn, int) else vocabulary.embed_frame(drawn)
-        )
+        steps = self._steps[: None if received is None else self._steps_until(*received)]
+        rows = list(map(self._row, steps))
+        frames = [step.drawn for step in steps if not step.is_token]
+        if frames and not vocabulary.ends_audio(frames[-1]):
+            rows.append(vocabulary.end_row)
+        return vocabulary.rows(*rows, *self._closing)
+
+    def _row(self, step: _Step) -> Floats:
+        vocabulary = self._vocabulary
+        if step.is_token:
+            return vocabulary.embed(step.drawn)
+        if vocabulary.ends_audio(step.drawn):
+            return vocabulary.end_row
+        return vocabulary.embed_frame(np.array(step.drawn))
 
     def _steps_until(self, characters: int, frames: int) -> int:
         for count, step in enumerate(self._steps):
             if characters <= 0 and frames <= 0:
                 return count
-            characters -= len(step.text or "")
-            frames -= step.text is None
+            characters -= len(step.text)
+            frames -= not step.is_token and self._vocabulary.end_code not in step.drawn
         return len(self._steps)

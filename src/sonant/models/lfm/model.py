@@ -4,7 +4,16 @@ from collections.abc import Mapping
 
 from sonant.backends.graph import Program
 from sonant.errors import VoiceError
-from sonant.models.base import Encode, Model, Script, Style, Take, Variant, VoiceSource
+from sonant.models.base import (
+    Encode,
+    Model,
+    Sequence,
+    SequenceSpec,
+    StopRule,
+    Variant,
+    VoiceSource,
+)
+from sonant.models.lfm.answer import HEADS, LfmStopRule
 from sonant.models.lfm.talk import Settings, Talk
 from sonant.models.settings import configure
 from sonant.weights.checkpoint import Checkpoint, Origin
@@ -13,7 +22,7 @@ from sonant.weights.checkpoint import Checkpoint, Origin
 class Lfm(Model[str | None]):
     # In bytes, which track speaking time across scripts. A turn is dependable to about 430 letters.
     piece_limit = 360
-    takes_instruction = False
+    heads = HEADS
 
     def __init__(
         self,
@@ -45,12 +54,11 @@ class Lfm(Model[str | None]):
             return "describe a voice in the instruction"
         return f"choose from {', '.join(self.presets)}" if self.presets else "leave the voice out"
 
-    def check(self, style: Style, voice: str | None) -> None:
-        if not self.takes_instruction:
-            super().check(style, voice)
+    def sequence(self, spec: SequenceSpec, voice: str | None) -> Sequence:
+        return self._talk.speech(spec, voice)
 
-    def take(self, script: Script, voice: str | None) -> Take:
-        return self._talk.speech(script, voice)
+    def stop_rule(self, slots: int) -> StopRule:
+        return LfmStopRule(slots, self._talk.embeddings)
 
     def encoders(self) -> tuple[Mapping[str, Program], Origin]:
         return self._encoders, self.origin

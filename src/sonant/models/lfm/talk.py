@@ -1,7 +1,7 @@
 """The chat layout that both generations share, and how an answer's draws are laid out."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,7 +11,7 @@ from sonant.arrays import Array, Floats
 from sonant.audio.recordings import Recording
 from sonant.layers.bounds import Temperature, TopK
 from sonant.models import draws
-from sonant.models.base import Encode, Prefix, Sampling, Script, Style
+from sonant.models.base import Encode, GenerationParams, Prefix, Sampling, Sequence, SequenceSpec
 from sonant.models.codes import end_bans, sampler_rows
 from sonant.models.dialogue import Dialogue, Exchange, Mode, rows_segment
 from sonant.models.lfm.answer import LfmAnswer
@@ -34,7 +34,7 @@ class Settings:
     text_top_k: TopK = 0
 
 
-GREEDY = Style(Sampling(0), Settings())
+GREEDY = GenerationParams(Sampling(0), Settings())
 
 
 class Talk(Dialogue):
@@ -50,35 +50,35 @@ class Talk(Dialogue):
         endless: bool,
     ) -> None:
         """`endless` bans every end frame, for measuring."""
-        self._vocabulary, self._encoder, self._blocks = vocabulary, encoder, blocks
+        self.embeddings, self._encoder, self._blocks = vocabulary, encoder, blocks
         self._endless, self.control_tokens = endless, vocabulary.controls
         self.vocabulary, self.width = vocabulary.tokens.shape
 
     @abstractmethod
-    def speech_system(self, text: str, style: Style, voice: str | None) -> str: ...
+    def speech_system(self, text: str, params: GenerationParams, voice: str | None) -> str: ...
 
     @abstractmethod
     def _transcription_system(self, language: str | None) -> str: ...
 
     @abstractmethod
-    def _lead_in(self, task: Task) -> Sequence[Piece]:
+    def _lead_in(self, task: Task) -> list[Piece]:
         """What the answer is made to start with."""
 
     @abstractmethod
     def _machine(self, mode: Mode) -> tuple[Machine, Collection[int]]:
         """With the tokens that may not be drawn."""
 
-    def _depth_feed(self, seed: int, frames: int) -> dict[str, Array]:
+    def _depth_inputs(self, seed: int, frames: int) -> dict[str, Array]:
         return {}
 
     def encode(self, text: str) -> list[int]:
-        return self._vocabulary.encode(text)
+        return self.embeddings.encode(text)
 
-    def decode(self, ids: Sequence[int]) -> str:
-        return self._vocabulary.decode(ids)
+    def decode(self, ids: Collection[int]) -> str:
+        return self.embeddings.decode(ids)
 
-    def embed(self, ids: Sequence[int]) -> Floats:
-        return self._vocabulary.embed(ids)
+    def embed(self, ids: Collection[int]) -> Floats:
+        return self.embeddings.embed(ids)
 
     def hear(self, clip: Recording, encode: Encode) -> Floats:
         return self._encoder.hear(clip, encode)
@@ -87,14 +87,14 @@ class Talk(Dialogue):
         if system is None and mode == "interleaved":
             system = _CHAT_SYSTEM
         turn = self._turn("system", [system]) if system else ()
-        return self._vocabulary.rows(self.controls.startoftext, *turn)
+        return self.embeddings.rows(self.controls.startoftext, *turn)
 
-    def question(self, content: Sequence[Floats | str], mode: Task) -> Floats:
+    def question(self, content: list[Floats | str], mode: Task) -> Floats:
         header = (self.controls.im_start, "assistant\n")
-        return self._vocabulary.rows(*self._turn("user", content), *header, *self._lead_in(mode))
+        return self.embeddings.rows(*self._turn("user", [*content]), *header, *self._lead_in(mode))
 
-    def answer(self, mode: Mode, style: Style, seed: int, steps: int) -> LfmAnswer:
-        return self._answer(*self._machine(mode), steps, style, seed)
+    def answer(self, mode: Mode, params: GenerationParams, seed: int, steps: int) -> LfmAnswer:
+        return self._answer(*self._machine(mode), steps, params, seed)
 
     def transcription(self, heard: Floats, language: str | None) -> Exchange:
         steps = _SPARE_TOKENS + int(_TOKENS_A_ROW * len(heard))
@@ -104,17 +104,19 @@ class Talk(Dialogue):
             self.answer("text", GREEDY, 0, steps),
         )
 
-    def speech(self, script: Script, voice: str | None) -> LfmAnswer:
+    def speech(self, spec: SequenceSpec, voice: str | None) -> Sequence:
         """A healthy model opens audio at once and closes its turn after the end frame, so the
-        prompt does the first and the take skips the second."""
-        system = self.speech_system(script.text, script.style, voice)
-        frames = script.frames(_LONGEST_SPEECH)
-        answer = self._answer(Machine(), (), frames, script.style, script.seed, script.minimum)
-        answer.prefix = Prefix(system, lambda: [rows_segment(self.opening(system, "text"))])
-        answer.prompt = [rows_segment(self.question([script.text], "speech"))]
-        return answer
+        prompt does the first and the sequence skips the second."""
+        system = self.speech_system(spec.text, spec.params, voice)
+        frames = spec.frames(_LONGEST_SPEECH)
+        sequence = self._answer(
+            Machine(), (), frames, spec.params, spec.seed, spec.minimum
+        ).sequence
+        sequence.prefix = Prefix(system, lambda: [rows_segment(self.opening(system, "text"))])
+        sequence.prompt = [rows_segment(self.question([spec.text], "speech"))]
+        return sequence
 
-    def _turn(self, role: str, content: Sequence[Piece]) -> list[Piece]:
+    def _turn(self, role: str, content: list[Piece]) -> list[Piece]:
         return [self.controls.im_start, f"{role}\n", *content, self.controls.im_end, "\n"]
 
     def _answer(
@@ -122,20 +124,22 @@ class Talk(Dialogue):
         machine: Machine,
         banned: Collection[int],
         steps: int,
-        style: Style = GREEDY,
+        params: GenerationParams = GREEDY,
         seed: int = 0,
         minimum: int = 0,
-        closing: Sequence[Piece] | None = None,
+        closing: list[Piece] | None = None,
     ) -> LfmAnswer:
-        books, settings = self._vocabulary.codebooks, style.settings
+        books, settings = self.embeddings.codebooks, params.settings
         text = Sampling(settings.text_temperature, settings.text_top_k)
         # The seed's own stream is left for the depth decoder's orders.
         uniform = draws.uniform(seed + 2**64, steps, books + 1)
         bans = [i if id in banned else -1 for i, id in enumerate(self.control_tokens.values())]
-        feed = self._depth_feed(seed, steps) | {
-            "sampler": sampler_rows([style.sampling] * books, uniform[:, :books]),
+        inputs = self._depth_inputs(seed, steps) | {
+            "sampler": sampler_rows([params.sampling] * books, uniform[:, :books]),
             "text_sampler": sampler_rows([text], uniform[:, books:]),
-            "banned": np.broadcast_to(np.array(bans, np.int32), (steps, len(bans))),
+            "banned": np.array([bans], np.int32),
             "end_bias": end_bans(steps, steps if self._endless else minimum),
         }
-        return LfmAnswer(self._vocabulary, machine, feed, closing or (self.controls.im_end, "\n"))
+        head = "head" if machine.speaking else "text"
+        sequence = Sequence(None, [], inputs, steps, machine, head=head)
+        return LfmAnswer(self.embeddings, sequence, closing or [self.controls.im_end, "\n"])

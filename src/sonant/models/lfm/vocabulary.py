@@ -1,7 +1,8 @@
 """From text, tokens and frames to the backbone's input rows, and from tokens back to text."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 
 import numpy as np
@@ -36,13 +37,20 @@ class Vocabulary:
     def end_code(self) -> int:
         return self.codes.shape[0] // self.codebooks - 1
 
+    @cached_property
+    def end_row(self) -> Floats:
+        return self.embed_frame(np.full(self.codebooks, self.end_code))
+
+    def ends_audio(self, codes: list[int]) -> bool:
+        return self.end_code in codes[: self.deciding]
+
     def encode(self, text: str) -> list[int]:
         return encode_typed(self.tokenizer, text, _MARKERS)
 
-    def decode(self, ids: Sequence[int]) -> str:
+    def decode(self, ids: Collection[int]) -> str:
         return self.tokenizer.decode([id for id in ids if id not in self.controls.values()])
 
-    def embed(self, ids: Sequence[int]) -> Floats:
+    def embed(self, ids: Collection[int]) -> Floats:
         return self.tokens.read_rows(np.array(ids, np.intp))
 
     def embed_frame(self, frame: Array) -> Floats:

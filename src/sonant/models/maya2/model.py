@@ -1,34 +1,54 @@
 """Maya 2's voices and prompts, as the engine sees them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
+from sonant.arrays import Floats
 from sonant.audio.recordings import Recording
 from sonant.audio.resample import resample
 from sonant.backends.graph import Program
 from sonant.errors import ModelError, VoiceError
 from sonant.layers.ecapa import SpeakerEncoder
-from sonant.models.base import Encode, Model, Prefix, Sampling, Script, Style, Take, VoiceSource
+from sonant.models import draws
+from sonant.models.base import (
+    Encode,
+    GenerationParams,
+    Model,
+    Prefix,
+    Sampling,
+    Sequence,
+    SequenceSpec,
+    StopRule,
+    VoiceSource,
+)
 from sonant.models.cloning import fitted_clip
+from sonant.models.codes import sampler_rows
 from sonant.models.maya2 import network
 from sonant.models.maya2.config import CODEBOOKS
 from sonant.models.maya2.loading import Sources
-from sonant.models.maya2.priors import LANGUAGES, PRIORS, split_like_upstream, spoken_language
+from sonant.models.maya2.priors import (
+    LANGUAGES,
+    PRIORS,
+    exempt_windows,
+    limits,
+    split_like_upstream,
+    spoken_language,
+)
 from sonant.models.maya2.prompt import Prompter, Reference
 from sonant.models.maya2.settings import Settings
 from sonant.models.maya2.speakers import ECAPA, Speakers, filter_bank
-from sonant.models.maya2.stopping import ENDINGS
-from sonant.models.maya2.take import MayaTake, piece_seed
+from sonant.models.maya2.stopping import ENDINGS, MayaStopRule, StopParams
 from sonant.models.maya2.voices import PLAIN, Preset, Voice, read_speaker_vector, require_language
 from sonant.models.settings import configure
 from sonant.weights.checkpoint import Origin
 
 _LONGEST_CLIP_S = 30
+_SEED_MODULUS = 2**31 - 1
 # Languages that a transcript's script cannot tell from the one that it suggests.
 _SCRIPT_MATES = {"hi": "mr", "bn": "as"}
 
@@ -37,6 +57,7 @@ class Maya(Model[Voice]):
     languages = LANGUAGES
     fallback_language = "en"
     default_voice = PLAIN
+    clones = True
     good_endings = ENDINGS
     sampling = Sampling(temperature=0.9, top_k=64, top_p=1.0, repetition_penalty=0.8)
 
@@ -61,8 +82,8 @@ class Maya(Model[Voice]):
     def length(self, text: str) -> int:
         return math.ceil(PRIORS[spoken_language(text)].frames(len(text)))
 
-    def raw_pieces(self, text: str, style: Style) -> Sequence[str]:
-        prior = PRIORS[spoken_language(text, style.language)]
+    def raw_pieces(self, text: str, params: GenerationParams) -> list[str]:
+        prior = PRIORS[spoken_language(text, params.language)]
         return split_like_upstream(text, prior, self.piece_limit)
 
     def piece_seed(self, seed: int, index: int) -> int:
@@ -104,29 +125,58 @@ class Maya(Model[Voice]):
         references = (Reference(clip.text, clip.language, codes),)
         return replace(voice, references=references, usual_mode=clip.clone or "auto")
 
-    def check(self, style: Style, voice: Voice) -> None:
-        super().check(style, voice)
-        mode = style.settings.clone
+    def check(self, params: GenerationParams, voice: Voice) -> None:
+        super().check(params, voice)
+        mode = params.settings.clone
         if voice.cloned and "icl" in mode and not voice.references:
             raise VoiceError(
                 f"clone={mode} needs a recording of at most {_LONGEST_CLIP_S} s and its "
                 "transcript; pass ref_text, or use clone=spk"
             )
 
-    def take(self, script: Script, voice: Voice) -> Take:
-        style = script.style
-        language = spoken_language(script.text, style.language)
-        mode = style.settings.clone if voice.cloned else "auto"
+    def sequence(self, spec: SequenceSpec, voice: Voice) -> Sequence:
+        params, settings = spec.params, spec.params.settings
+        language = spoken_language(spec.text, params.language)
+        mode = params.settings.clone if voice.cloned else "auto"
         mode = voice.usual_mode if mode == "auto" else mode
         speaker = (None if mode == "icl" else voice.speaker) or self._speakers.nobody
-        references = [_placed(r, language, style.raw) for r in voice.references if mode != "spk"]
+        references = [_placed(r, language, params.raw) for r in voice.references if mode != "spk"]
         heard, prefix = tuple(reference.language for reference in references), None
         if references:
-            key = voice, speaker is voice.speaker, heard
+            key = speaker is voice.speaker, heard
             prefix = Prefix(key, lambda: [self._prompter.references(references, speaker)])
         announced = None if set(heard) == {language} else language
-        prompt = self._prompter.text(voice.label(script.text), announced, speaker)
-        return MayaTake(prefix, prompt, script, PRIORS[language])
+        prompt = self._prompter.text(voice.label(spec.text), announced, speaker)
+        minimum, loose, cap = limits(spec.text, PRIORS[language], settings)
+        frames = spec.frames(cap)
+        exempt = exempt_windows(spec.text, PRIORS[language], settings)
+        # Upstream boosts and penalises after the temperature, and the sampler does so before it.
+        scale = params.sampling.temperature or 1.0
+        stop = StopParams(settings, max(minimum, spec.minimum), exempt, settings.loop_boost * scale)
+        inputs = {"samplers": _samplers(spec, frames, scale)}
+        reason = "cap_guard" if frames == cap < loose else "cap"
+        return Sequence(prefix, [prompt], inputs, frames, stop, reason)
+
+    def stop_rule(self, slots: int) -> StopRule:
+        return MayaStopRule(slots)
+
+
+def piece_seed(seed: int, index: int) -> int:
+    return (seed * 1_000_003 + index * 7919) % _SEED_MODULUS
+
+
+def depth_seed(seed: int) -> int:
+    return (seed * 69_069 + 1) % _SEED_MODULUS
+
+
+def _samplers(spec: SequenceSpec, frames: int, scale: float) -> Floats:
+    sampling, settings = spec.params.sampling, spec.params.settings
+    penalty = (sampling.repetition_penalty or 0) * scale
+    depth = Sampling(sampling.temperature and settings.depth_temperature, settings.depth_top_k)
+    samplers = [replace(sampling, repetition_penalty=penalty), *[depth] * (CODEBOOKS - 1)]
+    first_draws = draws.uniform(spec.seed, frames, 1)
+    depth_draws = draws.uniform(depth_seed(spec.seed), frames, CODEBOOKS - 1)
+    return sampler_rows(samplers, np.hstack([first_draws, depth_draws]), additive=True)
 
 
 def _placed(reference: Reference, target: str, raw: bool) -> Reference:

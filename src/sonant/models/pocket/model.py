@@ -1,33 +1,59 @@
-"""Pocket TTS's voices and prompts, as the engine sees them."""
+"""Pocket TTS's voices, sequences and stop rule."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from sonant.arrays import Floats
+import numpy as np
+
+from sonant.arrays import Array, Floats
 from sonant.audio.recordings import Recording, cut_at_pause
 from sonant.audio.resample import resample
 from sonant.backends.graph import Program
 from sonant.errors import DownloadError, VoiceError
-from sonant.models.base import Encode, Model, Prefix, Sampling, Script, Style, Take, VoiceSource
+from sonant.layers.bounds import Range
+from sonant.models import draws
+from sonant.models.base import (
+    END,
+    Encode,
+    GenerationParams,
+    Model,
+    Prefix,
+    Sampling,
+    Sequence,
+    SequenceSpec,
+    Stop,
+    StopRule,
+    VoiceSource,
+)
 from sonant.models.cloning import example_voice
 from sonant.models.pocket import codec, network
 from sonant.models.pocket.config import FAMILY, GATED_REPO, VARIANTS
 from sonant.models.pocket.loading import Sources
-from sonant.models.pocket.prompt import Prompter
-from sonant.models.pocket.take import PocketTake, Settings
-from sonant.models.pocket.text import PIECE_TOKENS, split_like_upstream
+from sonant.models.pocket.prompt import FEW_WORDS, PIECE_TOKENS, Prompter, split_like_upstream
 from sonant.models.pocket.voices import end_in_pause, read_voice_file
-from sonant.models.settings import configure
+from sonant.models.settings import FIXED, configure
 from sonant.weights.checkpoint import Origin
 
 _LONGEST_CLIP_S = 30
+_FRAMES_BEFORE_ANY_END = 6
+
+
+@dataclass(frozen=True)
+class Settings:
+    eos_threshold: float
+    frames_after_eos: Annotated[int, Range(0, 100)] | None = None
+    noise_clamp: Annotated[float, Range(0, math.inf)] | None = None
+    flow_steps: Annotated[int, Range(1, 256), FIXED] = 1
 
 
 class Pocket(Model[Prefix]):
     piece_limit = PIECE_TOKENS
     fade_in = 120
+    clones = True
 
     def __init__(self, sources: Sources, options: Mapping[str, object]) -> None:
         config, w = sources.config, sources.weights
@@ -50,7 +76,7 @@ class Pocket(Model[Prefix]):
     def length(self, text: str) -> int:
         return len(self._sources.tokenizer.encode(text))
 
-    def raw_pieces(self, text: str, style: Style) -> Sequence[str]:
+    def raw_pieces(self, text: str, params: GenerationParams) -> list[str]:
         return split_like_upstream(text, self._config, self._sources.tokenizer)
 
     def example(self) -> dict[str, Any]:
@@ -95,9 +121,9 @@ class Pocket(Model[Prefix]):
             read = partial(read_voice_file, found, self._config.flow_lm.transformer)
             # Read now to refuse a bad file at once. It is large, so it is kept only until used.
             unused = [read()]
-            return Prefix(object(), lambda: [unused.pop() if unused else read()])
+            return Prefix(None, lambda: [unused.pop() if unused else read()])
         segment = self._prompter.voice(found)
-        return Prefix(object(), lambda: [segment])
+        return Prefix(None, lambda: [segment])
 
     def _clone(self, clip: Recording, encode: Encode, raw: bool) -> Floats:
         clip = clip if raw else cut_at_pause(clip, _LONGEST_CLIP_S)
@@ -106,6 +132,35 @@ class Pocket(Model[Prefix]):
         frames = len(audio) // self.frame_samples
         return encode("encoder", {"audio": audio[:, None]}, frames)["rows"]
 
-    def take(self, script: Script, voice: Prefix) -> Take:
-        ids = self._prompter.tokens(script.text, script.style.raw)
-        return PocketTake(voice, self._prompter.text(ids), script, len(ids), self._config.mimi)
+    def sequence(self, spec: SequenceSpec, voice: Prefix) -> Sequence:
+        settings: Settings = spec.params.settings
+        ids, mimi = self._prompter.tokens(spec.text, spec.params.raw), self._config.mimi
+        frames = spec.frames(math.ceil((len(ids) / 3 + 2) * mimi.frame_rate))
+        size, deviation = mimi.quantizer.dimension, math.sqrt(spec.params.sampling.temperature)
+        noise = draws.normal(spec.seed, frames, size, deviation, settings.noise_clamp)
+        usual_tail = 5 if len(spec.text.split()) <= FEW_WORDS else 3
+        tail = usual_tail if settings.frames_after_eos is None else settings.frames_after_eos
+        stop = settings.eos_threshold, max(_FRAMES_BEFORE_ANY_END, spec.minimum - tail), tail
+        return Sequence(voice, [self._prompter.text(ids)], {"noise": noise}, frames, stop)
+
+    def stop_rule(self, slots: int) -> StopRule:
+        return _EosThreshold(slots)
+
+
+class _EosThreshold(StopRule):
+    """Speech ends a few frames after the end-of-speech logit first passes its threshold."""
+
+    def __init__(self, slots: int) -> None:
+        super().__init__(slots)
+        self._threshold = np.zeros(slots, np.float32)
+        self._earliest, self._tail = np.zeros((2, slots), np.int64)
+
+    def start(self, slot: int, sequence: Sequence) -> None:
+        self._threshold[slot], self._earliest[slot], self._tail[slot] = sequence.stop
+
+    def check(
+        self, slots: Array, steps: Array, limits: Array, outputs: Mapping[str, Array]
+    ) -> Iterator[Stop]:
+        over = outputs["signals"][:, 0] > self._threshold[slots]
+        for row in (over & (steps >= self._earliest[slots])).nonzero()[0].tolist():
+            yield Stop(row, steps[row] + self._tail[slots[row]], END)

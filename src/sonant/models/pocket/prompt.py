@@ -1,19 +1,26 @@
-"""Lays out the prompt: a voice's rows, the text's, and the one that starts the speech."""
+"""The form of text that Pocket TTS was trained on, and the prompt's rows for it."""
 
 import logging
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from sonant.arrays import Floats
 from sonant.models.base import Segment
 from sonant.models.pocket.config import Config
-from sonant.models.pocket.text import prepare
 from sonant.models.tokenizing import Tokenizer
 from sonant.weights.checkpoint import Checkpoint
 
+PIECE_TOKENS = 50
+FEW_WORDS = 4
+_STOPS = ".!?…"
+_PAUSES = ",;:-–—"
+_CLOSERS = "\"'”’)]»"
+# Enough tokens to decode the two characters before a cut, even if they fell back to bytes.
+_LOOK_AROUND = 12
 _log = logging.getLogger("sonant")
 
 
@@ -68,3 +75,70 @@ class Prompter:
 def _segment(*parts: Floats) -> Segment:
     rows = np.concatenate(parts)
     return Segment("prefill", {"rows": rows}, len(rows))
+
+
+def prepare(text: str, config: Config) -> str:
+    """Empty if nothing is left to say."""
+    text = text.strip()
+    if config.replace_characters:
+        mapped = text.translate({ord(old): new for old, new in config.replace_characters.items()})
+        text = re.sub(f"(?<=[{_STOPS}]) ?[,;:]", "", " ".join(mapped.split()))
+    if not text:
+        return ""
+    text = re.sub("[\n\r ]{1,2}", " ", text)
+    if config.remove_semicolons:
+        text = text.replace(";", ",")
+    if config.capitalize_first_letter:
+        text = text[0].upper() + text[1:]
+    if config.append_terminal_punctuation:
+        text = _with_full_stop(text)
+    short = config.pad_with_spaces_for_short_inputs and len(text.split()) <= FEW_WORDS
+    return " " * 8 + text if short else text
+
+
+def _with_full_stop(text: str) -> str:
+    body = text.rstrip(_CLOSERS + " ")
+    if body.endswith(tuple(_PAUSES)):
+        return f"{body.rstrip(_PAUSES + ' ')}.{text[len(body) :].strip()}"
+    return text if not body or body[-1] in _STOPS else f"{text}."
+
+
+def split_like_upstream(text: str, config: Config, tokenizer: Tokenizer) -> list[str]:
+    pieces: list[str] = []
+    room = -1
+    for ids in _sentences(prepare(text, config).strip(), tokenizer):
+        if len(ids) <= room:
+            pieces[-1] += f" {tokenizer.decode(ids)}"
+            room -= len(ids)
+        else:
+            pieces.append(tokenizer.decode(ids))
+            room = PIECE_TOKENS - len(ids)
+    return [piece.strip() for piece in pieces if prepare(piece, config)]
+
+
+def _sentences(text: str, tokenizer: Tokenizer) -> Iterator[list[int]]:
+    ids = tokenizer.encode(text)
+    cuts = [i for i in _after_marks(ids, ".!...?", tokenizer) if not _in_decimal(ids, i, tokenizer)]
+    for sentence in _cut(ids, cuts):
+        if len(sentence) > PIECE_TOKENS:
+            alone = tokenizer.encode(tokenizer.decode(sentence).strip())
+            if clauses := _after_marks(alone, ",;:", tokenizer):
+                yield from _cut(alone, clauses)
+                continue
+        yield sentence
+
+
+def _after_marks(ids: list[int], marks: str, tokenizer: Tokenizer) -> list[int]:
+    # The first id is the word boundary that every encoded text starts with.
+    wanted = set(tokenizer.encode(marks)[1:])
+    return [i for i in range(1, len(ids)) if ids[i - 1] in wanted and ids[i] not in wanted]
+
+
+def _in_decimal(ids: list[int], cut: int, tokenizer: Tokenizer) -> bool:
+    before = tokenizer.decode(ids[max(cut - _LOOK_AROUND, 0) : cut])
+    after = tokenizer.decode(ids[cut : cut + _LOOK_AROUND])
+    return before[-2:-1].isdigit() and before.endswith(".") and after[:1].isdigit()
+
+
+def _cut(ids: list[int], cuts: list[int]) -> list[list[int]]:
+    return [ids[start:end] for start, end in pairwise([0, *cuts, len(ids)])]

@@ -1,29 +1,37 @@
 """What each Qwen3-TTS checkpoint can be asked for, as the engine sees it."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
+from sonant.arrays import Array
 from sonant.audio.recordings import Recording
 from sonant.backends.graph import Program
 from sonant.errors import InputError, VoiceError
+from sonant.layers.bounds import Range, Share, Temperature, TopK
+from sonant.models import draws
 from sonant.models.base import (
+    END,
     Encode,
+    GenerationParams,
     Model,
     Prefix,
     Sampling,
-    Script,
     Segment,
-    Style,
-    Take,
+    Sequence,
+    SequenceSpec,
+    Stop,
+    StopRule,
     VoiceSource,
 )
 from sonant.models.cloning import example_voice
+from sonant.models.codes import end_bans, sampler_rows
 from sonant.models.qwen3 import network
 from sonant.models.qwen3.codec import streaming_decoder
 from sonant.models.qwen3.config import CONFIGS, FAMILY
 from sonant.models.qwen3.loading import Sources
 from sonant.models.qwen3.prompt import Prompter, Row
-from sonant.models.qwen3.take import Qwen3Take, Settings
 from sonant.models.qwen3.voices import Cloner, Voice, codec_encoder
 from sonant.models.settings import configure
 from sonant.weights.checkpoint import Checkpoint, Origin
@@ -34,11 +42,23 @@ _DESIGNED_PIECE_TOKENS = 200
 _USUAL_PRESET = "ryan"
 
 
+@dataclass(frozen=True)
+class Settings:
+    feed: Literal["whole", "stream"]
+    predictor_temperature: Temperature
+    predictor_top_k: TopK
+    predictor_top_p: Share
+    clone: Literal["auto", "in_context", "speaker_vector"] = "auto"
+    min_frames: Annotated[int, Range(0, math.inf)] = 2
+
+
 class Qwen3Tts(Model[Voice]):
     def __init__(self, sources: Sources, options: Mapping[str, object]) -> None:
         config, talker, usual = sources.config, sources.config.talker_config, sources.generation
         self._sources, self._kind = sources, config.tts_model_type
         self.name, self.origin = sources.name, sources.origin
+        self.clones = self._kind == "base"
+        self.takes_instruction = not self.clones and config.size != "0.6b"
         self._language_names = talker.language_names()
         self.languages, self.presets = sorted(self._language_names), sorted(talker.spk_id)
         self.default_voice = next(iter(talker.spk_id), None)
@@ -109,34 +129,64 @@ class Qwen3Tts(Model[Voice]):
             )
         return Voice()
 
-    def check(self, style: Style, voice: Voice) -> None:
-        if style.instruction and (self._kind == "base" or self._sources.config.size == "0.6b"):
+    def check(self, params: GenerationParams, voice: Voice) -> None:
+        if params.instruction and not self.takes_instruction:
             raise InputError(
                 f"{self.name} takes no instruction; use {FAMILY}:1.7b-custom-voice to style a "
                 f"preset, or {FAMILY}:1.7b-voice-design to describe a voice"
             )
-        if style.settings.clone != "auto" and self._cloner is None:
+        if params.settings.clone != "auto" and self._cloner is None:
             raise InputError(f"{self.name} cannot clone a voice; use {self._sibling('base')}")
-        if style.settings.clone == "in_context" and not voice.transcript:
+        if params.settings.clone == "in_context" and not voice.transcript:
             raise VoiceError("cloning in context needs the recording's transcript; pass ref_text")
 
-    def take(self, script: Script, voice: Voice) -> Take:
-        style, talker = script.style, self._sources.config.talker_config
-        settings: Settings = style.settings
+    def sequence(self, spec: SequenceSpec, voice: Voice) -> Sequence:
+        params, talker = spec.params, self._sources.config.talker_config
+        settings: Settings = params.settings
         heard = Voice(vector=voice.vector) if settings.clone == "speaker_vector" else voice
-        language = self._language_names[style.language] if style.language else None
+        language = self._language_names[params.language] if params.language else None
         shared, own, queue = self._prompter.prompt(
-            script.text, heard, language, style.instruction, whole=settings.feed == "whole"
+            spec.text, heard, language, params.instruction, whole=settings.feed == "whole"
         )
-        prefix = Prefix((voice, heard.transcript, shared), lambda: self._opening(shared, heard))
+        prefix = Prefix((heard.transcript, shared), lambda: self._opening(shared, heard))
         # Upstream counts the draw that ends speech as a token.
-        frames = self._sources.generation.max_new_tokens - 1
-        text = self._prompter.text_feed(queue, script.frames(frames))
-        return Qwen3Take(prefix, self._prompter.segment(own, heard), text, script, talker)
+        frames = spec.frames(self._sources.generation.max_new_tokens - 1)
+        samplers = _samplers(params, talker.num_code_groups)
+        inputs: dict[str, Array] = {
+            "text": self._prompter.streamed_text(queue, frames),
+            "samplers": sampler_rows(samplers, draws.uniform(spec.seed, frames, len(samplers))),
+            "end_bias": end_bans(frames, max(settings.min_frames, spec.minimum)),
+        }
+        prompt = [self._prompter.segment(own, heard)]
+        return Sequence(prefix, prompt, inputs, frames)
 
-    def _opening(self, rows: Sequence[Row], voice: Voice) -> list[Segment]:
+    def stop_rule(self, slots: int) -> StopRule:
+        return _EndCode(slots, self._sources.config.talker_config.codebook_size)
+
+    def _opening(self, rows: tuple[Row, ...], voice: Voice) -> list[Segment]:
         priming = [] if voice.frames is None else self._decoder.priming(voice.frames)
         return [self._prompter.segment(rows, voice), *priming]
 
     def _sibling(self, kind: str) -> str:
         return f"{FAMILY}:{self._sources.config.size}-{kind}"
+
+
+class _EndCode(StopRule):
+    """Speech ends when the talker draws the class after its last code."""
+
+    def __init__(self, slots: int, end_class: int) -> None:
+        super().__init__(slots)
+        self._end_class = end_class
+
+    def check(
+        self, slots: Array, steps: Array, limits: Array, outputs: Mapping[str, Array]
+    ) -> Iterator[Stop]:
+        for row in (outputs["frame"][:, 0] == self._end_class).nonzero()[0]:
+            yield Stop(row, steps[row], END)
+
+
+def _samplers(params: GenerationParams, count: int) -> list[Sampling]:
+    settings: Settings = params.settings
+    temperature = settings.predictor_temperature if params.sampling.temperature else 0
+    predictor = Sampling(temperature, settings.predictor_top_k, settings.predictor_top_p)
+    return [params.sampling] + [predictor] * (count - 1)

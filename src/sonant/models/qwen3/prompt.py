@@ -54,9 +54,9 @@ class Prompter:
         if whole:
             body, queue = [Row(token, self._talker.codec_pad_id) for token in tokens] + sounds, []
         else:
-            beside, queue = tokens[: len(sounds)], tokens[len(sounds) :]
-            beside += [pad] * (len(sounds) - len(beside))
-            body = [row._replace(token=token) for row, token in zip(sounds, beside, strict=True)]
+            alongside, queue = tokens[: len(sounds)], tokens[len(sounds) :]
+            alongside += [pad] * (len(sounds) - len(alongside))
+            body = [row._replace(token=token) for row, token in zip(sounds, alongside, strict=True)]
         shared = min(len(said), len(body) - 1)
         return Prompt((*opening, *body[:shared]), body[shared:], queue)
 
@@ -76,14 +76,14 @@ class Prompter:
         }
         return Segment("prefill", inputs, len(rows))
 
-    def text_feed(self, queue: Sequence[int], frames: int) -> Floats:
-        """The first frame comes straight from the prompt, and takes no text."""
-        shape, queue = (frames, self._talker.text_hidden_size), queue[: frames - 1]
-        if not queue:
-            return np.broadcast_to(np.zeros(shape[1], np.float32), shape)
-        feed = np.zeros(shape, np.float32)
-        feed[1 : len(queue) + 1] = self._text_rows(np.array(queue))
-        return feed
+    def streamed_text(self, queue: Sequence[int], frames: int) -> Floats:
+        """A row for each frame, up to a last one of padding. The first frame comes straight from
+        the prompt, and takes no text."""
+        queue = queue[: frames - 1]
+        rows = np.zeros((len(queue) + 2 if queue else 1, self._talker.text_hidden_size), np.float32)
+        if queue:
+            rows[1:-1] = self._text_rows(np.array(queue))
+        return rows
 
     def _text_rows(self, tokens: Array) -> Floats:
         return np.asarray(self._table.read_rows(tokens) - self.padding)

@@ -11,7 +11,7 @@ import ray
 
 from sonant.audio.encoding import Encoder
 from sonant.audio.recordings import read_voice_clip
-from sonant.engine.core import Engine
+from sonant.engine.api import Engine
 from sonant.engine.loading import load
 from sonant.engine.request import Options, Request
 from sonant.engine.results import Speech

@@ -12,7 +12,7 @@ import ray
 from fastapi import FastAPI
 from ray import serve
 
-from sonant.engine.core import Engine
+from sonant.engine.api import Engine
 from sonant.engine.loading import load
 from sonant.errors import InputError, ModelError
 from sonant.server.app import create_app

@@ -16,9 +16,9 @@ import numpy as np
 from sonant.arrays import Floats
 from sonant.audio.recordings import Recording, Source
 from sonant.audio.subtitles import TimedWord
+from sonant.engine.dialogue.transcription import Transcript
 from sonant.engine.request import Fragment, Options
 from sonant.engine.results import Stats
-from sonant.engine.transcription import Transcript
 from sonant.errors import GenerationError
 from sonant.server.errors import request_id
 from sonant.server.isolation import worker

@@ -12,15 +12,14 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from sonant.audio.recordings import Recording, Source
-from sonant.engine.async_streams import AsyncStream
-from sonant.engine.core import Engine
+from sonant.engine.api import Engine
+from sonant.engine.frontend.async_stream import AsyncStream
 from sonant.engine.request import Fragment, Options
 from sonant.errors import SonantError
 from sonant.server import loading
 from sonant.server.errors import as_http_error, request_id
 from sonant.server.isolation.channel import Channel, Message
 from sonant.server.settings import THREADS, WORDS_EVERY_S, Settings
-from sonant.server.transcribing import transcribe
 
 # A stream pauses when this many of its samples are unread. The front end reports each half.
 WINDOW = 30 * 24000
@@ -119,7 +118,7 @@ class _Worker:
         task.add_done_callback(lambda _: (self._tasks.pop(id), self._relays.pop(id, None)))
 
     async def _transcribe(self, id: int, recording: Source, language: str | None) -> None:
-        self._reply(id, "finished", await transcribe(self._engine, recording, language))
+        self._reply(id, "finished", await self._engine.atranscribe(recording, language=language))
 
     async def _load(
         self, id: int, opener: loading.Opener, settings: Settings, measure: bool

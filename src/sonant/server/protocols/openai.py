@@ -13,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from sonant.audio.subtitles import TimedWord, subtitles
-from sonant.engine.transcription import Transcript, read_whole
+from sonant.engine.dialogue.transcription import Transcript, read_whole
 from sonant.server.catalog import DEFAULT
 from sonant.server.errors import HTTPError, invalid
 from sonant.server.fields import (

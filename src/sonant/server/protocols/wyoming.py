@@ -13,8 +13,8 @@ from pydantic_core import to_json
 
 from sonant.arrays import Floats
 from sonant.audio.samples import to_mono
+from sonant.engine.dialogue.transcription import read_whole
 from sonant.engine.request import Options
-from sonant.engine.transcription import read_whole
 from sonant.server.catalog import DEFAULT
 from sonant.server.connections import Watchdog
 from sonant.server.contexts import Context, TextPart

@@ -1,9 +1,9 @@
 """LFM3's system prompts, who goes next in each mode, and live transcription."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 
 from sonant.arrays import Array, Floats
-from sonant.models.base import Encode, Sampling, Style
+from sonant.models.base import Encode, GenerationParams, Sampling
 from sonant.models.dialogue import Exchange, Live, Mode
 from sonant.models.lfm.hearing import RATE
 from sonant.models.lfm.lfm3.config import LANGUAGES, Config
@@ -33,9 +33,9 @@ class Lfm3Talk(Talk):
             self.controls.mixed_start,
         }
 
-    def speech_system(self, text: str, style: Style, voice: str | None) -> str:
+    def speech_system(self, text: str, params: GenerationParams, voice: str | None) -> str:
         british, _, sex = (voice or "").rpartition("-")
-        code = style.language or guess_language(text)
+        code = params.language or guess_language(text)
         language = "British English" if british else "American English"
         if code != "en" and code in LANGUAGES:
             language = language_name(code)
@@ -44,9 +44,9 @@ class Lfm3Talk(Talk):
     def _transcription_system(self, language: str | None) -> str:
         return f"Perform ASR in {language_name(language)}." if language else "Perform ASR."
 
-    def _lead_in(self, task: Task) -> Sequence[Piece]:
+    def _lead_in(self, task: Task) -> list[Piece]:
         if task == "text":  # An empty thought, so that the answer starts at once.
-            return [self._vocabulary.tokenizer.token_id(t) or t for t in ("<think>", "</think>")]
+            return [self.embeddings.tokenizer.token_id(t) or t for t in ("<think>", "</think>")]
         markers = {"speech": self.controls.audio_start, "interleaved": self.controls.mixed_start}
         return [markers[task]] if task in markers else []
 
@@ -56,12 +56,12 @@ class Lfm3Talk(Talk):
         machine = Modal(self.controls, self._blocks, mixed=mode == "interleaved")
         return machine, PLACEHOLDERS.values()
 
-    def _depth_feed(self, seed: int, frames: int) -> dict[str, Array]:
+    def _depth_inputs(self, seed: int, frames: int) -> dict[str, Array]:
         return {"fixing": fixing_rows(seed, frames, self._config.schedule)}
 
     def _follow(self, audio: Iterable[Floats], encode: Encode) -> Iterator[Exchange]:
         """Audio and its words alternate inside one answer, which starts again every 30 s."""
-        controls, rows = self.controls, self._vocabulary.rows
+        controls, rows = self.controls, self.embeddings.rows
         opening = rows(self.opening("Perform live ASR.", "text"), controls.im_start, "assistant\n")
         endings = {controls.im_end, controls.endoftext}
         chunks = self._config.encoder.follow(audio, _LIVE_ROWS, encode)

@@ -12,7 +12,7 @@ from typing import Any
 
 from sonant import voices as stored
 from sonant.audio.recordings import Recording, read_voice_clip
-from sonant.engine.contexts import PREFIXES
+from sonant.engine.core.prefix_cache import PREFIXES
 from sonant.engine.request import Request
 from sonant.errors import VoiceError
 from sonant.models.base import Encode, Model, VoiceSource
@@ -31,7 +31,8 @@ class VoiceCache:
         self._voices = OrderedDict[Hashable, Future[Any]]()
         self._lock = threading.Lock()
 
-    def get(self, request: Request) -> Any:
+    def get(self, request: Request) -> tuple[Hashable, Any]:
+        """A key that names the voice in any process, and the voice."""
         identity, read = self._find(request)
         key, mine = (identity, request.raw), Future[Any]()
         with self._lock:
@@ -48,7 +49,14 @@ class VoiceCache:
                 interrupted = VoiceError("preparing the voice was interrupted; try again")
                 mine.set_exception(error if isinstance(error, Exception) else interrupted)
                 raise
-        return voice.result()
+        return key, voice.result()
+
+    def get_tagged(self, name: str, request: Request) -> tuple[Hashable, Any]:
+        """A tag is part of a text, which anyone may have written, so it cannot name a file."""
+        presets = map(str.casefold, self._model.presets)
+        if name.casefold() not in presets and not stored.find(name):
+            raise self._unknown_name(name)
+        return self.get(replace(request, voice=name, ref_text=None, ref_language=None))
 
     def is_ready(self, request: Request) -> bool:
         """Whether it names a preset, or no voice, that `get` would give at once."""
@@ -90,6 +98,9 @@ class VoiceCache:
         name = os.fspath(voice)
         if not isinstance(voice, str) or os.sep in name or "." in name:
             return VoiceError(f"the voice file {name!r:.200} does not exist")
+        return self._unknown_name(name)
+
+    def _unknown_name(self, name: str) -> VoiceError:
         known = [*self._model.presets, *(voice.name for voice in stored.list())]
         close = difflib.get_close_matches(name.casefold(), known, 1)
         choices = f"choose from {', '.join(known[:40])}, or pass" if known else "pass"

@@ -13,11 +13,14 @@ from sonant.arrays import Array, Floats
 from sonant.audio.recordings import Recording, Source, read_recording
 from sonant.audio.resample import Resampler
 from sonant.audio.samples import check_rate
-from sonant.engine import guards
-from sonant.engine.exchanges import History, Services, Turn
+from sonant.engine.core.messages import SILENCE
+from sonant.engine.dialogue.turns import History, Turn, dialogue_of
+from sonant.engine.frontend.client import Client
+from sonant.engine.frontend.prepare import known_language
+from sonant.engine.results import CANCELLED
 from sonant.errors import InputError
-from sonant.models.dialogue import Live
-from sonant.text import guess_language, language_code, language_name
+from sonant.models.dialogue import Dialogue, Live
+from sonant.text import guess_language
 
 LONGEST_S = 4 * 3600
 _BLOCK_S = 0.02
@@ -48,51 +51,56 @@ class Transcript:
 
 
 def transcribe(
-    services: Services, source: Source, language: str | None, stop: Future[None] | None = None
+    client: Client, source: Source, language: str | None, stop: Future[None] | None = None
 ) -> Transcript:
     """Once any thread completes `stop`, this soon returns whatever has been written."""
-    code = _language(services, language)
-    release, pieces = services.admit(), list[TranscriptPiece]()
+    dialogue = dialogue_of(client, "transcribe")
+    if not isinstance(language, str | None):
+        raise InputError(f"language must be a str, not {type(language).__name__}")
+    code = known_language(language, client.model, "understand")
+    release, pieces = client.admit(), list[TranscriptPiece]()
     under_way = deque[tuple[Turn | None, float, float]]()
 
     def start(clip: Recording) -> Turn | None:
-        if (turn := _start(services, clip, code)) and stop:
-            stop.add_done_callback(lambda _: turn.cancel())
+        if (turn := _start(client, dialogue, clip, code)) and stop:
+            stop.add_done_callback(lambda _: turn.close())
         return turn
 
     def finish_oldest() -> None:
         turn, start_s, end_s = under_way.popleft()
-        text, reason = (turn.text().strip(), turn.job.reason) if turn else ("", guards.SILENCE)
+        text, reason = "", SILENCE
+        if turn:
+            text, reason = turn.text().strip(), turn.result.reason if turn.result else CANCELLED
         pieces.append(TranscriptPiece(text, start_s, end_s, reason))
 
     try:
         recording, start_s = read_whole(source, LONGEST_S), 0.0
-        for clip in split_at_pauses(recording, services.dialogue.longest_clip_s):
+        for clip in split_at_pauses(recording, dialogue.longest_clip_s):
             if stop and stop.done():
                 break
             under_way.append((start(clip), start_s, start_s + clip.seconds))
             start_s += clip.seconds
-            if len(under_way) > services.bulk_limit:
+            if len(under_way) > client.limits.bulk_sequences:
                 finish_oldest()
         while under_way:
             finish_oldest()
     finally:
         for turn, _, _ in under_way:
             if turn:
-                turn.cancel()
+                turn.close()
         release()
     texts = [piece.text for piece in pieces if piece.text]
     return Transcript(_gap("".join(texts)).join(texts), recording.seconds, tuple(pieces))
 
 
 def transcribe_live(
-    services: Services, chunks: Iterable[Array], sample_rate: int
+    client: Client, chunks: Iterable[Array], sample_rate: int
 ) -> Generator[str, None, None]:
-    if (live := services.dialogue.live) is None:
-        raise InputError(f"{services.model.name} has no live mode; transcribe a whole recording")
+    if (live := dialogue_of(client, "transcribe").live) is None:
+        raise InputError(f"{client.model.name} has no live mode; transcribe a whole recording")
     if isinstance(chunks, str | bytes | np.ndarray) or not isinstance(chunks, Iterable):
         raise InputError("live transcription takes an iterable of arrays of samples")
-    return _follow(services, live, _resampled(chunks, check_rate(sample_rate), live.rate))
+    return _follow(client, live, _resampled(chunks, check_rate(sample_rate), live.rate))
 
 
 def read_whole(source: Source, longest_s: float) -> Recording:
@@ -115,27 +123,16 @@ def split_at_pauses(recording: Recording, longest_s: float) -> list[Recording]:
     return [replace(recording, audio=audio[a:b]) for a, b in pairwise([*cuts, len(audio)])]
 
 
-def _language(services: Services, language: str | None) -> str | None:
-    if not isinstance(language, str | None):
-        raise InputError(f"language must be a str, not {type(language).__name__}")
-    if not language or language.lower() == "auto":
-        return None
-    code, model = language_code(language), services.model
-    if model.languages and code not in model.languages:
-        raise InputError(
-            f"{model.name} does not understand {language_name(code)}; {model.language_advice(code)}"
-        )
-    return code
-
-
-def _start(services: Services, clip: Recording, language: str | None) -> Turn | None:
+def _start(
+    client: Client, dialogue: Dialogue, clip: Recording, language: str | None
+) -> Turn | None:
     if np.ptp(clip.audio) < _SILENT_PEAK:
         return None
-    dialogue, history = services.dialogue, History()
-    exchange = dialogue.transcription(dialogue.hear(clip, services.encoders), language)
+    history = History()
+    exchange = dialogue.transcription(dialogue.hear(clip, client.encode), language)
     history.restart(exchange.opening)
-    history.prompt(exchange.answer, exchange.prompt)
-    return Turn(services, exchange.answer, bulk=True)
+    history.prompt(exchange.answer.sequence, exchange.prompt)
+    return Turn(client, exchange.answer, bulk=True)
 
 
 def _gap(text: str) -> str:
@@ -151,18 +148,18 @@ def _resampled(chunks: Iterable[Array], rate: int, target: int) -> Iterator[Floa
     yield resampler.finish()
 
 
-def _follow(services: Services, live: Live, audio: Iterable[Floats]) -> Generator[str, None, None]:
-    release, history = services.admit(), History()
+def _follow(client: Client, live: Live, audio: Iterable[Floats]) -> Generator[str, None, None]:
+    release, history = client.admit(), History()
     written = restarted = False
     try:
-        with services.encoders.stream() as encode:
+        with client.encoder_stream() as encode:
             for opening, rows, answer in live.follow(audio, encode):
                 if opening is not None:
                     history.restart(opening)
                     restarted = True
-                turn = Turn(services, answer, keep=history.prompt(answer, rows))
+                turn = Turn(client, answer, keep=history.prompt(answer.sequence, rows))
                 text = turn.text()
-                history.extend(np.concatenate([rows, answer.replay()]), turn.job)
+                history.extend(np.concatenate([rows, answer.replay()]), turn.result)
                 if restarted and text.strip():  # A fresh context knows of no words before it.
                     text, restarted = " " * written + text.lstrip(), False
                 if text and not restarted:

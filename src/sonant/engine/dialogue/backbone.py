@@ -7,22 +7,27 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sonant.arrays import Array, Floats
-from sonant.engine.exchanges import History, Services, Turn
-from sonant.engine.jobs import Job
+from sonant.engine.core.messages import Finished
+from sonant.engine.core.prefix_cache import require_room
+from sonant.engine.dialogue.turns import History, Turn, dialogue_of
+from sonant.engine.frontend.client import Client
 from sonant.errors import InputError
-from sonant.models.base import Take
+from sonant.models import base
+from sonant.models.dialogue import Answer
 
 
-class _Reading(Take):
+class _HeadOutput(Answer):
     """One call of one head, whose output goes back to the caller."""
 
-    def __init__(self, head: str, feed: Mapping[str, Array]) -> None:
-        super().__init__(None, (), feed, 1)
-        self.head, self.result = head, np.zeros(0, np.float32)
+    def __init__(self, head: str, inputs: dict[str, Array]) -> None:
+        self.sequence = base.Sequence(None, [], inputs, 1, head=head)
 
-    def observe(self, index: int, frame: Array, signals: Array | None) -> str:
-        self.result = frame.copy()
+    def add(self, head: str, output: Array) -> str:
+        self.output = output
         return ""
+
+    def replay(self, received: tuple[int, int] | None = None) -> Floats:
+        return self.output[None]
 
 
 class Backbone:
@@ -31,8 +36,9 @@ class Backbone:
     It is for one thread at a time, and shares the device with other requests. Arrays are float32.
     """
 
-    def __init__(self, services: Services) -> None:
-        self._services, self._dialogue, self._history = services, services.dialogue, History()
+    def __init__(self, client: Client) -> None:
+        self._client, self._dialogue = client, dialogue_of(client, "give text logits")
+        self._history, self._room = History(), client.limits.positions
         self.control_tokens: Mapping[str, int] = MappingProxyType(self._dialogue.control_tokens)
 
     def encode(self, text: str) -> list[int]:
@@ -57,7 +63,7 @@ class Backbone:
         ids = self._ids(ids)
         if not ids:
             raise InputError("the prompt is empty; give at least one token id")
-        self._services.require_room(len(ids), "shorten the prompt")
+        require_room(len(ids), self._room, "shorten the prompt")
         shape = (len(ids), self._dialogue.width)
         given = self.embed(ids) if rows is None else _floats("rows, one for each id,", rows, shape)
         self._history.restart()
@@ -67,28 +73,28 @@ class Backbone:
         """Appends one embedding row, and gives its hidden state."""
         if not self._history.length:
             raise InputError("there is no prompt to follow; call prefill first")
-        self._services.require_room(self._history.length + 1, "call prefill to start again")
+        require_room(self._history.length + 1, self._room, "call prefill to start again")
         return self._advance(_floats("row", row, (self._dialogue.width,))[None])
 
     def logits(self, hidden: ArrayLike) -> Floats:
         """One for each text token. The context stays as it is."""
-        take = _Reading("logits", {"row": _floats("hidden", hidden, (self._dialogue.width,))[None]})
-        self._run(take)
-        return take.result
+        row = _floats("hidden", hidden, (self._dialogue.width,))[None]
+        self._run(logits := _HeadOutput("logits", {"row": row}))
+        return logits.output
 
     def _advance(self, rows: Floats) -> Floats:
-        take = _Reading("hidden", {})
-        self._history.extend(rows, self._run(take, self._history.prompt(take, rows)))
-        return take.result
+        hidden = _HeadOutput("hidden", {})
+        self._history.extend(rows, self._run(hidden, self._history.prompt(hidden.sequence, rows)))
+        return hidden.output
 
-    def _run(self, take: Take, keep: Hashable | None = None) -> Job:
-        release = self._services.admit()
+    def _run(self, answer: Answer, keep: Hashable | None = None) -> Finished | None:
+        release = self._client.admit()
         try:
-            turn = Turn(self._services, take, keep=keep)
+            turn = Turn(self._client, answer, keep=keep)
             turn.text()
         finally:
             release()
-        return turn.job
+        return turn.result
 
     def _ids(self, ids: Sequence[int] | Array) -> list[int]:
         size = self._dialogue.vocabulary

@@ -1,0 +1,1 @@
+"""Runs sequences in batches. It reads no text and shapes no audio."""

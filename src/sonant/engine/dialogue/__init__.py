@@ -1,0 +1,1 @@
+"""What models that listen add: conversation, transcription and the step API."""

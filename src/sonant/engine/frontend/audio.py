@@ -1,0 +1,101 @@
+"""Shapes the ends of a piece so that pieces join well. The result never depends on chunking."""
+
+from functools import cache
+
+import numpy as np
+
+from sonant.arrays import Floats, end_to_end
+from sonant.engine.core.guards import FAINTEST_POWER, SOUND_POWER, block_samples, sound_threshold
+from sonant.engine.frontend.client import Chunk
+from sonant.text import Ending
+
+# The least quiet between two pieces, counting what the model made itself.
+PAUSES_S: dict[Ending, float] = {"paragraph": 0.7, "sentence": 0.35, "clause": 0.18, "word": 0.0}
+NOTHING = np.zeros(0, np.float32)
+
+# Kept before the first sound, since f, h and th start below any threshold.
+_LEAD_IN_S = 0.06
+_FADE_S = 0.005
+# Audio that never gets loud is still speech if this many blocks stand 15 dB above its background.
+_FAINT_BLOCKS, _ABOVE_BACKGROUND = 20, 10 ** (15 / 10)
+
+
+@cache
+def _ramp(samples: int) -> Floats:
+    return np.linspace(0, 1, samples, dtype=np.float32)
+
+
+class RawShaper:
+    """Upstream's own edges. Audio that lags behind its frames is realigned."""
+
+    quiet = 0
+
+    def __init__(self, fade_in: int) -> None:
+        self._fade_in, self._tail = fade_in, NOTHING
+        self.sound = (0, 0)  # where speech starts and ends in the output, in samples
+
+    def add(self, chunk: Chunk) -> Floats:
+        audio, opening = chunk.pcm, not self.sound[1]
+        self.sound = (0, self.sound[1] + len(audio))
+        self._tail = NOTHING if chunk.tail is None else chunk.tail
+        if opening:
+            audio[: self._fade_in] *= _ramp(self._fade_in)
+        return audio[len(self._tail) :] if opening else audio
+
+    def finish(self) -> Floats:
+        return self._tail
+
+
+class Shaper:
+    """Trims leading silence and fades both ends. `sound` and `quiet`, the samples after the last
+    sound, are known once it has finished."""
+
+    def __init__(self, rate: int, frame_samples: int) -> None:
+        self._block = block_samples(frame_samples)
+        self._blocks_in_frame = frame_samples // self._block
+        self._lead_in, self._fade = int(_LEAD_IN_S * rate), int(_FADE_S * rate)
+        self._held: list[Floats] = []  # all before the first sound, and then the samples to fade
+        self._powers: list[Floats] = []
+        self._searched = 0  # blocks
+        self.trimmed: int | None = None
+        self.sound, self.quiet = (0, 0), 0
+
+    def add(self, chunk: Chunk) -> Floats:
+        self._powers.append(chunk.power)
+        self._held.append(chunk.pcm)
+        if self.trimmed is not None:
+            audio = end_to_end(self._held)
+        elif (onset := self._find_onset()) is None:
+            return NOTHING
+        else:
+            self.trimmed = max(onset * self._block - self._lead_in, 0)
+            self.sound = (onset * self._block - self.trimmed,) * 2
+            audio = end_to_end(self._held)[self.trimmed :]
+            audio[: self._fade] *= _ramp(self._fade)
+        self._held = [audio[-self._fade :].copy()]
+        return audio[: -self._fade]
+
+    def finish(self) -> Floats:
+        if self.trimmed is None:
+            return NOTHING
+        power = end_to_end(self._powers)
+        end = int((power > sound_threshold(power.max())).nonzero()[0][-1] + 1) * self._block
+        self.sound, self.quiet = (self.sound[0], end - self.trimmed), len(power) * self._block - end
+        return self._held[0] * _ramp(len(self._held[0]))[::-1]
+
+    def _find_onset(self) -> int | None:
+        """The first block of speech. It is judged a frame at a time, whatever the chunks were."""
+        power = end_to_end(self._powers)
+        loud = (power > SOUND_POWER).tobytes().find(1)
+        while self._searched < len(power):
+            self._searched += self._blocks_in_frame
+            heard = 0 <= loud < self._searched
+            before = power[: loud if heard else self._searched]
+            if len(before) > _FAINT_BLOCKS:
+                background = np.sort(before)[len(before) // 8]
+                faint = before > max(background * _ABOVE_BACKGROUND, FAINTEST_POWER)
+                if faint.sum() >= _FAINT_BLOCKS:
+                    return int(faint.argmax())
+            if heard:
+                return loud
+        return None
