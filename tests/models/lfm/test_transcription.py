@@ -5,8 +5,7 @@ import pytest
 
 import sonant
 from sonant.audio.encoding import encode
-from sonant.audio.recordings import Recording
-from sonant.engine.dialogue.transcription import split_at_pauses
+from sonant.audio.recordings import Recording, split_at_pauses
 from sonant.engine.introspection import client_of, model_of, usage
 from tests.models.lfm.cases import tone
 from tests.models.lfm.checkpoints import LFM3_TOKENS as TOKENS

@@ -9,9 +9,9 @@ from typing import Self, get_args
 import numpy as np
 
 from sonant.arrays import Floats
-from sonant.audio.recordings import Source
+from sonant.audio.recordings import Source, split_at_pauses
 from sonant.engine.core.prefix_cache import require_room
-from sonant.engine.dialogue.transcription import read_whole, split_at_pauses
+from sonant.engine.dialogue.transcription import read_whole
 from sonant.engine.dialogue.turns import History, Turn, dialogue_of
 from sonant.engine.frontend.client import Client
 from sonant.engine.frontend.prepare import generation_params, seed_of

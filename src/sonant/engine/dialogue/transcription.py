@@ -4,13 +4,12 @@ import math
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
-from itertools import pairwise
+from dataclasses import dataclass
 
 import numpy as np
 
 from sonant.arrays import Array, Floats
-from sonant.audio.recordings import Recording, Source, read_recording
+from sonant.audio.recordings import Recording, Source, read_recording, split_at_pauses
 from sonant.audio.resample import Resampler
 from sonant.audio.samples import check_rate
 from sonant.engine.core.messages import SILENCE
@@ -23,10 +22,6 @@ from sonant.models.dialogue import Dialogue, Live
 from sonant.text import guess_language
 
 LONGEST_S = 4 * 3600
-_BLOCK_S = 0.02
-# A pause is longer than the gap before a "t".
-_PAUSE_BLOCKS = 10
-_SHORTEST_PIECE_S = 1
 # Below one step of 16-bit audio. A model would invent words for this.
 _SILENT_PEAK = 2**-15
 
@@ -108,19 +103,6 @@ def read_whole(source: Source, longest_s: float) -> Recording:
     if recording.seconds > longest_s:
         raise InputError(f"{recording.name} is over {longest_s:,.0f} s long; split it")
     return recording
-
-
-def split_at_pauses(recording: Recording, longest_s: float) -> list[Recording]:
-    """Each cut falls at the quietest moment in the second half of what a piece may span."""
-    audio, rate = recording.audio, recording.rate
-    longest, block, cuts = int(longest_s * rate), math.ceil(_BLOCK_S * rate), [0]
-    while len(audio) - cuts[-1] > longest:
-        first = cuts[-1] + longest // 2
-        blocks = (min(cuts[-1] + longest, len(audio) - _SHORTEST_PIECE_S * rate) - first) // block
-        powers = audio[first : first + blocks * block].reshape(blocks, block).var(1)
-        quietest = np.convolve(powers, np.ones(_PAUSE_BLOCKS), "valid")[::-1].argmin()
-        cuts.append(first + (blocks - int(quietest) - _PAUSE_BLOCKS // 2) * block)
-    return [replace(recording, audio=audio[a:b]) for a, b in pairwise([*cuts, len(audio)])]
 
 
 def _start(
