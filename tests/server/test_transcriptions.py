@@ -8,7 +8,7 @@ import pytest
 import sonant
 from sonant.audio.encoding import encode
 from sonant.audio.samples import to_int16
-from sonant.models.lfm.answer import LfmStopRule
+from sonant.models.lfm.decoding import LfmStopRule
 from tests.models.lfm.cases import tone
 from tests.models.lfm.checkpoints import write_lfm2
 from tests.server.servers import PATIENCE_S, serving, wait_until

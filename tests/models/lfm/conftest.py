@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import sonant
-from sonant.models.lfm.answer import LfmStopRule
+from sonant.models.lfm.decoding import LfmStopRule
 from tests.models.lfm import checkpoints
 from tests.models.lfm.cases import END
 

@@ -13,8 +13,8 @@ from sonant.models.base import (
     Variant,
     VoiceSource,
 )
-from sonant.models.lfm.answer import HEADS, LfmStopRule
-from sonant.models.lfm.talk import Settings, Talk
+from sonant.models.lfm.chat import ChatTemplate, Settings
+from sonant.models.lfm.decoding import HEADS, LfmStopRule
 from sonant.models.settings import configure
 from sonant.weights.checkpoint import Checkpoint, Origin
 
@@ -29,14 +29,14 @@ class Lfm(Model[str | None]):
         name: str,
         listing: Variant,
         w: Checkpoint,
-        talk: Talk,
+        template: ChatTemplate,
         encoders: Mapping[str, Program],
         options: Mapping[str, object],
     ) -> None:
         """Comes last in a generation's own, once that has read all of `w`."""
         w.require_all_used()
-        self.name, self.origin, self.dialogue = name, w.origin, talk
-        self._talk, self._encoders = talk, encoders
+        self.name, self.origin, self.dialogue = name, w.origin, template
+        self._template, self._encoders = template, encoders
         self.languages, self.presets = listing.languages, listing.presets
         self.default_voice = next(iter(listing.presets), None)
         self.settings = configure(Settings(), options, loading=True)
@@ -55,10 +55,10 @@ class Lfm(Model[str | None]):
         return f"choose from {', '.join(self.presets)}" if self.presets else "leave the voice out"
 
     def sequence(self, spec: SequenceSpec, voice: str | None) -> Sequence:
-        return self._talk.speech(spec, voice)
+        return self._template.speech(spec, voice)
 
     def stop_rule(self, slots: int) -> StopRule:
-        return LfmStopRule(slots, self._talk.embeddings)
+        return LfmStopRule(slots, self._template.embeddings)
 
     def encoders(self) -> tuple[Mapping[str, Program], Origin]:
         return self._encoders, self.origin

@@ -12,7 +12,7 @@ from sonant.models.tokenizing import JsonTokenizer, StandInTokenizer, encode_typ
 from sonant.weights.checkpoint import Tensor
 
 # A control token, text, or rows that are ready.
-Piece = int | str | Floats
+PromptPart = int | str | Floats
 _MARKERS = r"\||/?think>"
 
 
@@ -25,7 +25,7 @@ class Vocabulary:
     codebooks: int
     # How many of the first codebooks can end the audio.
     deciding: int
-    # Whether neighbouring pieces of text are tokenised as one.
+    # Whether neighbouring parts of text are tokenised as one.
     joins_text: bool
 
     def __post_init__(self) -> None:
@@ -58,13 +58,13 @@ class Vocabulary:
         entries = frame + (self.end_code + 1) * np.arange(self.codebooks)
         return np.asarray(self.codes.read_rows(entries).sum(0, keepdims=True))
 
-    def rows(self, *pieces: Piece) -> Floats:
+    def rows(self, *parts: PromptPart) -> Floats:
         rows = [np.empty((0, self.tokens.shape[1]), np.float32)]
-        for is_text, group in groupby(pieces, lambda piece: isinstance(piece, str)):
+        for is_text, group in groupby(parts, lambda part: isinstance(part, str)):
             joined = is_text and self.joins_text
-            for piece in ["".join(map(str, group))] if joined else group:
-                if isinstance(piece, np.ndarray):
-                    rows.append(piece)
-                elif ids := self.encode(piece) if isinstance(piece, str) else [piece]:
+            for part in ["".join(map(str, group))] if joined else group:
+                if isinstance(part, np.ndarray):
+                    rows.append(part)
+                elif ids := self.encode(part) if isinstance(part, str) else [part]:
                     rows.append(self.embed(ids))
         return np.concatenate(rows)

@@ -12,7 +12,7 @@ from sonant.models.base import Variant
 from sonant.models.files import CONFIG, WEIGHTS, Repo
 from sonant.models.lfm.codec import CODEC_LAYERS
 from sonant.models.lfm.lfm2 import mimi
-from sonant.models.lfm.lfm2.hearing import Lfm2Encoder
+from sonant.models.lfm.lfm2.encoder import Lfm2Encoder
 from sonant.models.lfm.loading import TOKENIZER
 from sonant.models.published import Published
 

@@ -1,15 +1,16 @@
-"""LFM2 as programs: an LFM stack, and a depth decoder that draws one codebook after another."""
+"""LFM2 as programs: an LFM stack, an autoregressive depth decoder, and LFM2.5's detokenizer."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
 
-from sonant.backends.graph import Graph
+from sonant.backends.graph import Graph, Program
 from sonant.backends.ops import Attention, KvCache, Value
-from sonant.layers.lfm import Rope, lfm_block
+from sonant.layers.lfm import Lfm2Stack, Rope, lfm_block
 from sonant.layers.transformer import Block, SelfAttention, rms_norm, transformer
 from sonant.models.codes import end_bias, sampler_inputs
-from sonant.models.lfm.lfm2.config import CODES, Config
+from sonant.models.lfm.codec import repeat_rows, waveform
+from sonant.models.lfm.lfm2.config import CODES, DETOKENIZER, Config
 from sonant.models.lfm.network import Backbone, read_codebooks
 from sonant.weights.checkpoint import Checkpoint
 
@@ -65,3 +66,13 @@ def _block(w: Checkpoint, width: int, positions: int) -> Block:
     )
     wide = 8 * width // 3
     return lfm_block(w, operator, wide + -wide % _FFN_MULTIPLE, _EPS)
+
+
+def detokenizer(w: Checkpoint, shape: Lfm2Stack, codebooks: int) -> Program:
+    """It starts from the mean of a frame's embeddings."""
+    g, trunk = Graph("codec"), w.at("lfm")
+    trunk.tensor("embed_tokens.weight", shape.vocab_size, shape.hidden_size)  # Never read.
+    table = w.linear("emb.emb", codebooks * CODES, shape.hidden_size)
+    x = g.embed(g.input("frame", codebooks, dtype="int32"), table, CODES)
+    blocks = shape.blocks(trunk, shape.sliding_window or DETOKENIZER.sliding_window)
+    return waveform(g, transformer(g, repeat_rows(g, x, 1 / codebooks), blocks), w, shape)

@@ -11,7 +11,7 @@ from sonant.backends.graph import Graph, Program
 from sonant.layers.bounds import Range, Size
 from sonant.layers.lfm import Lfm3Stack
 from sonant.layers.transformer import transformer
-from sonant.models.lfm.codec import CODEC_LAYERS, FFT, ROWS_A_FRAME, repeat_rows, sound
+from sonant.models.lfm.codec import CODEC_LAYERS, FFT, ROWS_A_FRAME, repeat_rows, waveform
 from sonant.weights.checkpoint import Checkpoint, Matrix
 
 
@@ -36,7 +36,7 @@ class Codec:
             x = g.linear(x, w.linear(name, width, x.channels, bias=True, part="exact"))
         self._check_encoder(w, codebooks * digits)
         x = transformer(g, repeat_rows(g, x, 1), shape.blocks(w.at("decoder.lfm")))
-        return sound(g, x, w.at("decoder"), shape)
+        return waveform(g, x, w.at("decoder"), shape)
 
     def _stack(self) -> Lfm3Stack:
         """The config leaves most of this out."""

@@ -8,7 +8,7 @@ from sonant.layers.bounds import Range, Size, Temperature, TopK
 from sonant.layers.lfm import Kind, Lfm2Stack, Lfm3Stack, Rope
 from sonant.models.base import Variant
 from sonant.models.files import CONFIG, WEIGHTS, Repo
-from sonant.models.lfm.lfm3.hearing import Lfm3Encoder
+from sonant.models.lfm.lfm3.encoder import Lfm3Encoder
 from sonant.models.lfm.loading import TOKENIZER
 from sonant.models.published import Published
 

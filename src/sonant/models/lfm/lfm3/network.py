@@ -14,8 +14,7 @@ from sonant.layers.transformer import transformer
 from sonant.models import draws
 from sonant.models.codes import end_bias, sampler_inputs
 from sonant.models.lfm.lfm3.config import Config
-from sonant.models.lfm.network import Backbone, Codebook, read_codebooks
-from sonant.models.lfm.penalty import Penalty
+from sonant.models.lfm.network import Backbone, Codebook, Penalty, read_codebooks
 from sonant.weights.checkpoint import Checkpoint, Matrix
 
 

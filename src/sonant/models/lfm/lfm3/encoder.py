@@ -1,4 +1,4 @@
-"""LFM3's speech encoder, a windowed LFM stack."""
+"""LFM3's audio encoder, a windowed LFM stack."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from sonant.layers.lfm import Lfm2Stack
 from sonant.layers.subsampling import FRAMES_A_STEP, Subsampler, subsampler_inputs
 from sonant.layers.transformer import transformer
 from sonant.models.base import Encode
-from sonant.models.lfm.hearing import BANDS, HOP, RATE, WINDOW, adapt
+from sonant.models.lfm.codec import BANDS, HOP, RATE, WINDOW, adapt
 from sonant.weights.checkpoint import Checkpoint
 
 

@@ -1,5 +1,6 @@
-"""LFM2's speech encoder, a conformer."""
+"""LFM2's audio encoder, a conformer, and the resampler that upstream puts before it."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,13 +13,14 @@ from sonant.layers.bounds import Size
 from sonant.layers.conformer import Conformer
 from sonant.layers.subsampling import FRAMES_A_STEP, Subsampler, subsampler_inputs
 from sonant.models.base import Encode
-from sonant.models.lfm.hearing import BANDS, HOP, LONGEST_CLIP_S, RATE, WINDOW, adapt
-from sonant.models.lfm.lfm2.resampling import sinc_resample
+from sonant.models.lfm.codec import BANDS, HOP, LONGEST_CLIP_S, RATE, WINDOW, adapt
 from sonant.weights.checkpoint import Checkpoint
 
 _LONGEST_ROWS = LONGEST_CLIP_S * RATE // HOP // FRAMES_A_STEP + 1
 _SHORTEST_SAMPLES = 9 * HOP
 _PRE_EMPHASIS, _FFT = 0.97, 512
+_CROSSINGS, _ROLLOFF = 6, 0.99
+_BLOCK = 4096
 
 
 @dataclass(frozen=True)
@@ -49,3 +51,21 @@ class Lfm2Encoder(Conformer):
         # Upstream zeros the last frame, and still counts it.
         inputs, steps = subsampler_inputs(np.pad(mel.astype(np.float32), ((0, 1), (0, 0))))
         return encode("conformer", encode("subsampler", inputs, steps), steps)["rows"]
+
+
+def sinc_resample(audio: Floats, rate: int) -> Floats:
+    """To `RATE` with a Hann-windowed sinc, as torchaudio does by default."""
+    if rate == RATE:
+        return audio
+    cutoff, phases = _ROLLOFF * min(RATE / rate, 1), RATE // math.gcd(RATE, rate)
+    reach = math.ceil(_CROSSINGS / cutoff)
+    offsets = np.arange(-reach, reach + 1)
+    lobes = (offsets - (np.arange(phases) * rate % RATE / RATE)[:, None]) * cutoff
+    taper = np.cos(np.clip(lobes / _CROSSINGS, -1, 1) * np.pi / 2) ** 2
+    filters = (cutoff * np.sinc(lobes) * taper).astype(np.float32)
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(audio, reach), len(offsets))
+    count, blocks = -(-len(audio) * RATE // rate), []
+    for first in range(0, count, _BLOCK):
+        outputs = np.arange(first, min(first + _BLOCK, count))
+        blocks.append(np.vecdot(windows[outputs * rate // RATE], filters[outputs % phases]))
+    return np.concatenate(blocks)

@@ -1,4 +1,4 @@
-"""The chat layout that both generations share, and how an answer's draws are laid out."""
+"""The chat template that both generations share, and how an answer's draws are laid out."""
 
 from abc import abstractmethod
 from collections.abc import Collection
@@ -14,10 +14,9 @@ from sonant.models import draws
 from sonant.models.base import Encode, GenerationParams, Prefix, Sampling, Sequence, SequenceSpec
 from sonant.models.codes import end_bans, sampler_rows
 from sonant.models.dialogue import Dialogue, Exchange, Mode, rows_segment
-from sonant.models.lfm.answer import LfmAnswer
-from sonant.models.lfm.hearing import LONGEST_CLIP_S, Encoder
-from sonant.models.lfm.machines import Blocks, Controls, Machine
-from sonant.models.lfm.vocabulary import Piece, Vocabulary
+from sonant.models.lfm.codec import LONGEST_CLIP_S, AudioEncoder
+from sonant.models.lfm.decoding import Blocks, Controls, LfmAnswer, ModalityState
+from sonant.models.lfm.vocabulary import PromptPart, Vocabulary
 
 # A mode of conversation, or one of upstream's two fixed tasks.
 Task = Mode | Literal["speech", "transcription"]
@@ -37,14 +36,14 @@ class Settings:
 GREEDY = GenerationParams(Sampling(0), Settings())
 
 
-class Talk(Dialogue):
+class ChatTemplate(Dialogue):
     longest_clip_s = LONGEST_CLIP_S
     controls: Controls
 
     def __init__(
         self,
         vocabulary: Vocabulary,
-        encoder: Encoder,
+        encoder: AudioEncoder,
         blocks: Blocks,
         *,
         endless: bool,
@@ -61,11 +60,11 @@ class Talk(Dialogue):
     def _transcription_system(self, language: str | None) -> str: ...
 
     @abstractmethod
-    def _lead_in(self, task: Task) -> list[Piece]:
+    def _lead_in(self, task: Task) -> list[PromptPart]:
         """What the answer is made to start with."""
 
     @abstractmethod
-    def _machine(self, mode: Mode) -> tuple[Machine, Collection[int]]:
+    def _modality(self, mode: Mode) -> tuple[ModalityState, Collection[int]]:
         """With the tokens that may not be drawn."""
 
     def _depth_inputs(self, seed: int, frames: int) -> dict[str, Array]:
@@ -94,7 +93,7 @@ class Talk(Dialogue):
         return self.embeddings.rows(*self._turn("user", [*content]), *header, *self._lead_in(mode))
 
     def answer(self, mode: Mode, params: GenerationParams, seed: int, steps: int) -> LfmAnswer:
-        return self._answer(*self._machine(mode), steps, params, seed)
+        return self._answer(*self._modality(mode), steps, params, seed)
 
     def transcription(self, heard: Floats, language: str | None) -> Exchange:
         steps = _SPARE_TOKENS + int(_TOKENS_A_ROW * len(heard))
@@ -110,24 +109,24 @@ class Talk(Dialogue):
         system = self.speech_system(spec.text, spec.params, voice)
         frames = spec.frames(_LONGEST_SPEECH)
         sequence = self._answer(
-            Machine(), (), frames, spec.params, spec.seed, spec.minimum
+            ModalityState(), (), frames, spec.params, spec.seed, spec.minimum
         ).sequence
         sequence.prefix = Prefix(system, lambda: [rows_segment(self.opening(system, "text"))])
         sequence.prompt = [rows_segment(self.question([spec.text], "speech"))]
         return sequence
 
-    def _turn(self, role: str, content: list[Piece]) -> list[Piece]:
+    def _turn(self, role: str, content: list[PromptPart]) -> list[PromptPart]:
         return [self.controls.im_start, f"{role}\n", *content, self.controls.im_end, "\n"]
 
     def _answer(
         self,
-        machine: Machine,
+        state: ModalityState,
         banned: Collection[int],
         steps: int,
         params: GenerationParams = GREEDY,
         seed: int = 0,
         minimum: int = 0,
-        closing: list[Piece] | None = None,
+        closing: list[PromptPart] | None = None,
     ) -> LfmAnswer:
         books, settings = self.embeddings.codebooks, params.settings
         text = Sampling(settings.text_temperature, settings.text_top_k)
@@ -140,6 +139,6 @@ class Talk(Dialogue):
             "banned": np.array([bans], np.int32),
             "end_bias": end_bans(steps, steps if self._endless else minimum),
         }
-        head = "head" if machine.speaking else "text"
-        sequence = Sequence(None, [], inputs, steps, machine, head=head)
+        head = "head" if state.speaking else "text"
+        sequence = Sequence(None, [], inputs, steps, state, head=head)
         return LfmAnswer(self.embeddings, sequence, closing or [self.controls.im_end, "\n"])
