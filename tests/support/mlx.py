@@ -1,12 +1,15 @@
 """Makes MLX quick enough to test on Linux. A Mac needs none of it."""
 
 import ctypes
+import inspect
 import os
 import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager
+from functools import wraps
 from pathlib import Path
+from unittest.mock import patch
 
 _NO_FUSE = 2
 _FORWARDER = """
@@ -21,6 +24,16 @@ def speed_up_mlx():
     """Call it before MLX is imported."""
     _lend_openblas()
     _stop_fusing()
+    _stop_preparing()
+
+
+@contextmanager
+def prepared_shapes():
+    """Warming up as users get it."""
+    from sonant.backends.mlx.runtime import MlxRuntime
+
+    with patch.object(MlxRuntime, "prepare", inspect.unwrap(MlxRuntime.prepare)):
+        yield
 
 
 @contextmanager
@@ -42,6 +55,14 @@ def _stop_fusing():
         import mlx.core as mx
 
         ctypes.CDLL(mx.__file__)._ZN3mlx4core16set_compile_modeENS0_11CompileModeE(_NO_FUSE)
+
+
+def _stop_preparing():
+    """A test uses few of the shapes that a warm engine traces ahead."""
+    from sonant.backends.base import Runtime
+    from sonant.backends.mlx.runtime import MlxRuntime
+
+    MlxRuntime.prepare = wraps(MlxRuntime.prepare)(lambda *given: Runtime.prepare(*given))
 
 
 def _lend_openblas():

@@ -1,7 +1,7 @@
 """What the engine asks of a back end."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -87,9 +87,11 @@ class Runtime(ABC):
     def close(self, slot: int) -> None:
         self.slots.close(slot)
 
-    def prepare(self, requests: int) -> None:  # noqa: B027
+    def prepare(self, requests: int) -> Generator[None, None, None]:
         """Readies every shape for up to this many requests at once, if `load` left them to their
-        first use. Warming up calls it, on the thread that will `run`."""
+        first use. Warming up runs it on the thread that will `run`, and it yields between shapes
+        so that other models on the device keep speaking."""
+        yield from ()
 
     @abstractmethod
     def run(self, program: str, batch: Batch, inputs: Mapping[str, Array]) -> Pending:

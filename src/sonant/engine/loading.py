@@ -70,7 +70,8 @@ def open_engine(
 
 def warm_up(engine: Engine) -> None:
     loaded = loaded_model(engine)
-    loaded.call(lambda scheduler: scheduler.runtime.prepare(engine.max_requests))
+    runtime = loaded.call(lambda scheduler: scheduler.runtime)
+    loaded.core.run(runtime.prepare(engine.max_requests))
     example = loaded.model.example()
     # The caller may never ask for the default voice, so its absence is no reason to fail.
     with suppress(DownloadError, InputError):

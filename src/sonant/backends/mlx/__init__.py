@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import mlx.core as mx
 
 from sonant.backends.base import Backend, Capacity, Rates
 from sonant.backends.graph import Program
+from sonant.backends.mlx.kv_pool import pooled_caches, position_bytes
 from sonant.backends.mlx.runtime import MlxRuntime
 from sonant.errors import InputError
 from sonant.weights.checkpoint import Origin
@@ -14,6 +16,8 @@ from sonant.weights.precision import Precision
 
 # On Metal, MLX would keep freed buffers until they filled the machine, a closed model's included.
 _SPARE_BUFFER_BYTES = 512 << 20
+# A warm engine allocates its whole KV pool, so by default that is the lesser of these.
+_KV_BYTES, _KV_POSITIONS_A_SLOT = 2 << 30, 512
 
 
 class MlxBackend(Backend):
@@ -31,8 +35,8 @@ class MlxBackend(Backend):
             mx.set_cache_limit(earlier)
 
     def capacity(self, slots: int, kv_bytes: int | None) -> Capacity:
-        # Every batch size is traced once, so there are few.
-        return Capacity(slots, kv_bytes or 2 << 30, batch=8, prefill_steps=256, codec_steps=16)
+        # Small limits keep the shapes few.
+        return Capacity(slots, kv_bytes or _KV_BYTES, batch=8, prefill_steps=128, codec_steps=16)
 
     def load(
         self,
@@ -41,7 +45,11 @@ class MlxBackend(Backend):
         precision: Precision,
         capacity: Capacity,
     ) -> MlxRuntime:
-        return MlxRuntime(programs, origin, precision, capacity)
+        if capacity.kv_bytes == _KV_BYTES:
+            positions = max(capacity.slots * _KV_POSITIONS_A_SLOT, 2 * capacity.positions)
+            each = position_bytes(pooled_caches(programs.values()), precision.kv)
+            capacity = replace(capacity, kv_bytes=min(positions * each, _KV_BYTES))
+        return MlxRuntime(programs, origin, precision, capacity, on_gpu=self.on_gpu)
 
     def describe(self) -> str:
         return f"MLX, {mx.device_info()['device_name']} {'GPU' if self.on_gpu else 'CPU'}"
@@ -50,8 +58,8 @@ class MlxBackend(Backend):
         side = 4096 if self.on_gpu else 512
         memory, square = mx.ones((8192, 16384)), mx.ones((side, side))
         read_s = _best_seconds(lambda: memory @ memory[0])
-        product_s = _best_seconds(lambda: square @ square)
-        return Rates(memory.nbytes / read_s, side**3 / product_s)
+        matmul_s = _best_seconds(lambda: square @ square)
+        return Rates(memory.nbytes / read_s, side**3 / matmul_s)
 
 
 def _best_seconds(work: Callable[[], mx.array]) -> float:

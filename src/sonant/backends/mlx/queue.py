@@ -36,7 +36,7 @@ class Queue:
         self.launched = self.last_with_outputs = 0
 
     def launch(
-        self, outputs: list[mx.array], stored: list[mx.array], read: Callable[[], dict[str, Array]]
+        self, outputs: list[mx.array], stored: object, read: Callable[[], dict[str, Array]]
     ) -> "InFlight":
         # All the arrays of one evaluation become ready together. This one stands for the rest,
         # since holding on to a cache would make its next update copy it.

@@ -1,6 +1,6 @@
-"""Matrices and vectors as MLX arrays, and the products that read them."""
+"""Matrices and vectors as MLX arrays, and the matmuls that read them."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
 from functools import partial
 
@@ -23,18 +23,25 @@ _INTEGERS = {"int8": (8, 64), "int4": (4, BLOCK)}
 _ROWS_AT_ONCE = 256
 
 
-@dataclass(frozen=True)
 class Dense:
-    values: mx.array  # [outputs, taps * inputs]
+    """Results keep the weights' type, so that a cast can fuse with whatever reads them."""
+
+    def __init__(self, values: mx.array) -> None:
+        self.values, self._transposed = values, values.T  # [outputs, taps * inputs]
+        mx.eval(self._transposed)  # Work left pending would be repeated by every call.
 
     def multiply(self, x: mx.array) -> mx.array:
         # Mixed types would make MLX widen the whole matrix on every call.
-        return (x.astype(self.values.dtype) @ self.values.T).astype(mx.float32)
+        return x.astype(self.values.dtype) @ self._transposed
+
+    def multiply_add(self, x: mx.array, addend: mx.array) -> mx.array:
+        if self.values.dtype != addend.dtype:
+            return self.multiply(x) + addend
+        return mx.addmm(addend, x.astype(addend.dtype), self._transposed)
 
     def convolve(self, padded: mx.array, taps: ops.Taps) -> mx.array:
         kernel = self.values.reshape(len(self.values), taps.count, -1)
-        y = mx.conv1d(padded.astype(kernel.dtype), kernel, taps.stride, 0, taps.dilation)
-        return y.astype(mx.float32)
+        return mx.conv1d(padded.astype(kernel.dtype), kernel, taps.stride, 0, taps.dilation)
 
 
 @dataclass(frozen=True)
@@ -49,20 +56,24 @@ class Quantized:
 
     def multiply(self, x: mx.array) -> mx.array:
         if missing := -x.shape[-1] % self.block:
-            x = mx.pad(x, [(0, 0), (0, 0), (0, missing)])
+            x = mx.pad(x, [(0, 0), (0, missing)])
         parts = self.levels, self.scales, self.offsets
         return mx.quantized_matmul(x, *parts, group_size=self.block, bits=self.bits)
 
+    def multiply_add(self, x: mx.array, addend: mx.array) -> mx.array:
+        return self.multiply(x) + addend
+
     def convolve(self, padded: mx.array, taps: ops.Taps) -> mx.array:
-        firsts = mx.arange(0, padded.shape[1] - taps.context, taps.stride)
-        rows = firsts[:, None] + mx.arange(taps.count) * taps.dilation
-        return self.multiply(mx.take(padded, rows, 1).flatten(2))
+        firsts = np.arange(0, padded.shape[1] - taps.context, taps.stride)
+        rows = firsts[:, None] + np.arange(taps.count) * taps.dilation
+        taken = mx.take(padded, mx.array(rows.astype(np.int32)), 1)
+        return self.multiply(taken.reshape(len(padded) * len(rows), -1))
 
 
 class Weights:
     def __init__(self, programs: Collection[Program], origin: Origin, precision: Precision) -> None:
         self._precision = precision
-        self._vectors: dict[int, mx.array] = {}
+        self._constants: dict[Hashable, list[mx.array]] = {}
         every = [op for program in programs for op in program.ops]
         forms = [self._form(op) for op in every if isinstance(op, ops.Linear | ops.Embed)]
         named = {_name(*form): form for form in forms}
@@ -78,10 +89,14 @@ class Weights:
         return table.values
 
     def vector(self, array: Floats) -> mx.array:
-        """Copied once. Programs keep their arrays, so ids hold."""
-        if id(array) not in self._vectors:
-            self._vectors[id(array)] = mx.array(np.ascontiguousarray(array, np.float32))
-        return self._vectors[id(array)]
+        """Programs keep their arrays, so ids hold."""
+        return self.constant(id(array), lambda: [array])[0]
+
+    def constant(self, key: Hashable, make: Callable[[], list[Floats]]) -> list[mx.array]:
+        """Copied once, for all traces."""
+        if key not in self._constants:
+            self._constants[key] = [mx.array(np.ascontiguousarray(a, np.float32)) for a in make()]
+        return self._constants[key]
 
     def _form(self, op: ops.Linear | ops.Embed) -> tuple[Matrix, str]:
         matrix = op.table if isinstance(op, ops.Embed) else op.weight
@@ -124,9 +139,7 @@ def _unpack(data: Array, matrix: Matrix, format: str) -> Dense | Quantized:
     if format == "fp32":
         return Dense(mx.array(rows(4 * depth).view(np.float32)))
     if format == "bf16":
-        values = mx.array(rows(2 * depth).view(np.uint16)).view(mx.bfloat16)
-        mx.eval(values)  # Work left pending could be finished by this thread only.
-        return Dense(values)
+        return Dense(mx.array(rows(2 * depth).view(np.uint16)).view(mx.bfloat16))
     bits, block = _INTEGERS[format]
     blocks = -(-depth // block)
     size = blocks * block * bits // 8
