@@ -22,7 +22,6 @@ class Config:
         ({"width": 0}, "width must be from 1 to"),
         ({"ratios": [2, 9]}, "ratios must be from 2 to 8, not 9"),
         ({"gain": float("nan")}, "gain must be from"),
-        ({"quantization": {"bits": 4}}, "quantised conversion"),
         ([], "must hold keys and values"),
     ],
 )

@@ -66,7 +66,9 @@ def test_a_model_is_fetched_at_its_revision_and_cloning_waits_for_access(hub, pu
 @pytest.mark.parametrize("trouble", ["silent", "refusing", "offline"])
 def test_with_no_model_named_tiny_speaks_after_one_line(trouble, hub, tmp_path):
     hub.silent = trouble == "silent"
-    result = say(hub, tmp_path, HF_HUB_OFFLINE=str(int(trouble == "offline")))
+    result = say(
+        hub, tmp_path, HF_HUB_OFFLINE=str(int(trouble == "offline")), HF_HUB_ETAG_TIMEOUT="1"
+    )
     [line] = result.stderr.splitlines()
     assert "pocket-tts" in line and "'tiny'" in line
     assert json.loads(result.stdout)["frames"] == 2
@@ -100,10 +102,10 @@ def test_a_community_repository_loads_by_its_id_and_then_offline(hub, tmp_path):
 FETCH = """
 import sys
 from sonant.errors import DownloadError
-from sonant.models.registry import _locate
+from sonant.models.registry import locate
 for name in sys.argv[1:]:
     try:
-        print(_locate(name))
+        print(locate(name))
     except DownloadError as error:
         print(error)
 """

@@ -5,6 +5,7 @@ import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,7 +13,8 @@ from sonant.errors import ModelError
 from sonant.models.settings import from_config
 from sonant.models.tokenizing import JsonTokenizer
 from sonant.weights import hub
-from sonant.weights.checkpoint import Checkpoint, Origin
+from sonant.weights.affine import dequantized
+from sonant.weights.checkpoint import Checkpoint, Origin, Tensor
 from sonant.weights.tensors import StoredTensor, open_tensors, shard_names
 
 _T = TypeVar("_T")
@@ -47,11 +49,6 @@ class Files(ABC):
         """`prepare` may rearrange the keys before they fill the dataclass `kind`."""
 
         def parse(data: object) -> _T:
-            if isinstance(data, dict) and data.get("quantization"):
-                raise ModelError(
-                    f"{self.path(name)} belongs to a quantised conversion; use upstream's own "
-                    "files, which sonant quantises itself"
-                )
             return from_config(kind, prepare(data) if isinstance(data, dict) else data)
 
         return self.json(name, parse)
@@ -59,12 +56,22 @@ class Files(ABC):
     def tokenizer(self, name: str = "tokenizer.json") -> JsonTokenizer:
         return JsonTokenizer.read(self.path(name))
 
-    def tensors(self, name: str = WEIGHTS) -> dict[str, StoredTensor]:
+    def tensors(self, name: str = WEIGHTS, *, packed: bool = False) -> dict[str, StoredTensor]:
         """`name` is a safetensors file or an index of shards."""
         path = self.path(name)
         for shard in _shards(name, path):
             self.path(shard)
-        return open_tensors(path)
+        return open_tensors(path, packed=packed)
+
+    def weights(self, *names: str) -> tuple[list[dict[str, Tensor]], Origin]:
+        """The tensors of each file, with any that MLX quantised expanded."""
+        files = {name: self.tensors(name, packed=True) for name in names}
+        tensors = [dequantized(file, partial(self._quantization, n)) for n, file in files.items()]
+        return tensors, Origin.of_tensors(*files.values())
+
+    def _quantization(self, weights: str) -> object:
+        config = posixpath.join(posixpath.dirname(weights), CONFIG)
+        return self.json(config, lambda keys: isinstance(keys, dict) and keys.get("quantization"))
 
     def checkpoint(self, name: str = WEIGHTS) -> Checkpoint:
         tensors = self.tensors(name)
@@ -108,6 +115,21 @@ class Folder(Files):
         except (OSError, ValueError) as error:
             return not isinstance(error, PermissionError)  # Reading it will name that cause.
         return False
+
+
+@dataclass(frozen=True)
+class Overlay(Files):
+    """A fine-tune's own files, and its base model's for the rest."""
+
+    own: Folder
+    base: Files
+
+    def path(self, name: str) -> Path:
+        missing = self.own.lacks(name) and self.own.lacks(name + _INDEX)
+        return (self.base if missing else self.own).path(name)
+
+    def lacks(self, name: str) -> bool:
+        return self.own.lacks(name) and self.base.lacks(name)
 
 
 def _shards(name: str, path: Path) -> list[str]:

@@ -41,13 +41,13 @@ class PublishedFamily(Family):
 
     def variant_in(self, folder: Path) -> str | None:
         """None if the folder is not this family's."""
-        return next(iter(self.variants)) if self.signature in _config_text(folder) else None
+        return next(iter(self.variants)) if self.signature in config_text(folder) else None
 
     def load(self, variant: str, options: Mapping[str, object]) -> Model[Any]:
         return self.read(f"{self.name}:{variant}", variant, self._published[variant].repo, options)
 
     def load_path(self, path: Path, options: Mapping[str, object]) -> Model[Any] | None:
-        folder = path.parent if path.name in (CONFIG, WEIGHTS) else path
+        folder = folder_of(path)
         variant = self.variant_in(folder)
         return self.read(str(folder), variant, Folder(folder), options) if variant else None
 
@@ -56,7 +56,12 @@ class PublishedFamily(Family):
         return entry.repo.is_cached(*entry.files)
 
 
-def _config_text(folder: Path) -> str:
+def folder_of(path: Path) -> Path:
+    """A model's config or weights stand for its folder."""
+    return path.parent if path.name in (CONFIG, WEIGHTS) else path
+
+
+def config_text(folder: Path) -> str:
     """Unparsed, so that a damaged config is still recognised and then gets its own error."""
     with suppress(OSError), (folder / CONFIG).open("rb") as file:
         data = file.read(_LONGEST_CONFIG)

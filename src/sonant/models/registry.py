@@ -5,7 +5,7 @@ import importlib
 import logging
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any
 
 from sonant.errors import DownloadError, ModelError, SonantError
 from sonant.models.base import Family, Model
+from sonant.models.gguf import QUANTIZATION, GgufModel, is_gguf
 from sonant.storage import user_path
 from sonant.weights import hub
 
@@ -24,9 +25,17 @@ _PACKAGES = {
     "lfm3-audio": "sonant.models.lfm.lfm3",
     "maya2": "sonant.models.maya2",
 }
+# The module that reads each GGUF architecture, with its function `load_gguf`.
+_GGUF_READERS = {
+    "pockettts": "sonant.models.pocket.from_gguf",
+    "qwen3tts": "sonant.models.qwen3.from_gguf",
+    "lfm2": "sonant.models.lfm.from_gguf",
+    "lfm3": "sonant.models.lfm.from_gguf",
+}
 DEFAULT = "pocket-tts"
 BUILT_IN = "tiny"
 _HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/[\w.-]+)(@(?P<revision>[\w./-]+))?", re.ASCII)
+_WITH_QUANTIZATION = re.compile(f"(.+):({QUANTIZATION})", re.IGNORECASE)
 _log = logging.getLogger("sonant")
 
 
@@ -60,7 +69,9 @@ def load_model(name: str | os.PathLike[str] | None, options: Mapping[str, object
     if isinstance(name, str) and (found := find_variant(name)):
         with _misfits_explained(name):
             return _reloadable(found[0].load(found[1], options), load_model, name, options)
-    path = _locate(name)
+    path = locate(name)
+    if isinstance(path, GgufModel):
+        return _reloadable(_load_gguf(path, options), load_model, name, options)
     for family in families():
         with _misfits_explained(path):
             if model := family.load_path(path, options):
@@ -111,20 +122,62 @@ def _load_default(options: Mapping[str, object]) -> Model[Any]:
         return load_model(BUILT_IN, options)
 
 
-def _locate(name: str | os.PathLike[str]) -> Path:
-    text = os.fspath(name)
-    path = user_path(text)
-    if text and os.path.exists(path):  # noqa: PTH110 (Path.exists raises on an overlong name)
-        return path.absolute()
-    if text.startswith("hf://"):
-        return hub.fetch(hub.HubFile.parse(text))
-    if isinstance(name, str) and (match := _HUB_ID.fullmatch(text)):
-        return hub.fetch_repository(match["repo"], match["revision"] or "main")
+def locate(name: str | os.PathLike[str]) -> Path | GgufModel:
+    """What a path, a hub id or an address on the hub stands for. May download."""
+    text, quantization = os.fspath(name), None
+    if not _exists(text) and (match := _WITH_QUANTIZATION.fullmatch(text)):
+        text, quantization = match.groups()
+    if _exists(text):
+        return _locate_here(user_path(text).absolute(), quantization)
+    if hub.is_address(text):
+        file = hub.HubFile.parse(text)
+        if not is_gguf(file.path):
+            return hub.fetch(file)
+        repository = hub.Repository.open(file.repo, file.revision)
+        return GgufModel.choose(text, repository.files, repository.path, file.path)
+    if isinstance(name, str) and (match := _HUB_ID.fullmatch(text)) and not is_gguf(text):
+        repository = hub.Repository.open(match["repo"], match["revision"] or "main")
+        if quantization or _only_gguf(repository.files):
+            return GgufModel.choose(text, repository.files, repository.path, quantization)
+        return repository.folder()
     names = [*_PACKAGES, BUILT_IN]
     close = difflib.get_close_matches(text, names, 1) or [
         f"{family.name}:{variant}" for family in families() for variant in _like(text, family)
     ]
+    if is_gguf(text):
+        raise ModelError(f"the file {text!r:.200} does not exist")
     raise ModelError(f"{text!r:.200} is not a model, a hub id or a folder; {_advice(close, names)}")
+
+
+def _exists(text: str) -> bool:
+    return bool(text) and os.path.exists(user_path(text))  # noqa: PTH110 (Path's raises if overlong)
+
+
+def _locate_here(path: Path, quantization: str | None) -> Path | GgufModel:
+    if path.is_dir():
+        folder, wanted = path, quantization
+    elif is_gguf(path.name):
+        folder, wanted = path.parent, path.name
+    else:
+        return path
+    names = [file.name for file in folder.glob("*")]
+    if wanted or _only_gguf(names):
+        return GgufModel.choose(str(folder), names, folder.joinpath, wanted)
+    return path
+
+
+def _only_gguf(names: Sequence[str]) -> bool:
+    """Beside its conversions, the original is the one to load."""
+    originals = (re.search(r"(^|/)model[^/]*\.safetensors$", name) for name in names)
+    return any(map(is_gguf, names)) and not any(originals)
+
+
+def _load_gguf(model: GgufModel, options: Mapping[str, object]) -> Model[Any]:
+    if (module := _GGUF_READERS.get(model.main.architecture)) is None:
+        raise model.unsupported()
+    with _misfits_explained(model.main.path):
+        loaded: Model[Any] = importlib.import_module(module).load_gguf(model, options)
+    return loaded
 
 
 def _like(word: str, family: Family) -> list[str]:

@@ -8,6 +8,7 @@ errors do not list the choices.
 """
 
 import math
+import os
 import types
 from collections.abc import Mapping
 from dataclasses import MISSING, fields, is_dataclass, replace
@@ -38,6 +39,15 @@ def configure(settings: _T, options: Mapping[str, object], *, loading: bool = Fa
         except ValueError as error:
             raise InputError(str(error)) from None
     return replace(settings, **changes) if changes else settings  # type: ignore[type-var]
+
+
+def take_options(settings: _T, options: Mapping[str, object]) -> tuple[_T, dict[str, object]]:
+    """For a loader with options of its own: `settings` with those, and the rest."""
+    own = {field.name for field in fields(settings)}  # type: ignore[arg-type]
+    taken = {
+        n: os.fspath(v) if isinstance(v, os.PathLike) else v for n, v in options.items() if n in own
+    }
+    return configure(settings, taken), {n: v for n, v in options.items() if n not in own}
 
 
 def from_config(kind: type[_T], data: object, where: str = "") -> _T:

@@ -1,12 +1,15 @@
 """Text to ids and back. The name of a control token is encoded like any other text."""
 
+import json
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
 from sonant.errors import ModelError
+
+_BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
 
 
 class Tokenizer(Protocol):
@@ -43,6 +46,40 @@ class JsonTokenizer:
             return cls(path.read_text(encoding="utf-8-sig"), path)
         except (OSError, UnicodeError) as error:
             raise _unreadable(path, error) from error
+
+    @classmethod
+    def byte_level(
+        cls,
+        ids: Mapping[str, int],
+        merges: Sequence[str],
+        words: str,
+        source: Path,
+        *,
+        nfc: bool = False,
+        whole_words: bool = False,
+        added: Mapping[str, bool] | None = None,
+    ) -> "JsonTokenizer":
+        """Byte-level BPE, within the matches of the pattern `words`. With `whole_words`, one that
+        is a token needs no merges. `added` says of each added token whether it is special."""
+        split = {
+            "type": "Split",
+            "pattern": {"Regex": words},
+            "behavior": "Isolated",
+            "invert": False,
+        }
+        flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+        description = {
+            "version": "1.0",
+            "added_tokens": [
+                {"id": ids[token], "content": token, "special": special, **flags}
+                for token, special in (added or {}).items()
+            ],
+            "normalizer": {"type": "NFC"} if nfc else None,
+            "pre_tokenizer": {"type": "Sequence", "pretokenizers": [split, _BYTES]},
+            "decoder": _BYTES,
+            "model": {"type": "BPE", "vocab": ids, "merges": merges, "ignore_merges": whole_words},
+        }
+        return cls(json.dumps(description), source)
 
     def token_id(self, token: str) -> int | None:
         found: int | None = self._tokenizer.token_to_id(token)

@@ -1,13 +1,13 @@
 """A model's view of its weights: each asked for by name and shape, and matrices read late."""
 
 import math
+import re
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 
@@ -15,27 +15,8 @@ from sonant.arrays import Array, Floats, end_to_end
 from sonant.errors import ModelError
 from sonant.weights.precision import Part
 from sonant.weights.tensors import StoredTensor
-
-
-class Tensor(Protocol):
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    def read(self) -> Floats: ...
-
-    def read_rows(self, indices: Array) -> Floats: ...
-
-
-@dataclass(frozen=True)
-class ComputedTensor:
-    shape: tuple[int, ...]
-    compute: Callable[[], Floats]
-
-    def read(self) -> Floats:
-        return self.compute()
-
-    def read_rows(self, indices: Array) -> Floats:
-        return self.compute()[indices]
+from sonant.weights.views import Tensor as Tensor
+from sonant.weights.views import filled, reshaped
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +68,10 @@ class Origin:
 
     name: str
     version: str
+    # What tells these weights apart on any machine: the files' contents, and what was done to
+    # them on loading. Narration's first keys hold this class's repr, so these stay out of it.
     paths: tuple[Path, ...] = field(default=(), repr=False, compare=False)
+    changes: tuple[str, ...] = field(default=(), repr=False, compare=False)
 
     @classmethod
     def of_files(cls, paths: Iterable[Path]) -> "Origin":
@@ -105,7 +89,11 @@ class Origin:
             f"{self.name}, {other.name}",
             f"{self.version} {other.version}",
             self.paths + other.paths,
+            self.changes + other.changes,
         )
+
+    def changed_by(self, change: str) -> "Origin":
+        return replace(self, version=f"{self.version} {change}", changes=(*self.changes, change))
 
 
 @dataclass(frozen=True)
@@ -128,6 +116,8 @@ class Checkpoint:
     part: Part = "exact"
     used: dict[str, Tensor] = field(default_factory=dict)
     spreads: Sequence[Spread] = ()
+    # A pattern for the names that a converter or a trainer may leave out. They then read as zeros.
+    optional: str | None = None
 
     @classmethod
     def random(cls, label: str, spreads: Sequence[Spread] = ()) -> "Checkpoint":
@@ -144,10 +134,15 @@ class Checkpoint:
             tensor: Tensor = _RandomTensor(name, shape, spread)
         elif name in self.tensors:
             tensor = self.tensors[name]
+        elif self.optional and re.search(self.optional, name):
+            tensor = filled(0, *shape)
         else:
             raise self._mismatch(f"has no tensor {name}")
         if tensor.shape != shape:
-            raise self._mismatch(f"stores {name} as {list(tensor.shape)}, not {list(shape)}")
+            # Converters drop, add and move axes of length 1, which leaves the values in order.
+            if [n for n in tensor.shape if n != 1] != [n for n in shape if n != 1]:
+                raise self._mismatch(f"stores {name} as {list(tensor.shape)}, not {list(shape)}")
+            tensor = reshaped(tensor, *shape)
         self.used[name] = tensor
         return tensor
 

@@ -4,18 +4,20 @@ A cached file is found without importing the client, which would double start-up
 """
 
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
-from sonant.background import in_background
 from sonant.errors import DownloadError, ModelError
 from sonant.weights.hub_errors import RefusedError, explained
 
-# The client's own timeouts and retries can take minutes to admit that there is no network.
-_ANSWER_WITHIN_S = 4.0
-_MODEL_FILES = ["*.json", "*.yaml", "*.yml", "*.safetensors", "*.model", "*.txt", "*.npy"]
+_MODEL_FILES = [f"*.{kind}" for kind in "json yaml yml safetensors model txt npy jinja".split()]  # noqa: SIM905
+_CACHED = re.compile(r"/models--([^/]+?)--([^/]+)/snapshots/([0-9a-f]{40})/(.+)")
+_URL = re.compile(r"https://huggingface\.co/([^/]+/[^/]+)/(?:resolve|blob)/([^/]+)/([^?]+).*")
 
 
 class HubFile(NamedTuple):
@@ -25,12 +27,18 @@ class HubFile(NamedTuple):
 
     @classmethod
     def parse(cls, address: str) -> "HubFile":
-        """Reads `hf://owner/repo/path[@revision]`."""
+        """Reads `hf://owner/repo/path[@revision]`, or a file's URL on the hub."""
+        if match := _URL.fullmatch(address):
+            address = f"hf://{match[1]}/{unquote(match[3])}@{unquote(match[2])}"
         location, _, revision = address.removeprefix("hf://").partition("@")
         parts = location.split("/")
         if len(parts) < 3 or {"", ".", ".."} & set(parts) or ".." in revision:
             raise ModelError(f"{address!r} must look like hf://owner/repo/file[@revision]")
         return cls("/".join(parts[:2]), "/".join(parts[2:]), revision or "main")
+
+
+def is_address(text: str) -> bool:
+    return text.startswith("hf://") or bool(_URL.fullmatch(text))
 
 
 def cached(file: HubFile) -> Path | None:
@@ -51,29 +59,62 @@ def fetch(*choices: HubFile) -> Path:
     return _download(choices[-1])
 
 
-def fetch_repository(repo: str, revision: str) -> Path:
-    """A folder with the model files of a repository that sonant has no table for."""
-    from huggingface_hub import HfApi, snapshot_download
-    from huggingface_hub.utils.tqdm import tqdm
+@dataclass(frozen=True)
+class Repository:
+    """A repository that sonant has no table for."""
 
-    class OnlyOnTerminals(tqdm):
-        """The client would draw its count of files into logs too, unlike its other bars."""
+    id: str
+    revision: str
+    files: Sequence[str]
+    reachable: bool
 
-        def __init__(self, *arguments: Any, disable: bool | None = None, **options: Any) -> None:
-            super().__init__(*arguments, disable=disable, **options)  # type: ignore[no-untyped-call]
+    @classmethod
+    def open(cls, id: str, revision: str) -> "Repository":
+        """If the hub cannot be asked, it holds the files that are cached."""
+        from huggingface_hub import HfApi, constants
 
-    try:
-        with explained(repo, repo):
-            _promptly(lambda: HfApi().model_info(repo, revision=revision))
-    except DownloadError:
-        if os.path.isdir(_snapshot(repo, revision)):  # noqa: PTH112 (as in `cached`)
-            return _snapshot(repo, revision)
-        raise
-    with explained(repo, repo):
-        folder = snapshot_download(
-            repo, revision=revision, allow_patterns=_MODEL_FILES, tqdm_class=OnlyOnTerminals
-        )
-    return Path(folder)
+        try:
+            with explained(id, id):
+                info = HfApi().model_info(
+                    id, revision=revision, timeout=constants.HF_HUB_ETAG_TIMEOUT
+                )
+        except DownloadError:
+            if not os.path.isdir(folder := _snapshot(id, revision)):  # noqa: PTH112 (as in `cached`)
+                raise
+            paths = filter(Path.is_file, folder.rglob("*"))
+            return cls(id, revision, [p.relative_to(folder).as_posix() for p in paths], False)
+        return cls(id, revision, [file.rfilename for file in info.siblings or ()], True)
+
+    def path(self, name: str) -> Path:
+        return fetch(HubFile(self.id, name, self.revision))
+
+    def folder(self) -> Path:
+        """Downloads the kinds of file that a model in safetensors is made of."""
+        from huggingface_hub import snapshot_download
+        from huggingface_hub.utils.tqdm import tqdm
+
+        class OnlyOnTerminals(tqdm):
+            """The client would draw its count of files into logs too, unlike its other bars."""
+
+            def __init__(self, *args: Any, disable: bool | None = None, **options: Any) -> None:
+                super().__init__(*args, disable=disable, **options)  # type: ignore[no-untyped-call]
+
+        if not self.reachable:
+            return _snapshot(self.id, self.revision)
+        with explained(self.id, self.id):
+            folder = snapshot_download(
+                self.id,
+                revision=self.revision,
+                allow_patterns=_MODEL_FILES,
+                tqdm_class=OnlyOnTerminals,
+            )
+        return Path(folder)
+
+
+def source_of(path: Path) -> HubFile | None:
+    """Where a file in the hub's cache came from, or where a missing one would come from."""
+    match = _CACHED.search(path.as_posix())
+    return HubFile(f"{match[1]}/{match[2]}", match[4], match[3]) if match else None
 
 
 def _snapshot(repo: str, revision: str) -> Path:
@@ -86,14 +127,10 @@ def _snapshot(repo: str, revision: str) -> Path:
 
 
 def _download(file: HubFile) -> Path:
-    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+    from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url
 
     with explained(f"{file.repo}/{file.path}", file.repo):
+        # This asks once. A download would retry for minutes before it admitted to no network.
         url = hf_hub_url(file.repo, file.path, revision=file.revision)
-        _promptly(lambda: get_hf_file_metadata(url))
+        get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT)
         return Path(hf_hub_download(file.repo, file.path, revision=file.revision))
-
-
-def _promptly(question: Callable[[], object]) -> None:
-    """Asks on a thread that can be abandoned, since a name lookup has no timeout."""
-    in_background(question, "sonant-hub").result(_ANSWER_WITHIN_S)

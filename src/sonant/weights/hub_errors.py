@@ -73,6 +73,16 @@ def _failure(chain: list[BaseException], status: int | None) -> tuple[str, str]:
     if constants.HF_HUB_OFFLINE:
         variable = "HF_HUB_OFFLINE" if os.environ.get("HF_HUB_OFFLINE") else "TRANSFORMERS_OFFLINE"
         return f"{variable} is set", f"unset it, {_BY_HAND}"
+    if isinstance(chain[0], ImportError):
+        if "socksio" in str(chain[0]):
+            return "a SOCKS proxy is set, which needs socksio", "run `pip install socksio`"
+        return f"the hub's client lacks a package ({chain[0]!s:.200})", "install that"
+    if any("scheme for proxy" in str(link) for link in chain):
+        return "the proxy's address has an unknown scheme", "check HTTPS_PROXY and ALL_PROXY"
+    if any("Timeout" in type(link).__name__ for link in chain):
+        cause = f"no answer from the hub within {constants.HF_HUB_ETAG_TIMEOUT} s"
+        fix = "on a slow link, raise HF_HUB_ETAG_TIMEOUT and HF_HUB_DOWNLOAD_TIMEOUT"
+        return cause, f"check the connection, {_BY_HAND}; {fix}"
     if trouble := _disk_trouble(chain[0]):
         fix = "free some space, or set HF_HOME to a writable folder"
         return f"{trouble} in {constants.HF_HUB_CACHE}", fix

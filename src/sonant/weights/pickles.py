@@ -16,8 +16,8 @@ import numpy as np
 
 from sonant.arrays import Floats
 from sonant.errors import ModelError
-from sonant.weights.checkpoint import ComputedTensor, Tensor
 from sonant.weights.tensors import StoredTensor, refuse_lfs_pointer
+from sonant.weights.views import ComputedTensor, Tensor
 
 _DTYPES = {
     "DoubleStorage": "F64",

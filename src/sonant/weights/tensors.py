@@ -26,6 +26,7 @@ _DTYPES = {
     "I32": "<i4",
     "I16": "<i2",
     "I8": "i1",
+    "U32": "<u4",
     "U8": "u1",
     "BOOL": "?",
 }
@@ -50,9 +51,12 @@ class StoredTensor:
             return self._widen(stored).reshape(self.shape)
 
     def read_rows(self, indices: Array) -> Floats:
+        return self._widen(self.raw_rows(indices))
+
+    def raw_rows(self, indices: Array) -> Array:
         with self._unchanged():
             stored = np.memmap(self.path, _DTYPES[self.dtype], "r", self.offset, self.shape)
-        return self._widen(np.asarray(stored[indices]))
+        return np.asarray(stored[indices])
 
     @contextmanager
     def _unchanged(self) -> Iterator[None]:
@@ -66,8 +70,21 @@ class StoredTensor:
         return from_bf16(stored) if self.dtype == "BF16" else stored.astype(np.float32, copy=False)
 
 
-def open_tensors(path: Path) -> dict[str, StoredTensor]:
-    """The tensors of a safetensors file, or of the shards listed in an index beside it."""
+def open_tensors(path: Path, *, packed: bool = False) -> dict[str, StoredTensor]:
+    """The tensors of a safetensors file, or of the shards listed in an index beside it.
+
+    With `packed`, the caller expands MLX's quantised matrices. Otherwise they are refused.
+    """
+    tensors = _open_shards(path)
+    if not packed and any(tensor.dtype == "U32" for tensor in tensors.values()):
+        raise ModelError(
+            f"{path} was quantised by MLX, which sonant reads only for Qwen3-TTS and LFM; "
+            "use upstream's own files"
+        )
+    return tensors
+
+
+def _open_shards(path: Path) -> dict[str, StoredTensor]:
     index = path if path.suffix == ".json" else path.with_name(f"{path.name}.index.json")
     if index == path or (index.is_file() and not path.exists()):
         tensors: dict[str, StoredTensor] = {}
@@ -104,12 +121,12 @@ def _open_file(path: Path) -> dict[str, StoredTensor]:
             length = int.from_bytes(opening[:8], "little")
             if len(opening) == 9 and (opening[8:] != b"{" or length > _MAX_HEADER_BYTES):
                 raise ModelError(f"{path} is not a safetensors file; download it again")
-            _require_size(path, size, 8 + max(length, 2))
+            require_size(path, size, 8 + max(length, 2))
             header = opening[8:] + file.read(length - 1)
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}") from error
     tensors = _parse_header(path, header)
-    _require_size(path, size, max((t.offset + t.nbytes for t in tensors.values()), default=0))
+    require_size(path, size, max((t.offset + t.nbytes for t in tensors.values()), default=0))
     return tensors
 
 
@@ -133,7 +150,7 @@ def _parse_header(path: Path, header: bytes) -> dict[str, StoredTensor]:
     return tensors
 
 
-def _require_size(path: Path, size: int, needed: int) -> None:
+def require_size(path: Path, size: int, needed: int) -> None:
     if size < needed:
         raise ModelError(
             f"{path} is truncated: it has {size:,} of at least {needed:,} bytes; "

@@ -140,10 +140,11 @@ def shapes(generation, **changes):
     return main, {name[6:]: t.shape for name, t in used.items() if name not in main}
 
 
-def write_lfm2(folder):
-    config, detokenizer = from_config(config2.Config, LFM2), from_config(Lfm2Stack, DETOKENIZER)
+def write_lfm2(folder, **changes):
+    keys = LFM2 | changes
+    config, detokenizer = from_config(config2.Config, keys), from_config(Lfm2Stack, DETOKENIZER)
     main, codec = shapes(2, config=config, detokenizer=detokenizer, tokenizer=StandInTokenizer(1))
-    _write(folder, LFM2, main, bf16=True)
+    _write(folder, keys, main, bf16=True)
     _write(folder / "audio_detokenizer", DETOKENIZER, codec, bf16=False)
     _write_tokenizer(folder, LFM2["lfm"]["vocab_size"], LFM2_TOKENS)
     return folder

@@ -70,7 +70,6 @@ def test_damaged_folders_name_the_cause(copy, generation):
         (lambda c: c["lfm"].update(hidden_size="wide"), "lfm.hidden_size must be a whole number"),
         (lambda c: c["lfm"].update(layer_types=["mamba"]), "layer_types must be one of"),
         (lambda c: c["lfm"].update(layer_types=[]), "do not fit together"),
-        (lambda c: c.update(quantization={"bits": 6}), "quantised conversion"),
     ]:
         edit_config(copy, change)
         with pytest.raises(sonant.ModelError, match=message):

@@ -120,7 +120,10 @@ def test_a_damaged_file_is_named(copy, name, damage, message):
     [
         (lambda t: t.pop("depth.spk_proj_campp.weight"), "has no tensor depth.spk_proj_campp"),
         (lambda t: t.update(extra=np.ones(1, np.float32)), "1 tensors too many, such as extra"),
-        (lambda t: t.update({"depth.null_mem": t["depth.null_mem"][0]}), "stores depth.null_mem"),
+        (
+            lambda t: t.update({"depth.null_mem": t["depth.null_mem"][..., 1:]}),
+            "stores depth.null_mem",
+        ),
     ],
 )
 def test_only_the_published_tensors_are_accepted(copy, change, message):

@@ -151,7 +151,9 @@ class Case:
         write_tensors(folder / "model.safetensors", arrays, bf16=True)
         shutil.copy(RECORDED / "tokenizer.model", folder)
         if "m_2026" not in (self.variant or ""):
-            (folder / "tokenizer.json").write_text(json.dumps(_as_json(folder / "tokenizer.model")))
+            (folder / "tokenizer.json").write_text(
+                json.dumps(tokenizer_json(folder / "tokenizer.model"))
+            )
         if not self.variant:
             (folder / "config.yaml").write_text(yaml.safe_dump(self.narrow_config()))
         return folder
@@ -185,7 +187,7 @@ def tensors_of(config):
     return listing(load)
 
 
-def _as_json(sentencepiece_file):
+def tokenizer_json(sentencepiece_file):
     """A `tokenizer.json` with the same ids."""
     model = sentencepiece.SentencePieceProcessor(str(sentencepiece_file))
     vocabulary = [[model.id_to_piece(i), model.get_score(i)] for i in range(model.vocab_size())]

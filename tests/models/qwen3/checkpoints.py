@@ -94,13 +94,15 @@ def listings(config, codec):
     return w.used, codec_w.used
 
 
-def write_checkpoint(folder, variant, change=None, *, narrow=True, **predictor):
+def write_checkpoint(folder, variant, change=None, *, narrow=True, codec_heads=None, **predictor):
     """`change` may alter the talker's arrays, by name, before they are written, and
-    `predictor` its config."""
+    `predictor` its config. `codec_heads` are keys for both of the codec's transformers."""
     config, codec = _configs(variant)
     if narrow:
         _narrow_talker(config)
         _narrow_codec(codec)
+    for part in "decoder_config", "encoder_config":
+        codec[part] |= codec_heads or {}
     talker = config["talker_config"]
     talker["code_predictor_config"] |= predictor
     dialects = {name: dialect for name, dialect in talker["spk_is_dialect"].items() if dialect}

@@ -96,15 +96,15 @@ def read_config(path: Path) -> Config | None:
             )
         if not isinstance(data, dict) or "flow_lm" not in data:
             return None
-        config = from_config(Config, data)
-        _check_shapes(config)
+        return checked_config(data)
     except (OSError, ValueError, yaml.YAMLError) as error:
         cause = " ".join(str(error).split())
         raise ModelError(f"{path} is not a usable Pocket TTS config: {cause}") from error
-    return config
 
 
-def _check_shapes(config: Config) -> None:
+def checked_config(keys: Mapping[str, object]) -> Config:
+    """Raises ValueError naming what is unusable."""
+    config = from_config(Config, keys)
     mimi = config.mimi
     for shape in (config.flow_lm.transformer, mimi.transformer, mimi.decoder_transformer):
         if shape and (
@@ -116,6 +116,7 @@ def _check_shapes(config: Config) -> None:
             raise ValueError(f"the ratios {list(seanet.ratios)} do not fit the frame rate")
     if any(len(key) != 1 for key in config.replace_characters):
         raise ValueError("each key of replace_characters must be one character")
+    return config
 
 
 FAMILY = "pocket-tts"

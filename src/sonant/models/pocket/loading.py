@@ -1,10 +1,14 @@
 """Finds and reads the files of a Pocket TTS model, or stands in for them with random weights."""
 
+import logging
+import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
+
+import numpy as np
 
 from sonant.arrays import Floats
 from sonant.errors import ModelError
@@ -12,13 +16,14 @@ from sonant.models.files import WEIGHTS
 from sonant.models.pocket import codec, network
 from sonant.models.pocket.config import (
     FAMILY,
+    GATED_REPO,
+    OPEN_REPO,
     PRESETS,
     VARIANTS,
     Config,
     PublishedModel,
     read_config,
 )
-from sonant.models.pocket.conversions import published_names
 from sonant.models.tokenizing import (
     JsonTokenizer,
     SentencePieceTokenizer,
@@ -29,12 +34,25 @@ from sonant.models.tokenizing import (
 from sonant.storage import user_path
 from sonant.weights import hub
 from sonant.weights.checkpoint import Checkpoint, Origin, Tensor, random_tensor
-from sonant.weights.tensors import open_tensors
+from sonant.weights.tensors import StoredTensor, open_tensors
+from sonant.weights.views import ComputedTensor
 
+TEXT_TABLE = "flow_lm.conditioner.embed.weight"
+# Converters leave these out of a model that cannot clone.
+ENCODER_TENSORS = r"^mimi\.(encoder|downsample)|^flow_lm\.speaker_proj_weight"
 _TINY = Path(__file__).with_name("tiny")
 _TYPICAL_VOICE_FRAMES = 125
-_HUB_URL = re.compile(r"https://huggingface\.co/([^/]+/[^/]+)/(?:resolve|blob)/([^/]+)/([^?]+).*")
-_Presets = dict[str, Callable[[], Path | Floats]]
+_CONDITIONERS = "condition_provider.conditioners"
+_LM_NAMES = {
+    f"{_CONDITIONERS}.transcript_in_segment.embed.weight": "conditioner.embed.weight",
+    f"{_CONDITIONERS}.speaker_wavs.output_proj.weight": "speaker_proj_weight",
+    "fuser.padding_value": "bos_before_voice",
+}
+_TRAINING_ONLY = re.compile(
+    r"^flow\.w_s_t\.|learnt_padding$|^num_ema_updates$|quantizer\.vq\.|_codebook|logvar|wavlm"
+)
+_log = logging.getLogger("sonant")
+Presets = dict[str, Callable[[], Path | Floats]]
 
 
 @dataclass(frozen=True)
@@ -60,15 +78,15 @@ class Addresses:
         """For `cloning`, the weights without an encoder will not do."""
         config, tensors, files = self.config, dict[str, Tensor](), []
         spare = None if cloning else config.weights_path_without_voice_cloning
-        if bundles := [path for path in (config.weights_path, spare) if path]:
-            files.append(open_tensors(self._locate(*bundles)))
+        if config.weights_path:
+            files.append(open_tensors(self._bundle(config.weights_path, spare)))
             tensors |= files[-1]
-        lm_path = None if bundles else config.flow_lm.weights_path
+        lm_path = None if config.weights_path else config.flow_lm.weights_path
         for part, path in ("flow_lm", lm_path), ("mimi", config.mimi.weights_path):
             if path:
                 files.append(open_tensors(self._locate(path)))
                 tensors = {name: t for name, t in tensors.items() if not name.startswith(part)}
-                tensors |= published_names(files[-1], part)
+                tensors |= _published_names(files[-1], part)
         if not any(files):
             raise ModelError(f"the config in {self.folder} names no weights; set weights_path")
         return Checkpoint(tensors, Origin.of_tensors(*files))
@@ -81,13 +99,25 @@ class Addresses:
         require_rows(path, tokenizer.size, table.n_bins + 1)
         return tokenizer
 
+    def _bundle(self, address: str, spare: str | None) -> Path:
+        """A community config often keeps Kyutai's spare, which is then another model's."""
+        if spare is None or not _same_model(address, spare):
+            return self._locate(address)
+        if hub.is_address(address) and hub.HubFile.parse(address).repo == GATED_REPO:
+            # These two differ only in the encoder, which is fetched when cloning needs it.
+            return self._locate(address, spare)
+        try:
+            return self._locate(address)
+        except ModelError as error:
+            path = self._locate(spare)
+            _log.warning("%s; using the weights without voice cloning", error)
+            return path
+
     def _locate(self, *addresses: str) -> Path:
         """The first that can be had. A file beside the config wins over the hub."""
         remote = []
         for address in addresses:
-            if match := _HUB_URL.fullmatch(address):
-                address = f"hf://{match[1]}/{match[3]}@{match[2]}"
-            if address.startswith("hf://"):
+            if hub.is_address(address):
                 remote.append(hub.HubFile.parse(address))
                 address = remote[-1].path
             for path in self._nearby(address):
@@ -95,6 +125,11 @@ class Addresses:
                     return path
         if remote:
             return hub.fetch(*remote)
+        # A config that came from the hub alone names its neighbours there.
+        relative = posixpath.normpath(addresses[0].replace("\\", "/"))
+        name = PurePosixPath(relative).name if re.match(r"[/~]|\.\.|\w:", relative) else relative
+        if self.folder and (neighbour := hub.source_of(self.folder / name)):
+            return hub.fetch(neighbour)
         raise ModelError(f"{addresses[0]} is missing; download or copy it into {self.folder}")
 
     def _nearby(self, address: str) -> Iterator[Path]:
@@ -102,6 +137,16 @@ class Addresses:
             yield self.folder / user_path(address)
             # The folder may have been copied from where its config was written.
             yield self.folder / PurePosixPath(address.replace("\\", "/")).name
+
+
+def _same_model(address: str, spare: str) -> bool:
+    """Whether both are local, or are one owner's, or are Kyutai's two copies of one file."""
+    if not (hub.is_address(address) and hub.is_address(spare)):
+        return not (hub.is_address(address) or hub.is_address(spare))
+    first, second = hub.HubFile.parse(address), hub.HubFile.parse(spare)
+    if second.repo == OPEN_REPO:
+        return first.repo == GATED_REPO and first.path == second.path
+    return first.repo.split("/")[0] == second.repo.split("/")[0]
 
 
 def beside_weights(config: Config, folder: Path) -> Addresses:
@@ -127,12 +172,12 @@ def random_sources(variant: str) -> Sources:
     name, lm = f"{FAMILY}:{variant}", config.flow_lm
     weights = Checkpoint.random(name)
     shape = (_TYPICAL_VOICE_FRAMES, lm.transformer.d_model)
-    presets: _Presets = {voice: partial(random_tensor, voice, shape) for voice in PRESETS}
+    presets: Presets = {voice: partial(random_tensor, voice, shape) for voice in PRESETS}
     tokenizer = StandInTokenizer(lm.lookup_table.n_bins)
     return Sources(name, config, weights, tokenizer, presets, lambda: weights)
 
 
-def _sources(name: str, files: Addresses, presets: _Presets) -> Sources:
+def _sources(name: str, files: Addresses, presets: Presets) -> Sources:
     cloning_weights = partial(files.checkpoint, cloning=True)
     weights = files.checkpoint()
     return Sources(name, files.config, weights, files.tokenizer(), presets, cloning_weights)
@@ -140,8 +185,8 @@ def _sources(name: str, files: Addresses, presets: _Presets) -> Sources:
 
 def _published(variant: PublishedModel, files: Addresses) -> Sources:
     voices = (variant.default_voice, *PRESETS)
-    presets: _Presets = {name: partial(hub.fetch, variant.preset_file(name)) for name in voices}
-    if files.folder and (own := _voices_in(files.folder)):
+    presets: Presets = {name: partial(hub.fetch, variant.preset_file(name)) for name in voices}
+    if files.folder and (own := voices_in(files.folder)):
         presets = {name: own[name] for name in voices if name in own} | own
     sources = _sources(f"{FAMILY}:{variant.name}", files, presets)
     return replace(sources, languages=[variant.language])
@@ -155,8 +200,9 @@ def _tiny() -> Sources:
     return replace(sources, name="tiny", presets=presets, languages=["en"])
 
 
-def _voices_in(folder: Path) -> _Presets:
-    found = [*folder.glob("voice.safetensors"), *sorted(folder.glob("embeddings/*.safetensors"))]
+def voices_in(folder: Path) -> Presets:
+    patterns = "voice.safetensors", "embeddings/*.safetensors", "voices/*.safetensors"
+    found = [path for pattern in patterns for path in sorted(folder.glob(pattern))]
     return {path.stem: partial(Path, path) for path in found if not path.name.startswith(".")}
 
 
@@ -173,7 +219,7 @@ def _configured(path: Path) -> Sources | None:
         for variant in VARIANTS.values():
             if variant.config.weights_path == config.weights_path:
                 return _published(variant, files)
-        return _sources(str(path), files, _voices_in(file.parent))
+        return _sources(str(path), files, voices_in(file.parent))
     return None
 
 
@@ -183,8 +229,9 @@ def _unconfigured(path: Path) -> Sources | None:
     if (folder / "languages/english").is_dir():
         folder /= "languages/english"
     weights = folder / WEIGHTS
-    if not weights.exists() or "flow_lm.bos_emb" not in (tensors := open_tensors(weights)):
+    if not weights.exists() or "flow_lm.bos_emb" not in open_tensors(weights, packed=True):
         return None
+    tensors = open_tensors(weights)
     if named := VARIANTS.get(folder.resolve().name):
         return _published(named, beside_weights(named.config, folder))
     for variant in VARIANTS.values():
@@ -196,5 +243,31 @@ def _unconfigured(path: Path) -> Sources | None:
             continue
         if not any("layers." in name or "time_embed" in name for name in tensors.keys() - w.used):
             files = beside_weights(variant.config, folder)
-            return _sources(str(path), files, _voices_in(folder))
+            return _sources(str(path), files, voices_in(folder))
     raise ModelError(f"{weights} has no published shape; put its config.yaml beside it")
+
+
+def _published_names(stored: Mapping[str, StoredTensor], part: str) -> dict[str, Tensor]:
+    """For a training run's export of one `part`, `flow_lm` or `mimi`."""
+    if current := {name: t for name, t in stored.items() if name.startswith(f"{part}.")}:
+        return dict(current)
+    tensors: dict[str, Tensor] = {}
+    for name, tensor in stored.items():
+        if _TRAINING_ONLY.search(name) or name.endswith(".weight_v"):
+            continue
+        key = _LM_NAMES.get(name, name).removeprefix("model.").removesuffix("_g")
+        key = key.replace("in_proj_weight", "in_proj.weight")
+        # Only the two resamplers keep a doubled name.
+        key = re.sub(r"(\.conv(?:tr)?)\1+\.", r"\1\1." if "sample." in key else r"\1.", key)
+        direction = stored.get(f"{name[:-2]}_v") if name.endswith(".weight_g") else None
+        tensors[f"{part}.{key}"] = _weight_norm(tensor, direction) if direction else tensor
+    return tensors
+
+
+def _weight_norm(length: StoredTensor, direction: StoredTensor) -> Tensor:
+    def fold() -> Floats:
+        values = direction.read()
+        norms = np.sqrt(np.square(values).sum(tuple(range(1, values.ndim)), keepdims=True))
+        return np.asarray(values * length.read().reshape(norms.shape) / norms)
+
+    return ComputedTensor(direction.shape, fold)

@@ -4,9 +4,12 @@ import json
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+from sonant.models.base import Model
 from sonant.models.files import CONFIG, Files
 from sonant.models.published import PublishedFamily
+from sonant.models.qwen3.adapters import read_adapted
 from sonant.models.qwen3.config import CODEC_WEIGHTS, CONFIGS, FAMILY, PUBLISHED, spellings
 from sonant.models.qwen3.loading import random_sources, read_sources
 from sonant.models.qwen3.model import Qwen3Tts
@@ -24,6 +27,11 @@ class _Qwen3Tts(PublishedFamily):
     def load_random(self, variant: str, options: Mapping[str, object]) -> Qwen3Tts:
         sources = random_sources(f"{FAMILY}:{variant}", CONFIGS[variant])
         return Qwen3Tts(sources, {"min_frames": sys.maxsize, **options})
+
+    def load_path(self, path: Path, options: Mapping[str, object]) -> Model[Any] | None:
+        if adapted := read_adapted(path, options):
+            return Qwen3Tts(*adapted)
+        return super().load_path(path, options)
 
     def variant_in(self, folder: Path) -> str | None:
         """Any will do, since the config holds all that tells them apart."""

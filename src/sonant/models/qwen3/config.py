@@ -151,7 +151,7 @@ _SPEAKERS = {
     "aiden": 2861, "dylan": 2878, "eric": 2875, "ono_anna": 2873, "ryan": 3061,
     "serena": 3066, "sohee": 2864, "uncle_fu": 3010, "vivian": 3065,
 }  # fmt: skip
-_SPEAKER_DIALECTS = {"eric": "sichuan_dialect", "dylan": "beijing_dialect"}
+SPEAKER_DIALECTS = {"eric": "sichuan_dialect", "dylan": "beijing_dialect"}
 _WIDTHS = {"0.6b": 1024, "1.7b": 2048}
 
 CODEC = Codec(
@@ -207,7 +207,7 @@ def _config(size: str, kind: Kind) -> Config:
         code_predictor_config=predictor,
         codec_language_id=_LANGUAGES | _DIALECTS if presets else _LANGUAGES,
         spk_id=_SPEAKERS if presets else {},
-        spk_is_dialect=_SPEAKER_DIALECTS if presets else {},
+        spk_is_dialect=SPEAKER_DIALECTS if presets else {},
     )
     return Config(kind, size.removesuffix("b").replace(".", "b"), talker)
 

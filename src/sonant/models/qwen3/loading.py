@@ -1,6 +1,7 @@
 """Reads a checkpoint's files, or stands in for them with random weights."""
 
 import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,8 +20,17 @@ from sonant.models.qwen3.config import (
 )
 from sonant.models.tokenizing import JsonTokenizer, StandInTokenizer, Tokenizer
 from sonant.weights.checkpoint import Checkpoint, Origin
+from sonant.weights.views import ComputedTensor, Tensor, without
 
 _GENERATION = "generation_config.json"
+_SIGN = r"[^\r\n\p{L}\p{N}]?"
+_UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
+_LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+# Unlike plain Qwen's pattern, this one also splits where the case changes, as in "iPhone".
+_WORDS = (
+    rf"{_SIGN}{_UPPER}*{_LOWER}+|{_SIGN}{_UPPER}+{_LOWER}*|"
+    r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,8 @@ class Sources:
     codec_weights: Checkpoint
     origin: Origin
     tokenizer: Tokenizer
+    # Older GGUF files lack the codec's encoder, and so clone by the speaker vector alone.
+    has_codec_encoder: bool = True
 
 
 def read_sources(name: str, files: Files) -> Sources:
@@ -44,9 +56,30 @@ def read_sources(name: str, files: Files) -> Sources:
     tokenizer = read_tokenizer(
         files.path("vocab.json"), files.path("merges.txt"), config.talker_config.text_vocab_size
     )
-    stored = files.tensors(WEIGHTS), files.tensors(CODEC_WEIGHTS)
-    w, codec_w = (Checkpoint(tensors, Origin.of_tensors(tensors)) for tensors in stored)
-    return Sources(name, config, codec, usual, w, codec_w, Origin.of_tensors(*stored), tokenizer)
+    (main, codec_tensors), origin = files.weights(WEIGHTS, CODEC_WEIGHTS)
+    w = talker_checkpoint(_with_pytorch_convolutions(main), origin, config)
+    return Sources(
+        name, config, codec, usual, w, Checkpoint(codec_tensors, origin), origin, tokenizer
+    )
+
+
+def talker_checkpoint(tensors: Mapping[str, Tensor], origin: Origin, config: Config) -> Checkpoint:
+    """A fine-tune with its own speakers may keep the base model's encoder, which it cannot use."""
+    unused = config.tts_model_type != "base"
+    return Checkpoint(without(tensors, r"^speaker_encoder\.") if unused else tensors, origin)
+
+
+def _with_pytorch_convolutions(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """MLX stores them as [outputs, taps, inputs]. Each has fewer taps than inputs."""
+
+    def swapped(tensor: Tensor) -> Tensor:
+        outputs, taps, inputs = tensor.shape
+        return ComputedTensor((outputs, inputs, taps), lambda: tensor.read().swapaxes(1, 2))
+
+    return {
+        name: swapped(t) if len(t.shape) == 3 and t.shape[1] < t.shape[2] else t
+        for name, t in tensors.items()
+    }
 
 
 def random_sources(name: str, config: Config) -> Sources:
@@ -63,18 +96,6 @@ def _with_dialects_only(config: dict[str, Any]) -> dict[str, Any]:
     return config
 
 
-_SIGN = r"[^\r\n\p{L}\p{N}]?"
-_UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
-_LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
-# Unlike plain Qwen's pattern, this one also splits where the case changes, as in "iPhone".
-_WORDS = (
-    rf"{_SIGN}{_UPPER}*{_LOWER}+|{_SIGN}{_UPPER}+{_LOWER}*|"
-    r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-_SPLIT = {"type": "Split", "pattern": {"Regex": _WORDS}, "behavior": "Isolated", "invert": False}
-_BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
-
-
 def read_tokenizer(vocabulary: Path, merges: Path, most_tokens: int) -> JsonTokenizer:
     try:
         ids = json.loads((path := vocabulary).read_bytes())
@@ -88,12 +109,9 @@ def read_tokenizer(vocabulary: Path, merges: Path, most_tokens: int) -> JsonToke
         raise ModelError(
             f"{vocabulary} and {merges.name} do not fit each other or the model; download both"
         )
-    description = {
-        "version": "1.0",
-        "added_tokens": [],
-        "normalizer": {"type": "NFC"},
-        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [_SPLIT, _BYTES]},
-        "decoder": _BYTES,
-        "model": {"type": "BPE", "vocab": ids, "merges": pairs},
-    }
-    return JsonTokenizer(json.dumps(description), vocabulary.parent)
+    return bpe_tokenizer(ids, pairs, vocabulary.parent)
+
+
+def bpe_tokenizer(ids: Mapping[str, int], merges: Sequence[str], source: Path) -> JsonTokenizer:
+    """As upstream sets it up, but with no control tokens, so that a typed one is only text."""
+    return JsonTokenizer.byte_level(ids, merges, _WORDS, source, nfc=True)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sonant.models.files import CONFIG, Files
+from sonant.models.files import CONFIG, WEIGHTS, Files
 from sonant.models.lfm.lfm3.codec import Codec
 from sonant.models.lfm.lfm3.config import (
     CODEC_CONFIG,
@@ -19,7 +19,8 @@ from sonant.models.lfm.lfm3.config import (
 )
 from sonant.models.lfm.loading import joined
 from sonant.models.tokenizing import JsonTokenizer, StandInTokenizer
-from sonant.weights.checkpoint import Checkpoint, Origin, Tensor
+from sonant.weights.checkpoint import Checkpoint
+from sonant.weights.views import rewritten
 
 # What transformers renames when it saves the model again.
 _RESAVED_KEYS = {
@@ -30,17 +31,19 @@ _RESAVED_KEYS = {
     "codebook_size": "audio_vocab_size",
     "conv_channels": "dim_conv",
 }
+# transformers' names, and mlx-audio's, which lack the leading "model.".
 _RESAVED_TENSORS = {
-    "model.language_model.": "lfm.model.",
-    "model.audio_encoder.lfm.": "encoder.lfm.lfm.",
-    "model.audio_encoder.": "encoder.",
-    "model.audio_projector.layer_norm.": "mlp.model.0.",
-    "model.audio_projector.linear_1.": "mlp.model.1.",
-    "model.audio_projector.linear_2.": "mlp.model.3.",
-    "model.depth_decoder.model.": "depthformer.model.",
-    "model.depth_decoder.": "",
-    "model.": "",
+    r"^model\.": "",
+    r"^language_model\.(model\.)?": "lfm.model.",
+    r"^audio_(encoder|tower)\.lfm\.": "encoder.lfm.lfm.",
+    r"^audio_(encoder|tower)\.": "encoder.",
+    r"^audio_projector\.layer_norm\.": "mlp.model.0.",
+    r"^audio_projector\.linear_1\.": "mlp.model.1.",
+    r"^audio_projector\.linear_2\.": "mlp.model.3.",
+    r"^depth_decoder\.model\.": "depthformer.model.",
+    r"^depth_decoder\.": "",
 }
+_NEWER_CODEC = {r"^quantizer\.fsq\.": "quantizer."}
 
 
 @dataclass(frozen=True)
@@ -58,8 +61,9 @@ def read_sources(name: str, files: Files) -> Sources:
     codec_config, generation = files.config(CODEC_CONFIG, Codec), GENERATION
     if not files.lacks(GENERATION_CONFIG):
         generation = files.config(GENERATION_CONFIG, Generation)
-    tokenizer, codec, main = files.tokenizer(), files.tensors(CODEC_WEIGHTS), files.tensors()
-    weights = joined(_published_names(main), codec, Origin.of_tensors(main, codec))
+    tokenizer = files.tokenizer()
+    (codec, main), origin = files.weights(CODEC_WEIGHTS, WEIGHTS)
+    weights = joined(rewritten(main, _RESAVED_TENSORS), rewritten(codec, _NEWER_CODEC), origin)
     return Sources(name, config, codec_config, generation, weights, tokenizer)
 
 
@@ -73,14 +77,3 @@ def _published_keys(config: Mapping[str, Any]) -> dict[str, Any]:
         _RESAVED_KEYS.get(key, key): _published_keys(value) if isinstance(value, dict) else value
         for key, value in config.items()
     }
-
-
-def _published_names(stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    tensors = {}
-    for name, tensor in stored.items():
-        if prefix := next(filter(name.startswith, _RESAVED_TENSORS), None):
-            name = _RESAVED_TENSORS[prefix] + name.removeprefix(prefix)
-            if name.startswith("depth_embeddings."):  # Tied tensors are saved only once.
-                tensors[name.replace(".embedding.", ".to_logits.")] = tensor
-        tensors[name] = tensor
-    return tensors
