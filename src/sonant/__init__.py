@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from sonant.engine.loading import load
     from sonant.engine.request import FLUSH, Fragment, Options, Request
     from sonant.engine.results import ModelInfo, PieceStats, Speech, Stats
+    from sonant.text.preview import spoken_text
     from sonant.text.records import Omission
 
     __version__: str
@@ -59,6 +60,7 @@ __all__ = [
     "TranscriptPiece",
     "VoiceError",
     "load",
+    "spoken_text",
     "voices",
 ]
 
@@ -83,6 +85,7 @@ _HOMES = {
     "Transcript": "engine.dialogue.transcription",
     "TranscriptPiece": "engine.dialogue.transcription",
     "load": "engine.loading",
+    "spoken_text": "text.preview",
 }
 
 

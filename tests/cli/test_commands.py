@@ -142,3 +142,17 @@ def test_help_and_speaking_import_nothing_heavy(tmp_path):
     )
     output = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert output.splitlines()[-2:] == ["False", "[]"]
+
+
+def test_a_dry_run_prints_the_words_and_what_is_left_out_with_no_model():
+    arguments = "say", "-m", "no-such-model", "--dry-run", "<think>Hm.</think>Pay $5.\n\nGo."
+    result = run(*arguments)
+    assert result.stdout == "Pay five dollars.\n\nGo.\n"
+    assert result.stderr == "left out (thought): '<think>Hm.</think>'\n"
+    omitted = json.loads(run(*arguments, "--json").stdout)["omitted"]
+    assert omitted == [{"kind": "thought", "start": 0, "end": 18}]
+
+
+def test_a_pipe_that_ends_on_a_letter_of_a_code_page_keeps_it():
+    spoken, _ = start("say", "--dry-run", "--json").communicate("Un café".encode("cp1252"))
+    assert json.loads(spoken)["text"] == "Un café."

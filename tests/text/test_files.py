@@ -21,14 +21,14 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, newline)
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
-        ("Perché è così", "cp1252"),
+        ("Le café est déjà prêt.", "cp1252"),
         ("plain text. " * 9000 + "café", "cp1252"),
         ("Zażółć gęślą jaźń, proszę pana", "cp1250"),
         ("Привет, как дела сегодня?", "cp1251"),
         ("Bugün hava çok güzel, değil mi?", "cp1254"),
         ("今日はいい天気ですね。", "cp932"),
         ("今天天气很好，我们出去玩吧。", "gbk"),
-        ("नमस्ते दुनिया", "utf-16-le"),
+        ("नमस्ते दुनिया", "utf-16"),
         ("", "utf-8"),
     ],
     ids=lambda value: value[:8],

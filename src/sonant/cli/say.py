@@ -31,8 +31,10 @@ from sonant.errors import InputError
 from sonant.narration.outputs import AUDIO_SUFFIXES
 from sonant.storage import atomic_write, user_path
 from sonant.text import read_text_file
+from sonant.text.preview import as_paragraphs, read_without_model
 
 _log = logging.getLogger("sonant")
+_SHOWN = 60  # How many characters of an omission a dry run prints.
 
 
 @click.command()
@@ -48,6 +50,9 @@ _log = logging.getLogger("sonant")
 @model_options
 @click.option("--max-frames", type=int, metavar="N", help="Stop after this many frames of 80 ms.")
 @click.option("--raw", is_flag=True, help="Behave exactly as the model's upstream code does.")
+@click.option(
+    "--dry-run", is_flag=True, help="Print the words that would be spoken, with no model."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print statistics as JSON.")
 def say(
     words: Sequence[str],
@@ -57,6 +62,7 @@ def say(
     format: str | None,
     sample_rate: int | None,
     cues: Path | None,
+    dry_run: bool,
     as_json: bool,
     speech: Options,
     choice: ModelChoice,
@@ -69,6 +75,9 @@ def say(
       sonant say "Hello there." -o hello.mp3
       sonant say -f notes.md -v memo.m4a -o notes.mp3
     """
+    if dry_run:
+        _print_words("".join(_text(words, file, encoding)), speech, as_json)
+        return
     piped = output == "-" or (output is None and not as_json and not sys.stdout.isatty())
     inputs = file, voice_file(speech["voice"])
     if piped:
@@ -95,6 +104,24 @@ def say(
     if cues:
         _write_cues(cues, result.words)
     _report(result.stats, as_json)
+
+
+def _print_words(text: str, speech: Options, as_json: bool) -> None:
+    if speech.get("raw"):
+        raise click.UsageError("--raw leaves the text to the model, so it has no --dry-run")
+    normalize = speech.get("normalize", True)
+    language, pronunciations = speech.get("language"), speech.get("pronunciations")
+    pieces = list(read_without_model(text, language, pronunciations, normalize))
+    spoken = as_paragraphs(pieces)
+    omitted = [omission for piece in pieces for omission in piece.omitted]
+    if as_json:
+        click.echo(json.dumps({"text": spoken, "omitted": list(map(asdict, omitted))}))
+        return
+    click.echo(spoken)
+    for omission in omitted:
+        written = text[omission.start : min(omission.end, omission.start + _SHOWN + 1)]
+        shown = repr(written[:_SHOWN]) + "..." * (len(written) > _SHOWN)
+        click.echo(f"left out ({omission.kind}): {shown}", err=True)
 
 
 def _check_pipe(as_json: bool) -> None:

@@ -35,6 +35,8 @@ def _as_it_arrives(blocks: Iterator[bytes]) -> Iterator[str]:
             yield _whole(undecoded, blocks, None)
             return
         yield text
+    if undecoded := decoder.getstate()[0]:
+        yield decode_text(undecoded, _NAME)
 
 
 def _whole(start: bytes, blocks: Iterator[bytes], encoding: str | None) -> str:

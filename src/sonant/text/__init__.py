@@ -6,6 +6,7 @@ from sonant.text.languages import guess_language, language_code, language_name
 from sonant.text.pronunciations import read_pronunciations
 from sonant.text.reader import LiveReader, read_pieces
 from sonant.text.records import Ending, Omission, Piece, Reading, Word
+from sonant.text.spoken.guessing import identify_language
 from sonant.text.ssml import MAX_PAUSE_S
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "Word",
     "decode_text",
     "guess_language",
+    "identify_language",
     "language_code",
     "language_name",
     "read_pieces",

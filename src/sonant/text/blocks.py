@@ -46,9 +46,16 @@ class Blocks:
     def push(self, fragment: str, final: bool = False) -> Iterator[str | Block]:
         text = self._held + fragment
         done = at = 1
-        hold = len(text)
         has_marks = "<" in text or "`" in text or "~" in text or "[" in text
-        while has_marks and (opener := compiled(_OPENER).search(text, at)):
+        while True:
+            hold = len(text)
+            opener = compiled(_OPENER).search(text, at) if has_marks else None
+            is_near_end = not opener or opener.start() > hold - _LONGEST_MARK
+            if not final and is_near_end and (has_marks or text[-1] in " \t>"):
+                half = compiled(_HALF_OPENER).search(text, max(at, hold - _LONGEST_MARK))
+                hold = half.start() if half else hold
+            if not opener or opener.start() >= hold:
+                break
             end = self._end(opener, final)
             if end is None:
                 hold = opener.start()
@@ -57,11 +64,7 @@ class Blocks:
                 yield text[done : opener.start()]
                 yield Block(_kind(opener), end - opener.start(), _fence(opener) is not None)
                 done = end
-            at = end or opener.end()
-        else:
-            if not final and (has_marks or text[-1] in " \t>"):
-                half = compiled(_HALF_OPENER).search(text, max(at, hold - _LONGEST_MARK))
-                hold = half.start() if half else hold
+            at = end or opener.start() + 1
         if hold > done:
             yield text[done:hold]
         self._offset += hold - 1

@@ -28,6 +28,7 @@ _LETTER_S = {
 _STARTS = tuple(_LETTER_S)
 _VOWEL_SIGN_S = 0.04
 _LETTER_NAME_S = 0.15
+_LONGEST_WORD = 24  # Only shorter ones are cached.
 
 
 def speaking_seconds(text: str) -> float:
@@ -35,11 +36,20 @@ def speaking_seconds(text: str) -> float:
     words = text.split()
     seconds = _SPACE_S * len(words)
     for word in words:
-        bare = word.rstrip(STOPS + CLAUSE_MARKS)
-        seconds += sum(map(_seconds, word[: len(bare) + 1]))
-        if len(bare) == 1 and bare.isupper():
-            seconds += _LETTER_NAME_S
+        letters_s, name_s = _remembered(word) if len(word) <= _LONGEST_WORD else _word_seconds(word)
+        # Stored narration is keyed by this sum, so the order of its additions must stay.
+        seconds = seconds + letters_s + name_s
     return seconds
+
+
+def _word_seconds(word: str) -> tuple[float, float]:
+    """The time for a word's letters, and the extra time if it is the name of one."""
+    bare = word.rstrip(STOPS + CLAUSE_MARKS)
+    is_letter = len(bare) == 1 and bare.isupper()
+    return sum(map(_seconds, word[: len(bare) + 1])), _LETTER_NAME_S * is_letter
+
+
+_remembered = lru_cache(maxsize=16384)(_word_seconds)
 
 
 @lru_cache(maxsize=8192)

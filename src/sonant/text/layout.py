@@ -67,6 +67,8 @@ class Layout:
         if self._held.strip():
             yield from self._extend("", complete=True)
         self._held, self._after_return = "", False
+        if self._kind == "skipped":  # The line was silent only as far as the block.
+            self._kind = None
         self._omit(block.kind, self._offset, self._offset + block.length)
         if block.is_fenced:
             self._kind = self._above = None
@@ -129,6 +131,8 @@ class Layout:
         start = self._held.lstrip(" \t>")
         if len(self._held) >= _LOOKAHEAD:
             return True
+        if self._above == "row" and "|" not in start:
+            return False
         if start.startswith(("```", "~~~")) or compiled(_MAY_DEFINE_LINK).fullmatch(start):
             return False
         if start[:1].isdigit():

@@ -6,15 +6,15 @@ Every stage takes its input in fragments, so a book and a live stream follow the
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from sonant.errors import InputError
 from sonant.text.blocks import Blocks
 from sonant.text.cleaning import Cleaner
 from sonant.text.coverage import Coverage
 from sonant.text.layout import Layout
 from sonant.text.markup import Item, Markup
 from sonant.text.packing import Packer
-from sonant.text.records import Break, Ending, Piece, Reading, VoiceChange
-from sonant.text.sentences import Sentence, Splitter, looks_finished
+from sonant.text.plain import plain_sentences
+from sonant.text.records import Break, Ending, Piece, Reading, Sentence, VoiceChange
+from sonant.text.sentences import Splitter, looks_finished
 from sonant.text.spoken import Normalizer
 from sonant.text.traced import NOTHING, Traced
 
@@ -25,6 +25,14 @@ _LONGEST, _LONGEST_LIVE = 1000, 300
 
 def read_pieces(text: str, reading: Reading) -> Iterator[Piece]:
     """The pieces of a whole text, made as they are asked for."""
+    if sentences := plain_sentences(text, reading):
+        packer = Packer(reading, merge=True)
+        for sentence in sentences:
+            yield from packer.add(
+                sentence, "paragraph" if sentence is sentences[-1] else "sentence"
+            )
+        yield from packer.drain()
+        return
     stages = _Stages(reading, live=False, sample=text[:_SLICE])
     yield from stages.push(text)
     yield from stages.finish()
@@ -54,8 +62,6 @@ class LiveReader:
 
 class _Stages:
     def __init__(self, reading: Reading, live: bool, sample: str = "") -> None:
-        if reading.limit < 1:
-            raise InputError(f"the limit of a piece must be at least 1, not {reading.limit}")
         self._live = live
         self._has_markup = reading.normalize
         self._coverage = Coverage()
@@ -130,8 +136,9 @@ class _Stages:
         if (rest := self._cleaner.push(NOTHING, final=True)).text:
             yield from self._from_splitter(self._splitter.push(rest))
         yield from self._from_splitter(self._splitter.finish(ending))
+        self._normalizer.end_sentence()
 
     def _from_splitter(self, sentences: Iterable[Sentence]) -> Iterator[Piece]:
-        for sentence, ending in sentences:
-            if spoken := self._normalizer.say(sentence, ending):
-                yield from self._packer.add(spoken, ending)
+        for sentence in sentences:
+            if spoken := self._normalizer.say(sentence):
+                yield from self._packer.add(spoken, sentence.ending)

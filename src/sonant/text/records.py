@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from sonant.text.traced import Traced
+
 Ending = Literal["paragraph", "sentence", "clause", "word"]
 OmissionKind = Literal[
     "code", "thought", "tool", "comment", "citation", "link", "image", "tag", "phonemes", "emoji"
@@ -60,6 +62,14 @@ class Reading:
     normalize: bool = True
     pronunciations: Mapping[str, str] = field(default_factory=dict)
     fallback: str | None = None
+
+
+class Sentence(NamedTuple):
+    """A sentence, or a part of one. A part has `following`: what is known of the rest."""
+
+    text: Traced
+    ending: Ending
+    following: Traced | None = None
 
 
 class Break(NamedTuple):

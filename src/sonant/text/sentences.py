@@ -5,19 +5,24 @@ from collections.abc import Iterator
 from sonant.text.characters import CLAUSE_MARKS, CLOSERS, STOPS, is_unspaced
 from sonant.text.cuts import best_cut
 from sonant.text.phrases import DOTTED_ORDINALS
-from sonant.text.records import Ending
-from sonant.text.traced import Match, Traced, compiled, word_set
-
-Sentence = tuple[Traced, Ending]
+from sonant.text.records import Ending, Sentence
+from sonant.text.spoken import own_abbreviations
+from sonant.text.traced import NOTHING, Match, Traced, compiled, word_set
 
 _STOP = rf"[{STOPS}]++(?: \.(?!\w))*+(?P<closers>(?:[\"'”’»)\]」』）】]| »(?!\w))*+)"
-_FIRST_CLAUSE = r"(?<!\d)(?:[,;:،]\"? |—(?=.)|[，；：、])"
+# A figure, a weekday or a word in capitals may be read with what follows its comma.
+_FIRST_CLAUSE = (
+    r"(?<![\dA-Z])(?<!\d[a-z])(?<!\d[a-z]{2})(?<!\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun))"
+    r"(?:[,;:،]\"? |—(?=.)|[，；：、])"
+)
+_LOOKAHEAD = 40  # How much of the text after a stop or a cut is looked at.
 _SHORTEST_CLAUSE = 12
 _OPENERS = "\"'“‘«([¿¡*_—-"
 # These come before a name or an example, so they never end a sentence.
 _TITLES = word_set("""
-    Mr Mrs Ms Mx Messrs Prof Rev Hon Gen Col Capt Lt Sgt Maj Cpl Adm Gov Sen Rep Pres Fr Mt Mme
-    Mlle MM Sra Srta Dra Dott Sig Hr Dhr Mevr Smt Shri e.g E.g i.e I.e vs cf viz z.B d.h bzw ca
+    Mr Mrs Ms Mx Messrs Prof Capt Lt Sgt Cpl Gov Mt Mme Lieut Cmdr Cdr Pvt Pte Cpt Sergt Insp Supt
+    Revd Msgr Mgr Atty Asst Rt Drs Profs Wm Chas Thos MR MRS MESSRS CAPT LIEUT SGT PROF
+    Mlle MM Sra Srta Dra Dott Hr Dhr Mevr Smt Shri e.g E.g i.e I.e vs VS cf viz z.B d.h bzw ca
     kl np esim dvs tzn vgl ggf inkl evtl p.ex bijv т.е т.к ул им डॉ प्रो श्री ডা ডঃ ડૉ ਡਾ ಡಾ డా ഡോ திரு
 """)
 # These end a sentence only when what follows looks like the start of another.
@@ -26,10 +31,16 @@ _ABBREVIATIONS = word_set("""
     Jan Feb Apr Jun Jul Aug Sep Sept Oct Nov Dec Mon Tue Tues Thu Thur Thurs Fri ft lb lbs oz tsp
     tbsp Tbsp hr hrs mins yrs sq fl pt qt misc incl govt Nr Str Mio Mrd usw ecc enz env aprox Ud
     Uds руб коп тыс млн млрд гг стр см Rs रु রু ரூ రూ ರೂ રૂ
+    Rev Hon Gen Col Maj Adm Sen Rep Pres Fr Sig Brig Ens Det Amb Assoc Geo Ps Rom Cor
 """)
 _BEFORE_NUMBERS = word_set("""
-    no nos fig figs vol vols ch chap sec art pp ext tel apt ste eq op mar sat sun wed max min
-    núm pág pag in
+    no nos fig figs vol vols ch chap sec art pp ext tel apt ste eq op mar sat sun wed max min pop
+    para núm pág pag in jan feb apr jun jul aug sep sept oct nov dec matt sc
+""")
+# In lower case these are also words, which may end a sentence that a number follows.
+_ALSO_WORDS = word_set("no fig chap sec art apt op mar sat sun wed max min pop in")
+_BEFORE_LAST_WORDS = word_set("""
+    said says say answered replied voted oh or but him her me them us a the his my of to came
 """)
 _STARTERS = word_set("""
     The A An I It He She We They You This That These Those There Then But And So If When What Why
@@ -37,6 +48,7 @@ _STARTERS = word_set("""
     Ask Visit Meet Dear After Before However
     Yes No Not See Call Add Bring Thanks Thank It's I'm I'll We'll That's
     Der Die Das Er Sie Es Wir Ich Dann Danach Aber Und Ein Eine Im Am Le La Les Il Elle Nous Je El
+    Ils On Mais Puis Los Las Pero Luego Os Ele Ela Mas Poi De Het Hij Den Det Han
     Он Она Они Мы Я Это В Но
 """)
 _SUFFIXES = word_set("Js Net Com Org Io Py Txt Pdf")
@@ -51,7 +63,7 @@ class Splitter:
     def __init__(self, language: str | None, longest: int, eager: bool) -> None:
         self._language = language
         self._longest = longest
-        self._held = Traced.source("")
+        self._held = NOTHING
         self._searched = 0
         self.eager = eager  # Whether the next clause is given without the rest of its sentence.
 
@@ -66,7 +78,10 @@ class Splitter:
             text = text[1:]
         self._held = Traced.join([self._held, text])
         while found := self._next_end():
-            yield self._take(*found)
+            end, ending = found
+            sentence = self._take(end, ending)
+            following = self._held[:_LOOKAHEAD] if len(self._held) > _LOOKAHEAD else NOTHING
+            yield sentence if ending == "sentence" else sentence._replace(following=following)
 
     def finish(self, ending: Ending | None) -> Iterator[Sentence]:
         """Gives the rest. With no `ending`, its punctuation tells which it is."""
@@ -75,13 +90,13 @@ class Splitter:
         if last := self.held.rstrip(CLOSERS + " ")[-1:]:
             written: Ending = "clause" if last in CLAUSE_MARKS else "word"
             yield self._take(len(self.held), ending or ("sentence" if last in STOPS else written))
-        self._held, self._searched = Traced.source(""), 0
+        self._held, self._searched = NOTHING, 0
 
     def _take(self, end: int, ending: Ending) -> Sentence:
         sentence, self._held = self._held[:end], self._held[end:]
         self._searched = 0
         self.eager = self.eager and not any(map(str.isalnum, sentence.text))
-        return sentence, ending
+        return Sentence(sentence, ending)
 
     def _next_end(self) -> tuple[int, Ending] | None:
         text, end = self.held, None
@@ -101,8 +116,9 @@ class Splitter:
                 return clause.end(), "clause"
         if end:
             return end, "sentence"
-        if len(text) > self._longest + 40:
-            return best_cut(self._held, self._longest, self._longest)
+        if len(text) > self._longest + _LOOKAHEAD:
+            known = self._held[: self._longest + _LOOKAHEAD + 1]
+            return best_cut(known, self._longest, self._longest)
         return None
 
 
@@ -127,6 +143,11 @@ def looks_finished(text: str, long_idle: bool) -> bool:
     return not (word in _TITLES or word == "No" or _is_abbreviation(word))
 
 
+def may_be_abbreviation(word: str) -> bool:
+    """Whether a full stop after this English word may not end its sentence, with no number next."""
+    return word in _TITLES or _is_abbreviation(word)
+
+
 def _width(text: str) -> int:
     return len(text) + 2 * sum(map(is_unspaced, text))
 
@@ -143,7 +164,8 @@ def _is_abbreviation(word: str) -> bool:
         "." in word
         and compiled(r"(?:[^\W\d]{1,2}\.)+[^\W\d]{1,3}$").match(word.rpartition("-")[2]) is not None
     )
-    return (dotted and len(word) < 12) or word in _ABBREVIATIONS
+    usual = (word.title() if word.isupper() else word).rpartition(".-")[2]
+    return (dotted and len(word) < 12) or usual in _ABBREVIATIONS
 
 
 def _ends_sentence(stop: Match, language: str | None) -> bool | None:
@@ -161,7 +183,11 @@ def _ends_sentence(stop: Match, language: str | None) -> bool | None:
     if plain and word in _TITLES:
         return False
     is_numeral = word[-1:].isdigit() or not word.strip("IVX")
-    doubtful = word.lower() in _BEFORE_NUMBERS or is_numeral or _is_abbreviation(word)
+    is_own = word in own_abbreviations(language)
+    is_coin = word[-2:-1].isdigit() and word[-1] in "sd"
+    doubtful = (
+        word.lower() in _BEFORE_NUMBERS or is_numeral or is_own or is_coin or _is_abbreviation(word)
+    )
     if marks[-1] in "!?" and not stop["closers"]:
         return not rest.startswith(" »")
     if plain and not doubtful and (language in ("en", None) or len(word) > 5):
@@ -173,15 +199,41 @@ def _ends_sentence(stop: Match, language: str | None) -> bool | None:
         return None if len(rest) < 40 else True
     if not plain:
         return not following[1][0].islower()
-    if word in ("Dr", "St") and not _follows_name(text, stop.start() - 3):
+    if word.title() in ("Dr", "St") and not _follows_name(text, stop.start() - 3):
         return False
+    if is_coin:
+        return following[1][0].isupper()
+    if is_own:
+        return following[1] in _STARTERS
+    if word in _ALSO_WORDS and following[1][0].isdigit():
+        return _is_last_word(word, _word_before(text, max(0, stop.start() - len(word) - 1)), rest)
     return _ends_at_full_stop(word, following[1], language)
+
+
+def _is_last_word(word: str, previous: str, rest: str) -> bool | None:
+    """Tells "said no. 3 people left" from "see no. 3", or None until more text has come."""
+    if previous[-1:].isdigit():
+        return False
+    if word in ("sat", "sun", "wed", "mar", "in"):
+        return True
+    number = compiled(r" +\d\S* (\S+)").match(rest)
+    if not number:
+        return None if len(rest) < 40 and rest.strip()[-1] not in STOPS else False
+    counts = compiled(r"people|men|women|children|more|of|[a-z]{2,}[^\Wsiua]s").fullmatch(
+        number[1].rstrip(",.!?")
+    )
+    follows_cue = previous.lower() in _BEFORE_LAST_WORDS
+    if word in ("max", "min"):
+        return previous == "the"
+    return (counts is not None and (follows_cue or number[1] != "of")) or (
+        word == "no" and previous.lower() in ("said", "says", "say", "answered", "replied", "oh")
+    )
 
 
 def _follows_name(text: str, end: int) -> bool:
     """Tells the street in "Elm St." from the saint in "to St."."""
     word = _word_before(text, max(0, end))
-    return word[:1].isalnum() and not word[0].islower() and word not in _STARTERS
+    return word[:1].isalnum() and not word[0].islower() and word.title() not in _STARTERS
 
 
 def _ends_without_space(word: str, marks: str, rest: str) -> bool:
@@ -198,14 +250,25 @@ def _ends_at_full_stop(word: str, following: str, language: str | None) -> bool:
     if word[-1:].isdigit():
         ordinal = language in DOTTED_ORDINALS and word.isdigit() and len(word) < 4
         return following in _STARTERS if ordinal else not following[0].islower()
+    if language in DOTTED_ORDINALS and not word.strip("IVX"):
+        return following in _STARTERS
     if word == "I" or (len(word) > 1 and not word.strip("IVX")):
         return not following[0].islower() and (len(following) > 1 or following in "AI")
     if len(word) == 1 and word.isalpha():
         return following in _STARTERS and len(following) > 1
     if _is_abbreviation(word):
-        return following in _STARTERS or (word[0].islower() and _is_ordinary(word, following))
+        starts = following in _STARTERS or (
+            following.isupper() and following.title() in _STARTERS and len(following) > 1
+        )
+        return starts or (word[0].islower() and _is_ordinary(word, following))
     if word.lower() in _BEFORE_NUMBERS:
-        return not (following[0].isdigit() or following[0].islower())
+        is_roman = word.lower() != "no" and following != "I" and not following.strip("IVX")
+        return not (
+            following[0].isdigit()
+            or following[0].islower()
+            or is_roman
+            or (following == "I" and word.lower() in ("vol", "ch"))
+        )
     import sentencex
 
     return len(sentencex.segment(language, f"a {word}. {following}")) > 1

@@ -8,7 +8,7 @@ from sonant.text.traced import Match, Rule, compiled, word_set
 _EMAIL = r"(?<![\w.+-])(?:mailto:)?(?P<address>[\w.+-]++@[A-Za-z][\w-]*+(?:\.[\w-]++)*+)"
 _PATH = r"(?:[/?#](?:[!#-'*-;=?-Z_a-z~]*[\w/])?)?"
 _URL = (
-    r"(?a)(?<![\w.@-])(?P<scheme>[a-z]{2,8}://|(?=www\.))?"
+    r"(?a)(?<![\w.@-])(?P<scheme>[a-z]{2,8}:///?|(?=www\.))?"
     rf"(?P<address>(?P<host>[\w-]++(?:\.[\w-]++)*+)(?::\d{{2,5}})?(?:(?=/|[?#]\w){_PATH})?)"
 )
 _DOMAINS = word_set("""

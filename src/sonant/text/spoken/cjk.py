@@ -2,13 +2,23 @@
 
 from collections.abc import Callable, Iterable
 
-from sonant.text.characters import DIGITS
+from sonant.text.characters import AS_CARDINAL, AS_ORDINAL, DIGITS
 from sonant.text.spoken.addresses import address_rules
-from sonant.text.spoken.context import DROP_SYMBOLS, PLAIN_FIGURES, after, before
+from sonant.text.spoken.context import (
+    ANGLE,
+    DROP_SYMBOLS,
+    PLAIN_FIGURES,
+    SPACED_THOUSANDS,
+    after,
+    before,
+    is_range,
+)
+from sonant.text.spoken.roman import NOT_NUMERALS, ROMAN, roman_value
 from sonant.text.traced import Match, Replacement, Rule, Traced, apply, compiled, one_of, table
 
 _NUMBER = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d++)(?:\.\d++)?"
-_PHONE = r"(?<![\d.])(?:\+\d{1,3}[ -])?(?:0\d{1,3}|\d{3})(?:-\d{3,4})?-\d{4,8}(?![\d-])"
+_PHONE = r"(?<![\d.])(?:\+\d{1,3}[ -])?(?:0\d{1,3}|\d{3,4})(?:-\d{3,4})?-\d{4,8}(?![\d-])"
+_COUNTERS = "年月日号時时点分秒度円元歳岁人名個个回倍間曜万千"
 _MOST_DIGITS = 16
 _NUMERALS = "零一二三四五六七八九"
 
@@ -25,21 +35,34 @@ class _Han:
     units = ""
     currencies = ""
     code_cues = ""
+    compass = ""
     fraction = ""
     hour = ""
+    drawn_out = ""  # For a wave dash that is no range.
 
     def __init__(self) -> None:
         signs, units, currencies = table(self.signs), table(self.units), table(self.currencies)
         self._rules = (
             *PLAIN_FIGURES,
+            _figure(rf"(?<!\d)(\d++){AS_CARDINAL}", lambda m: self.number(m[1])),
+            _figure(rf"(?<!\d)(\d++){AS_ORDINAL}", lambda m: "第" + self.number(m[1])),
+            Rule("IVX", rf"(?<![A-Za-z\d ])(?=[IVX]{{2}}|.世){ROMAN}(?![A-Za-z\d])", self._roman),
+            SPACED_THOUSANDS,
+            _figure(ANGLE.replace("\\b", "(?![A-Za-z])"), self._angle),
             *address_rules(table(self.marks), self.digits),
             _figure(r"(?<!\d)([12]\d{3})([-/.])(\d\d?)\2(\d\d?)(?!\d)", _date),
-            _figure(_PHONE, lambda m: "、".join(map(self.code, compiled(r"\d+").findall(m[0])))),
+            _figure(_PHONE, self._phone),
             _figure(
                 rf"(?:{self.code_cues})\D{{0,4}}(?P<it>\d{{3,}})", lambda m: self.code(m["it"])
             ),
-            _figure(r"(?<![\dA-Za-z%℃度])[-−](?=\d)", signs["−"]),
-            _figure(r"(?<=[\d%])[-–~～〜](?=\d)", signs["–"]),
+            # A range may have a unit before its dash: "1日〜5日".
+            _figure(
+                rf"\d(?:[%°]C?|[{_COUNTERS}]{{1,2}}(?:[(（].[)）])?)?(?P<it>[-–]| ?[~～〜] ?)(?=[-−¥$€£]?\d|[\u4e00-\u9fff]{{2}}\d)",
+                signs["–"],
+            ),
+            Rule("~～〜", r"(?<=[\u4e00-\u9fff])[~～〜](?=[\u4e00-\u9fff\d])", signs["–"]),
+            Rule("-−", r"(?<![\dA-Za-z%])[-−](?=[¥$€£√]?\d|百分之)", signs["−"]),
+            Rule("−", " ?− ?", signs["-"]),
             _figure(
                 r"(?<![\d:])([01]?\d|2[0-4])[:：]([0-5]\d)(?:[:：]([0-5]\d))?(?!\d)", self._time
             ),
@@ -49,7 +72,7 @@ class _Han:
                 lambda m: self.number(_without_zeros(m[2])) + m[3] + currencies[m[1]],
             ),
             _figure(
-                rf"({_NUMBER}) ?({one_of(units)})(?![A-Za-z])",
+                rf"(?<!\d)({_NUMBER}) ?({one_of(units)})(?![A-Za-z])",
                 lambda m: units[m[2]].replace("#", self.number(m[1])),
             ),
             _figure(
@@ -58,7 +81,8 @@ class _Han:
             ),
             *self.own_rules(),
             _figure(_NUMBER, self._bare),
-            Rule("+=×÷", "[+=×÷]", lambda match: signs[match[0]]),
+            Rule("+=×÷±≈√", "[+=×÷±≈√]", lambda match: signs[match[0]]),
+            Rule("～〜", "[～〜]", self.drawn_out),
             DROP_SYMBOLS,
         )
 
@@ -82,6 +106,18 @@ class _Han:
         said = self.digits(whole) if len(whole) > _MOST_DIGITS else self.cardinal(int(whole))
         return f"{said}点{self.digits(decimals)}" if decimals else said
 
+    def _phone(self, match: Match) -> str | None:
+        groups = compiled(r"\d+").findall(match[0])
+        return None if len(groups) == 2 and is_range(*groups) else "、".join(map(self.code, groups))
+
+    def _roman(self, match: Match) -> str | None:
+        return None if match[0] in NOT_NUMERALS else self.cardinal(roman_value(match[0]))
+
+    def _angle(self, match: Match) -> str:
+        parts = zip(match.group("degrees", "minutes", "seconds"), "度分秒", strict=True)
+        said = "".join(self.number(amount) + unit for amount, unit in parts if amount)
+        return table(self.compass).get(match["compass"], "") + said
+
     def _bare(self, match: Match) -> str:
         written = match[0]
         is_code = len(written) > 8 or (written[0] == "0" and len(written) > 2)
@@ -102,14 +138,15 @@ class _Han:
 
 
 class Chinese(_Han):
-    signs = "− 负; – 到; + 加; = 等于; × 乘; ÷ 除以"
+    signs = "− 负; – 到; + 加; = 等于; × 乘; ÷ 除以; - 减; ± 正负; ≈ 约; √ 根号"
     marks = ". 点; / 斜杠; @ at; - 杠"
     units = """
         %|％ 百分之#; °C #摄氏度; ° #度; km #公里; km/h 每小时#公里; m #米; cm #厘米; mm #毫米;
-        m² #平方米; kg #千克; g #克; mg #毫克; L #升; ml|mL #毫升; kWh #千瓦时
+        m² #平方米; kg #千克; g #克; mg #毫克; ms #毫秒; L #升; ml|mL #毫升; kWh #千瓦时
     """
-    currencies = "¥|￥ 元; $ 美元; € 欧元; £ 英镑"
+    currencies = "¥|￥ 元; $ 美元; € 欧元; £ 英镑; ₩ 韩元; ₹ 卢比"
     code_cues = "验证码|驗證碼|密码|电话|電話|号码|编号|邮编|拨打|尾号"
+    compass = "N 北纬; S 南纬; E 东经; W 西经"
     fraction = "分之"
     hour = "点"
 
@@ -138,17 +175,19 @@ class Chinese(_Han):
 
 
 class Japanese(_Han):
-    signs = "− マイナス; – から; + プラス; = イコール; × かける; ÷ わる"
+    signs = "− マイナス; – から; + プラス; = イコール; × かける; ÷ わる; - ひく; ± プラスマイナス; ≈ 約; √ ルート"
     marks = ". ドット; / スラッシュ; @ アット; - ハイフン"
     units = """
         %|％ #パーセント; °C|° #度; km #キロメートル; km/h 時速#キロメートル; m #メートル;
         cm #センチメートル; mm #ミリメートル; m² #平方メートル; kg #キログラム; g #グラム;
         L #リットル; ml|mL #ミリリットル; GB #ギガバイト
     """
-    currencies = "¥|￥ 円; $ ドル; € ユーロ; £ ポンド"
+    currencies = "¥|￥ 円; $ ドル; € ユーロ; £ ポンド; ₩ ウォン; ₹ ルピー"
     code_cues = "番号|コード|電話|〒"
+    compass = "N 北緯; S 南緯; E 東経; W 西経"
     fraction = "分の"
     hour = "時"
+    drawn_out = "ー"
 
     def cardinal(self, n: int) -> str:
         return self._in_full(n) or "零"
@@ -165,6 +204,9 @@ class Japanese(_Han):
 
     def code(self, figures: str) -> str:
         return self.digits(figures).replace("零", "ゼロ")
+
+    def own_rules(self) -> Iterable[Rule]:
+        yield _figure(r"(?<=\d)[:：](?=\d)", "対")
 
 
 def _date(match: Match) -> str | None:

@@ -3,23 +3,38 @@
 from collections.abc import Iterable
 from functools import cached_property
 
+from sonant.text.characters import AS_CARDINAL, AS_ORDINAL
 from sonant.text.spoken.addresses import address_rules
 from sonant.text.spoken.context import (
+    ANGLE,
+    CURRENCY_SIGNS,
     DROP_SYMBOLS,
     MINUS,
     PLAIN_FIGURES,
+    SCRIPTURE,
+    VERSE,
+    after,
+    before,
     figure,
+    is_range,
     saying,
     word_after,
     word_before,
 )
+from sonant.text.spoken.roman import NOT_NUMERALS, QUEENS, ROMAN, RULERS, roman_value
 from sonant.text.traced import Match, Rule, Traced, apply, compiled, one_of, table
 
 _MOST_DIGITS = 15
 _CODES = {"EUR": "€", "USD": "$", "US$": "$", "GBP": "£", "INR": "₹", "Rs": "₹", "Rs.": "₹"}
 _PHONE = (
-    r"(?<![\w.,])(?:\+\d{1,3}(?:[ .-]?\(?\d{1,5}\)?){2,6}|\(?0\d{1,4}\)?(?:[ /-]\d{2,8}){1,4}"
-    r"|\(\d{2,3}\) ?\d{3,5}[ -]\d{4}|\d{2,4}(?:-\d{2,4}){2,}|[6-9]\d{4}[ -]\d{5})(?!\w|[.,]\d)"
+    r"(?<![\w.,])(?:\+\d{1,3}(?:[ .-]?\(?\d{1,5}\)?){2,6}|(?<!\d )\(?0\d{1,4}\)?(?:[ /-]\d{2,8}){1,4}"
+    r"|\(\d{2,3}\) ?\d{3,5}[ -]\d{4}|\d{2,4}(?:-\d{2,4}){2,}|[6-9]\d{4}[ -]\d{5}"
+    r"|\d{2,5}-\d{3,8})(?!\w|[.,]\d)"
+)
+STANDING_ROMAN = rf"(?<![\w'.-])(?P<roman>{ROMAN})(?![\w&+#']|-\w|\.\w)"
+_FRACTION = (
+    r"(?<![\d/.,:])(?:(?P<whole>[1-9]\d{0,2})[ -])?(?P<top>[1-9]\d?)/(?P<bottom>[1-9]\d?|1000?)"
+    r"(?![\d/]|[.,]\d)"
 )
 
 
@@ -52,9 +67,18 @@ class Grammar:
     code_cues = "PIN|OTP|TAN|[Cc]ode"
     year_cues = ""  # Words that a year follows.
     time_pattern = r"(?P<hour>[01]?\d|2[0-4]):(?P<minute>[0-5]\d)(?::00)?"
+    time_suffix = ""  # A pattern for the word that may follow a time, as in "14:05 Uhr".
     change_joiner = " "
     names_change = True  # Or "three euros fifty".
     of = ""  # Joins "million" to its noun.
+    conjunction = ""  # Joins a whole number to its fraction, and minutes to their seconds.
+    versus = ""  # Joins the two sides of a score or a ratio.
+    time_cues = ""  # Words after which "6.30" is a time.
+    angle_units = ""  # The minute and the second, as two nouns.
+    compass = ""
+    ordinal_suffixes = ""  # Each written ending, and the gender that it shows.
+    counted = ""  # Words such as "chapter", after which even one letter is a Roman numeral.
+    royal_titles = ""
 
     def cardinal(self, n: int, gender: str = "") -> str:
         """With a gender, the form used before a noun."""
@@ -62,6 +86,22 @@ class Grammar:
 
     def year(self, n: int) -> str:
         return self.cardinal(n)
+
+    def ordinal(self, n: int, gender: str = "m") -> str:
+        return self.cardinal(n)
+
+    def fraction(self, top: int, bottom: int, gender: str = "") -> str:
+        """With a gender, the form used before a noun."""
+        raise NotImplementedError
+
+    def mixed_number(self, whole: int, top: int, bottom: int) -> str:
+        return " ".join(
+            filter(None, [self.cardinal(whole), self.conjunction, self.fraction(top, bottom)])
+        )
+
+    def regnal(self, n: int, gender: str, context: str) -> str:
+        """A ruler's number. `context` is the text before it."""
+        return self.ordinal(n, gender)
 
     def date(self, day: int, month: str, cue: str) -> str:
         """`cue` is the word before the date, in lower case."""
@@ -104,6 +144,8 @@ class Grammar:
     def split(self, written: str) -> tuple[str, str]:
         """The digits before and after the decimal mark."""
         whole, _, decimals = written.replace(" ", "").partition(self.decimal_mark)
+        if decimals == "000" and self.decimal_mark == "," and whole[0] != "0":
+            whole, decimals = whole + decimals, ""  # "$5,000", grouped as in English.
         if "." in whole and not compiled(r"[1-9]\d{0,2}(?:\.\d{3})+").fullmatch(whole):
             whole, _, decimals = whole.partition(".")
         return whole.replace(".", "").replace(",", ""), decimals
@@ -134,45 +176,129 @@ class Grammar:
             return self.digits(written)
         if len(written) == 4 and 1100 <= int(written) < 2100 and self.is_year(match):
             return self.year(int(written))
-        return self.whole(written, self.gender_of(word_after(match), int(written[-3:])))
+        return self.whole(written, self.gender_of(self.noun_after(match), int(written[-3:])))
+
+    def noun_after(self, match: Match) -> str:
+        return word_after(match)
 
     def is_year(self, match: Match) -> bool:
         return word_before(match).lower() in self.year_cues.split() or not word_after(match)
 
     @cached_property
     def _words(self) -> dict[str, dict[str, str]]:
-        names = ("signs", "marks", "units", "currencies", "hundredths", "scales", "abbreviations")
-        return {name: table(getattr(self, name)) for name in names}
+        names = "signs marks units currencies hundredths scales compass ordinal_suffixes"
+        return {name: table(getattr(self, name)) for name in names.split()}
+
+    @cached_property
+    def _abbreviations(self) -> dict[str, str]:
+        """Each may also start a sentence, and a title may be in capitals."""
+        listed = table(self.abbreviations)
+        starting = {
+            short[0].upper() + short[1:]: full for short, full in listed.items() if len(short) > 3
+        }
+        titles = {short.upper(): full for short, full in listed.items() if short.istitle()}
+        return (
+            starting
+            | {short: full for short, full in titles.items() if short[-1] == "." or len(short) > 2}
+            | listed
+        )
+
+    @property
+    def stopped_words(self) -> set[str]:
+        """The words of its abbreviations that end in a full stop, without it."""
+        return {
+            word[:-1] for short in self._abbreviations for word in short.split() if word[-1] == "."
+        }
 
     @cached_property
     def _rules(self) -> tuple[Rule, ...]:
-        signs, short = self._words["signs"], self._words["abbreviations"]
-        symbols = [sign for sign in signs if sign not in "−–"]
+        signs, short = self._words["signs"], self._abbreviations
+        symbols = [sign for sign in signs if sign not in "−–<>"]
         return (
             *PLAIN_FIGURES,
+            saying(AS_CARDINAL, rf"(\d{{1,15}}){AS_CARDINAL}", lambda m: self.cardinal(int(m[1]))),
+            saying(AS_ORDINAL, rf"(\d{{1,15}}){AS_ORDINAL}", self._marked_ordinal),
             *address_rules(self._words["marks"], self.digits),
+            saying(":", rf"{SCRIPTURE}(?P<it>{VERSE})", self._verse),
             *self._calendar_rules(),
+            saying("°º", ANGLE, self._angle),
+            *self._time_rules(),
+            saying("IVXLC", rf"{STANDING_ROMAN}(?P<stop>\.(?=,| [^\W\d]))?", self._regnal),
             *self.own_rules(),
+            saying("IVXLC", STANDING_ROMAN, self._roman),
+            *self._suffix_rules(),
+            saying(".", r"(?<![\d.])\d{1,3}(?:\.\d{1,3}){2}\.\d\d?(?!\.?\d)", self._version),
             figure(_PHONE, self._phone),
+            saying(
+                "-",
+                r"(?<![\w-])[01]-[89]00-(?=[A-Za-z])",
+                lambda m: f"{self.cardinal(int(m[0][0]))}, {self.cardinal(int(m[0][2:5]))}, ",
+            ),
+            # An English plural, as in "B-29s" and "1980s", is not a count of seconds.
+            Rule(
+                "s",
+                r"(?:(?<=[A-Z]-)\d{1,3}|\b(?:19|20)\d0|(?<=[lL]es )\d0)s\b",
+                lambda m: m[0][:-1],
+            ),
             figure(
                 rf"(?:{self.code_cues})\D{{1,12}}(?P<it>\d{{4,8}})\b",
                 lambda m: self.digits(m["it"]),
             ),
-            saying("-–−", MINUS, f"{signs['−']} "),
-            saying("-–", r"(?<=[\d%]) ?[-–] ?(?=\d)", f" {signs['–']} "),
+            saying("-–−", MINUS, "−"),
+            saying(
+                "-–~",
+                rf"(?<=[\d%°€])(?!-\d/\d) ?[-–~] ?(?=[−{CURRENCY_SIGNS}]?\d)",
+                f" {signs['–']} ",
+            ),
+            saying("−", "−", f"{signs['−']} "),
             figure(rf"(?<![\d:.,]){self.time_pattern}(?![\d:])", self._time),
+            saying(
+                "/",
+                rf"{_FRACTION}(?: ?(?P<unit>{one_of(self._words['units'])})(?![\w']))?",
+                self._fraction,
+            ),
             *self._amount_rules(),
-            saying(".", rf"(?<![\w.]){one_of(short)}(?!\w)", lambda match: short[match[0]]),
+            saying(
+                "".join(key[-1] for key in short),
+                rf"(?<![\w.]){one_of(short)}(?:(?!\w)|(?<=\.)(?=\d|[A-Z][a-z]))",
+                self._abbreviation,
+            ),
             saying(".", r"(?<![\d.])\d++(?:\.\d{1,2}){2,}(?!\d)", self._version),
             saying("/:", r"(?<=\d)[/:](?=\d)", self._figure_joint),
             figure(self.number_pattern, self.bare),
             saying("".join(symbols), one_of(symbols), lambda match: f" {signs[match[0]]} "),
+            saying("<>", r"(?<=[\w)] )[<>](?= [\w(])", lambda match: signs.get(match[0])),
             DROP_SYMBOLS,
         )
 
+    def _time_rules(self) -> Iterable[Rule]:
+        hour = r"(?<![\d:.,])(?P<hour>[01]?\d|2[0-4])"
+        if self.time_cues:
+            dotted = r"\d\d?\.[0-5]\d(?![.,]?\d)"
+            yield Rule(
+                ".",
+                rf"(?<!\w)(?i:{one_of(self.time_cues.split())}) (?P<it>{dotted}(?:(?: ?[-–] ?| \w{{1,4}} ){dotted})?)"
+                rf"(?! ?(?:[%€$°]|k?[mg]\b|[Ee]uro|[Mm]il|раз))",
+                lambda match: match["it"].replace(".", ":"),
+            )
+        yield saying(
+            ":",
+            rf"{hour}:(?P<minute>[0-5]\d):(?P<second>[0-5]\d)(?![\d:]){self.time_suffix}",
+            self._time_with_seconds,
+        )
+
+    def _suffix_rules(self) -> Iterable[Rule]:
+        if suffixes := self._words["ordinal_suffixes"]:
+            yield figure(
+                rf"(?<![\w.,:])([1-9]\d{{0,2}}|1000)({one_of(suffixes)})(?!\w)",
+                lambda match: self.ordinal(int(match[1]), suffixes[match[2]]),
+            )
+
     def _calendar_rules(self) -> Iterable[Rule]:
         day, month, year = r"(?P<day>\d\d?)", r"(?P<month>\d\d?)", r"(?P<year>[12]\d{3})"
-        yield figure(rf"(?<![\d./-]){year}-{month}-{day}(?![\d-])", self._date)
+        yield figure(
+            rf"(?<![\d./-]){year}(?P<mark>[-/.]){month}(?P=mark){day}(?![\d-])", self._date
+        )
         short_year = r"(?P<year>[12]\d{3}|(?<=\d\d[./]\d\d[./])\d\d|(?<=/)\d\d)"
         yield figure(
             rf"(?<![\d./-]){day}(?P<mark>[./-]){month}(?P=mark){short_year}(?!\.?\d)", self._date
@@ -197,6 +323,8 @@ class Grammar:
 
     def _date(self, match: Match) -> str | None:
         months, day, month = self.months.split(), int(match["day"]), match["month"]
+        if month.isdecimal() and int(month) > 12 >= day and "/" in match[0]:
+            day, month = int(month), str(day)  # Written in the American order.
         if not 1 <= day <= 31 or (month.isdecimal() and not 1 <= int(month) <= 12):
             return None
         name = months[int(month) - 1] if month.isdecimal() else month
@@ -212,7 +340,9 @@ class Grammar:
 
     def _phone(self, match: Match) -> str | None:
         groups = compiled(r"\d+").findall(match[0])
-        if sum(map(len, groups)) < 7:
+        if sum(map(len, groups)) < 7 or (
+            match[0].count("-") == len(groups) - 1 == 1 and is_range(*groups)
+        ):
             return None
         plus = f"{self._words['signs']['+']} " if match[0][0] == "+" else ""
         return plus + ", ".join(map(self.phone_group, groups))
@@ -224,7 +354,86 @@ class Grammar:
         return f" {self._words['marks']['.']} ".join(map(self.whole, match[0].split(".")))
 
     def _figure_joint(self, match: Match) -> str:
-        return f" {self._words['signs']['–']} " if match[0] == ":" else " "
+        if match[0] == ":":
+            return f" {self.versus} " if self.versus else " "
+        is_one_name = compiled(r"\b(?:24|(?:19|20)\d\d)$").search(
+            before(match)
+        )  # "24/7", "2019/20"
+        return " " if is_one_name else f" {self._words['marks']['/']} "
+
+    def _marked_ordinal(self, match: Match) -> str:
+        n = int(match[1])
+        return self.ordinal(n) if 0 < n < 1000 else self.cardinal(n)
+
+    def _verse(self, match: Match) -> str:
+        return f"{self.cardinal(int(match['chapter']))}, {match['verse']}"
+
+    def _abbreviation(self, match: Match) -> str | None:
+        """One letter is an abbreviation only before what it needs: "p. 12", "M. Roy"."""
+        if len(match[0]) == 2 and match[0][1] == "." and match[0].isascii():
+            following = after(match).lstrip()[:1]
+            is_initial = (
+                word_before(match).istitle() and match.start() > len(word_before(match)) + 1
+            )
+            if not (
+                following.isdigit()
+                if match[0].islower()
+                else following.isalpha() and not is_initial
+            ):
+                return None
+        return self._abbreviations[match[0]]
+
+    def _angle(self, match: Match) -> str:
+        names = [self._words["units"]["°"], *self.angle_units.split()]
+        parts = zip(match.group("degrees", "minutes", "seconds"), names, strict=True)
+        said = [self.count(amount, Noun(name)) for amount, name in parts if amount]
+        point = match["compass"] or ""
+        return " ".join([*said, self._words["compass"].get(point, point)]).rstrip()
+
+    def _time_with_seconds(self, match: Match) -> str:
+        if match["second"] == "00":
+            return self._time(match)
+        seconds = self.count(match["second"].lstrip("0"), Noun(self.angle_units.split()[1]))
+        return " ".join(filter(None, [self._time(match), self.conjunction, seconds]))
+
+    def _fraction(self, match: Match) -> str | None:
+        top, bottom = int(match["top"]), int(match["bottom"])
+        if top >= bottom:
+            return None
+        unit = Noun(self._words["units"][match["unit"]]) if match["unit"] else None
+        if match["whole"]:
+            said = self.mixed_number(int(match["whole"]), top, bottom)
+            return f"{said} {self.form(unit, None)}" if unit else said
+        if unit:
+            return self.part_of(top, bottom, unit)
+        return self.fraction_before(top, bottom, match)
+
+    def part_of(self, top: int, bottom: int, unit: Noun) -> str:
+        of = f" {self.of} " if self.of and bottom > 2 else " "
+        return self.fraction(top, bottom, unit.gender) + of + unit.forms[0]
+
+    def fraction_before(self, top: int, bottom: int, match: Match) -> str:
+        return self.fraction(top, bottom, self.gender_of(word_after(match), 1))
+
+    def _regnal(self, match: Match) -> str | None:
+        name, n, context = word_before(match), roman_value(match["roman"]), before(match)
+        titled = any(word in self.royal_titles.split() for word in context.lower().split()[-3:-1])
+        # "Juan V. Pérez" has an initial.
+        is_initial = len(match["roman"]) == 1 and match["stop"] and after(match)[1:2].isupper()
+        if not (name[:1].isupper() and (titled or name.lower() in RULERS)) or n > 39 or is_initial:
+            return None
+        return self.regnal(n, "f" if name.lower() in QUEENS else "m", context)
+
+    def _roman(self, match: Match) -> str | None:
+        written = match["roman"]
+        is_counted = word_before(match).lower() in self.counted.split() and written not in "LC"
+        is_plain = len(written) > 1 and (written == "XX" or written not in NOT_NUMERALS)
+        is_shouted = written == "VI" and word_after(match).isupper()  # "We" in Swedish and Danish.
+        return (
+            self.cardinal(roman_value(written))
+            if is_counted or (is_plain and not is_shouted)
+            else None
+        )
 
     def _measure(self, match: Match) -> str:
         return self.count(match["amount"], Noun(self._words["units"][match["unit"]]))

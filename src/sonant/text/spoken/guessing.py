@@ -1,7 +1,10 @@
-"""Picks each sentence's rules when the caller names no language."""
+"""Guesses a text's language, and each sentence's rules, when the caller names none."""
+
+from collections import Counter
+from functools import cache
 
 from sonant.text.languages import guess_language
-from sonant.text.traced import compiled, word_set
+from sonant.text.traced import compiled, table, word_set
 
 _ENGLISH = word_set("""
     the and of to is it that this with for you your are were be been have has had not but they we
@@ -11,13 +14,60 @@ _ENGLISH = word_set("""
     take add buy pay come meet need use costs cost price sent new next last first year years days
     people hours page pages chapter room order number one two three its into over off cups miles
 """)
-_FOREIGN = word_set("""
-    le la les un une des du et est dans pour que qui pas sur avec il elle nous vous je ce de en
-    der die das und ist ein eine nicht mit von zu auf ich sie wir den dem im um sind es el los las
-    y una por con para del se su al hay tengo di che e non sono gli della ho ha è é não uma com os
-    da em het een van niet op zijn ik och att är på og er det jag jeg ja ei että się nie jest w z
-    na bir ve bu yang dan ini itu si kwa ni ng mga ang sa
+# The commonest words of other languages in Latin letters, but for those that English has too.
+_COMMON_WORDS = table("""
+    de der die das und ist ein eine nicht mit von zu auf ich sie wir den dem im um sind es er aber
+       auch für sich des wie bitte danke guten heute habe wird wurde noch nach bei oder einen ihr
+       einer zum zur mir dir du wo geht ihnen kann dass als aus sehr;
+    fr le la les un une des du et est dans pour que qui pas sur avec il elle nous vous je ce de en
+       au aux ne se sont été mais ou cette ses sa à très merci bonjour suis ont leur tu l' d' qu'
+       c' j' n' s' votre;
+    es el la los las y una un por con para del se su al hay tengo de en que es lo más pero como está
+       fue sus muy gracias hola yo este esta también ha han cómo qué usted buenos días estás;
+    it il la le di che e non sono gli della ho ha è un una con del si da nel alla dei più ma
+       anche questo delle nella lo grazie ciao molto buongiorno al stato l' dell' all' nell';
+    pt os da de que e é não uma um com em para por se na dos das ao mais foi como mas seu sua você
+       muito obrigado olá são está eu ele ela também à pelo pela bom;
+    nl de het een van niet op zijn ik en dat je voor aan ook maar hij er te wij naar wordt heeft
+       bij uit dit hoe goed;
+    sv och att är på jag det som en inte för av ett har till den om vi hej tack;
+    da og er det jeg på en ikke af til har den et som vi hej tak der;
+    fi ja ei että se oli hän ovat mutta myös kun minä tämä kiitos;
+    pl się nie jest w z na że jak ale od po czy tak jestem dzień;
+    tr bir ve bu için ile çok değil daha ama gibi olarak da de merhaba;
+    id yang dan ini itu tidak dengan untuk dari saya akan ada di ke adalah;
+    vi và của là không có một được những các tôi trong người cho;
+    ro și în este nu cu la de pe că pentru din sunt să un care;
+    sw kwa ni na ya wa katika;
+    tl ng mga ang sa si ay
 """)
+_WORD = r"(?<![\w/.@])[^\W\d_][\w']*+(?![@/:]\S)"
+_SAMPLE = 2000
+
+
+def identify_language(text: str) -> str | None:
+    """The language of a text's script or, in Latin letters, of its commonest words.
+
+    None for English, and wherever the words leave a doubt.
+    """
+    if language := guess_language(text):
+        return language
+    words = compiled(_WORD).findall(text[:_SAMPLE].lower().replace("’", "'"))
+    # "L'eau" counts as "l'".
+    found = {word[: word.find("'") + 1] or word for word in words}
+    counts = Counter(code for word in found for code in _languages_by_word().get(word, ()))
+    (best, most), (_, next_most) = [*counts.most_common(2), (None, 0), (None, 0)][:2]
+    english = len(_ENGLISH.intersection(words))
+    return best if most > next_most and most >= 2 * english + 2 else None
+
+
+@cache
+def _languages_by_word() -> dict[str, list[str]]:
+    languages: dict[str, list[str]] = {}
+    for code, words in _COMMON_WORDS.items():
+        for word in words.split():
+            languages.setdefault(word, []).append(code)
+    return languages
 
 
 class Guesser:
@@ -35,7 +85,7 @@ class Guesser:
                 self._last = language
             self._has_evidence = True
             return self._last
-        words = compiled(r"(?<![\w/.@])[^\W\d_][\w']*+(?![@/:]\S)").findall(text.lower())
+        words = compiled(_WORD).findall(text.lower())
         lean = sum(map(_lean, words))
         if abs(lean) > self._has_evidence:
             self._last, self._has_evidence = "en" if lean > 0 else None, True
@@ -48,6 +98,6 @@ def _lean(word: str) -> int:
     """1 for a word that looks English, -1 for one that looks foreign."""
     if word in _ENGLISH:
         return 1
-    if word in _FOREIGN or not word.isascii():
+    if word in _languages_by_word() or not word.isascii():
         return -1
     return int(len(word) > 4 and word.endswith(("ed", "ly", "'s", "ght", "th", "ness", "ty", "ay")))

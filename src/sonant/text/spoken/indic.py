@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 
-from sonant.text.spoken.context import figure
+from sonant.text.spoken.context import SPACED_THOUSANDS, figure
 from sonant.text.spoken.grammar import Grammar
-from sonant.text.spoken.indic_words import WORDS
+from sonant.text.spoken.indic_words import PARTS, WORDS
 from sonant.text.traced import Match, Rule, Traced, compiled
 
 _CRORE = 10**7
@@ -31,8 +31,9 @@ class Indic(Grammar):
         rupee, paisa, *foreign = words.money.split()
         percent, degree, celsius, *measures = words.units.split()
         self._language, self._hundred = language, words.hundred
+        self._half, self._over, self.angle_units = PARTS[language].split(maxsplit=2)
         self._crore = words.scales.split()[-1]
-        self.point, self.months, self.abbreviations = words.point, words.months, words.doctor
+        self.point, self.months, self.abbreviations = words.point, words.months, words.titles
         self.signs = _table("− – + =", words.signs.split())
         self.marks = _table(". / @ -", words.marks.split())
         self.currencies = _table(f"{_RUPEE_SIGNS} $ € £", [rupee, *foreign])
@@ -56,6 +57,16 @@ class Indic(Grammar):
         rest = f" {self.cardinal(n % 100)}" if n % 100 else ""
         return f"{self.cardinal(n // 100)}{self._hundred}{rest}"
 
+    def fraction(self, top: int, bottom: int, gender: str = "") -> str:
+        return (
+            self._half
+            if bottom == 2
+            else f"{self.cardinal(top)} {self._over} {self.cardinal(bottom)}"
+        )
+
+    def own_rules(self) -> Iterable[Rule]:
+        yield SPACED_THOUSANDS
+
     def is_year(self, match: Match) -> bool:
         return True  # Counting in hundreds is also natural for an amount.
 
@@ -70,6 +81,7 @@ class Indic(Grammar):
 
 class Hindi(Indic):
     time_pattern = rf"{Grammar.time_pattern}(?: बजे)?"
+    time_suffix = "(?: बजे)?"
 
     def time(self, hour: int, minute: int, cue: str) -> str:
         if not minute:
@@ -77,7 +89,17 @@ class Hindi(Indic):
         return f"{self.cardinal(hour)} बजकर {self.cardinal(minute)} मिनट"
 
     def own_rules(self) -> Iterable[Rule]:
+        yield from super().own_rules()
         yield figure(r"(?<![\d.,])(\d{1,4})(वाँ|वां|वीं|वें|[लरथठ][ाीे])(?![ऀ-ॣ])", self._ordinal)
+
+    def ordinal(self, n: int, gender: str = "m") -> str:
+        stem = _HINDI_ORDINALS.get(str(n))
+        return f"{stem}ा" if stem else f"{self.cardinal(n)}वाँ"
+
+    def mixed_number(self, whole: int, top: int, bottom: int) -> str:
+        if bottom == 2:
+            return {1: "डेढ़", 2: "ढाई"}.get(whole, f"साढ़े {self.cardinal(whole)}")
+        return f"{self.cardinal(whole)} सही {self.fraction(top, bottom)}"
 
     def _ordinal(self, match: Match) -> str:
         if match[1] in _HINDI_ORDINALS:

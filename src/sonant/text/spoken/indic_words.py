@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from sonant.text.traced import table
+
 
 class Words(NamedTuple):
     point: str
@@ -11,7 +13,7 @@ class Words(NamedTuple):
     scales: str  # Thousand, lakh and crore.
     units: str  # Per cent, degree, Celsius, kilometre, metre, kilogram, gram and litre.
     months: str
-    doctor: str  # The abbreviation, and the word.
+    titles: str  # Each abbreviation, and its word.
     hundred: str = ""  # Where years are counted in hundreds.
 
 
@@ -24,7 +26,7 @@ WORDS = {
         "हज़ार लाख करोड़",
         "प्रतिशत डिग्री सेल्सियस किलोमीटर मीटर किलोग्राम ग्राम लीटर",
         "जनवरी फ़रवरी मार्च अप्रैल मई जून जुलाई अगस्त सितंबर अक्टूबर नवंबर दिसंबर",
-        "डॉ. डॉक्टर",
+        "डॉ. डॉक्टर; प्रो. प्रोफ़ेसर",
         " सौ",
     ),
     "mr": Words(
@@ -134,3 +136,9 @@ WORDS = {
         "ഡോ. ഡോക്ടർ",
     ),
 }
+# A half, the word between a fraction's two numbers, a minute and a second.
+PARTS = table("""
+    hi आधा बटा मिनट सेकंड; mr अर्धा छेद मिनिटे सेकंद; bn অর্ধেক বাই মিনিট সেকেন্ড; as আধা বাই মিনিট ছেকেণ্ড;
+    gu અડધો બાય મિનિટ સેકન્ડ; pa ਅੱਧਾ ਬਟਾ ਮਿੰਟ ਸਕਿੰਟ; or ଅଧା ବାଇ ମିନିଟ ସେକେଣ୍ଡ; ta அரை கீழ் நிமிடம் வினாடி;
+    te అర బై నిమిషాలు సెకన్లు; kn ಅರ್ಧ ಬೈ ನಿಮಿಷ ಸೆಕೆಂಡ್; ml അര ബൈ മിനിറ്റ് സെക്കൻഡ്
+""")

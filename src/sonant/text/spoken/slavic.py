@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable
 
-from sonant.text.spoken.context import figure, word_before
+from sonant.text.spoken.context import figure, saying, word_before
 from sonant.text.spoken.grammar import Noun
+from sonant.text.spoken.roman import ROMAN, RULERS, roman_value
 from sonant.text.spoken.spellout import Spellout
-from sonant.text.traced import Match, Rule, Traced, word_set
+from sonant.text.traced import Match, Rule, Traced, one_of, word_set
 
 
 class _Slavic(Spellout):
@@ -24,6 +25,9 @@ class _Slavic(Spellout):
     def is_singular(self, n: int) -> bool:
         return n == 1
 
+    def part_of(self, top: int, bottom: int, unit: Noun) -> str:
+        return f"{self.fraction(top, bottom)} {self.form(unit, None)}"
+
     def stem(self, n: int) -> str:
         """For a number that is a single word below 1,000."""
         return self.stems.split()[n - 1 if n < 20 else 17 + n // 10 if n < 100 else 26 + n // 100]
@@ -31,6 +35,7 @@ class _Slavic(Spellout):
 
 _GENITIVE_CUES = word_set("до от из около более менее без свыше больше меньше после для")
 _YEAR_ENDINGS = {"год": "ый", "года": "ого", "году": "ом", "годом": "ым"}
+_CENTURY_ENDINGS = {"": "ый", "е": "ом", "и": "ом", "у": "ому", "ю": "ому", "ом": "ым"}
 _SUFFIXES = {
     "й": "ый",
     "я": "ая",
@@ -40,6 +45,9 @@ _SUFFIXES = {
     "му": "ому",
     "ю": "ую",
     "х": "ых",
+    "ми": "ыми",
+    **{ending: ending for ending in ("ый", "ая", "ое", "ые", "ого", "ому", "ом", "ую", "ых", "ым")},
+    **dict.fromkeys(("ой", "ий"), "ый"),
 }
 
 
@@ -52,7 +60,15 @@ class Russian(_Slavic):
         шестисот семисот восьмисот девятисот
     """
     point = "запятая"
-    signs = "− минус; – —; + плюс; = равно; & и; % процентов; № номер"
+    signs = """
+        − минус; – —; + плюс; = равно; & и; × умножить на; ÷ разделить на; % процентов; № номер;
+        § параграф; ± плюс-минус; ≈ примерно; √ корень из; < меньше; > больше; ^ в степени
+    """
+    conjunction = "и"
+    time_cues = "в"
+    angle_units = "минута/минуты/минут:f секунда/секунды/секунд:f"
+    counted = "глава том часть книга раздел акт"
+    royal_titles = "царь король королева император императрица папа султан"
     marks = ". точка; / слэш; @ собака; - дефис"
     months = "января февраля марта апреля мая июня июля августа сентября октября ноября декабря"
     units = """
@@ -62,7 +78,9 @@ class Russian(_Slavic):
         кг килограмм/килограмма/килограммов; г грамм/грамма/граммов; л литр/литра/литров;
         мл миллилитр/миллилитра/миллилитров; ч час/часа/часов; мин минута/минуты/минут:f
     """
-    currencies = "₽|руб.|руб|р. рубль/рубля/рублей; $ доллар/доллара/долларов; € евро"
+    currencies = (
+        "₽|руб.|руб|р. рубль/рубля/рублей; $ доллар/доллара/долларов; € евро; £ фунт/фунта/фунтов"
+    )
     hundredths = "₽|руб.|руб|р. копейка/копейки/копеек:f; $|€ цент/цента/центов"
     scales = """
         тыс.|тыс тысяча/тысячи/тысяч:f; млн|млн. миллион/миллиона/миллионов;
@@ -70,7 +88,9 @@ class Russian(_Slavic):
     """
     abbreviations = """
         т._е.|т.е. то есть; т._д.|т.д. так далее; т._п.|т.п. тому подобное; т._к.|т.к. так как;
-        ул. улица; напр. например; стр. страница
+        ул. улица; напр. например; стр. страница; до_н._э.|до_н.э. до нашей эры;
+        н._э.|н.э. нашей эры; проф. профессор; акад. академик; г-н господин; г-жа госпожа;
+        и_др. и другие
     """
     code_cues = "PIN|[Кк]од|[Пп]ароль"
 
@@ -110,8 +130,39 @@ class Russian(_Slavic):
 
     def own_rules(self) -> Iterable[Rule]:
         yield figure(r"(?<![\d.,])([12]\d{3}) (год(?:а|у|ом)?\b|г\.)", self._year)
-        yield figure(r"(?<![\d.,])([1-9]\d{0,3})-(го|му|[йяемюх])\b", self._suffixed)
+        yield figure(rf"(?<![\d.,])([1-9]\d{{0,3}})-({one_of(_SUFFIXES)})\b", self._suffixed)
+        yield figure(
+            r"(?<![\d.,])([2-9]|[1-9]\d{1,2})-(?:ти\b|ух\b|ёх\b|([а-яё]{5,}))", self._combining
+        )
+        yield saying("IVX", rf"\b({ROMAN})(?= (?:(век|столети)(\w*)|в\.))", self._century)
+        yield figure(
+            r"(?<![\d.,])([1-9]\d{0,2}) (год(?:а|у)?\b|г\.)(?= (?:до )?н(?:\.|ашей))", self._year
+        )
+        yield saying("IVX", rf"\b(\w+?)(а|я|ом|ем|у|ю|е) (?P<it>{ROMAN})\b", self._declined_regnal)
         yield Rule("г", r"(?<=ого )г\.", "года")
+
+    def ordinal(self, n: int, gender: str = "m") -> str:
+        return self._ordinal(n, "ая" if gender == "f" else "ый")
+
+    def fraction(self, top: int, bottom: int, gender: str = "") -> str:
+        return f"{self.cardinal(top, 'f')} {self._ordinal(bottom, 'ая' if self.is_singular(top) else 'ых')}"
+
+    def _declined_regnal(self, match: Match) -> str | None:
+        if match[1].lower().replace("павл", "павел") not in RULERS:
+            return None
+        ending = {"а": "ого", "я": "ого", "у": "ому", "ю": "ому", "е": "ом"}.get(match[2], "ым")
+        return self._ordinal(roman_value(match["it"]), ending)
+
+    def _combining(self, match: Match) -> str:
+        """The form in "5-ти" and "10-летний"."""
+        return self.spell(int(match[1]), "cardinal-masculine-genitive") + (match[2] or "")
+
+    def _century(self, match: Match) -> str:
+        if match[2]:
+            ending = _CENTURY_ENDINGS.get(match[3], "ого")
+        else:
+            ending = "ом" if word_before(match).lower() == "в" else "ого"
+        return self._ordinal(roman_value(match[1]), ending)
 
     def _year(self, match: Match) -> str:
         noun = match[2]
@@ -131,8 +182,13 @@ class Russian(_Slavic):
             return f"{thousands}тысячн{ending}"
         last = n % 100 if 0 < n % 100 < 20 else n % 10 or n % 100 or n % 1000
         if last == 3:
-            soft = {"ый": "ий", "ая": "ья", "ое": "ье", "ую": "ью", "ых": "ьих", "ым": "ьим"}
-            ending = soft.get(ending, "ье" + ending[1:])
+            soft = {
+                "ый": "ий",
+                "ая": "ья",
+                "ое": "ье",
+                "ую": "ью",
+            }
+            ending = soft.get(ending, ("ьи" if ending[0] == "ы" else "ье") + ending[1:])
         elif ending == "ый" and last in (2, 6, 7, 8, 40):
             ending = "ой"
         return f"{self.cardinal(n - last) if n > last else ''} {self.stem(last)}{ending}".lstrip()
@@ -146,7 +202,16 @@ class Polish(_Slavic):
         czterdziest pięćdziesiąt sześćdziesiąt siedemdziesiąt osiemdziesiąt dziewięćdziesiąt
     """
     point = "przecinek"
-    signs = "− minus; – do; + plus; = równa się; & i; % procent"
+    signs = """
+        − minus; – do; + plus; = równa się; & i; × razy; ÷ przez; % procent; § paragraf;
+        < mniejsze niż; > większe niż
+    """
+    conjunction = "i"
+    versus = "do"
+    time_cues = "o godz. godzinie godzina"
+    angle_units = "minuta/minuty/minut:f sekunda/sekundy/sekund:f"
+    counted = "rozdział tom część akt księga"
+    royal_titles = "król królowa cesarz papież car"
     marks = ". kropka; / ukośnik; @ małpa; - myślnik"
     months = """
         stycznia lutego marca kwietnia maja czerwca lipca sierpnia września października listopada
@@ -161,7 +226,10 @@ class Polish(_Slavic):
     currencies = "zł|PLN złoty/złote/złotych/złotego; € euro; $ dolar/dolary/dolarów/dolara"
     hundredths = "zł|PLN grosz/grosze/groszy; €|$ cent/centy/centów"
     scales = "tys. tysiąc/tysiące/tysięcy/tysiąca; mln milion/miliony/milionów/miliona"
-    abbreviations = "np. na przykład; itd. i tak dalej; tzn. to znaczy; m.in. między innymi"
+    abbreviations = """
+        np. na przykład; itd. i tak dalej; tzn. to znaczy; m.in. między innymi; n.e. naszej ery;
+        p.n.e. przed naszą erą; prof. profesor; dr doktor; gen. generał; płk pułkownik; ul. ulica
+    """
     code_cues = "PIN|[Kk]od"
 
     def date(self, day: int, month: str, cue: str) -> str:
@@ -177,6 +245,32 @@ class Polish(_Slavic):
     def own_rules(self) -> Iterable[Rule]:
         yield figure(r"(?<![\d.,])([12]\d{3}) (?:roku\b|r\.)", self._year)
         yield Rule("r", r"(?<=ego )r\.", "roku")
+        yield saying("IVX", rf"\b({ROMAN})(?= (wieku\b|wiek\b|w\.))", self._century)
+        yield figure(r"(?<![\d.,])([1-9]\d?)-[a-zżź]{0,3}?(ego|ych|ym|ej|[yiae])\b", self._suffixed)
+
+    def gender_of(self, word: str, n: int) -> str:
+        return (
+            "f" if len(word) > 3 and word.endswith("a" if n == 1 else ("iny", "uty", "by")) else ""
+        )
+
+    def ordinal(self, n: int, gender: str = "m") -> str:
+        return self._ordinal(n, "a" if gender == "f" else "y")
+
+    def fraction(self, top: int, bottom: int, gender: str = "") -> str:
+        ending = self.form(Noun("a/e/ych"), top)
+        part = {100: "setn", 1000: "tysięczn"}.get(bottom)
+        return (
+            f"{self.cardinal(top, 'f')} {part + ending if part else self._ordinal(bottom, ending)}"
+        )
+
+    def _suffixed(self, match: Match) -> str:
+        return self._ordinal(int(match[1]), match[2].replace("i", "y"))
+
+    def _century(self, match: Match) -> str:
+        is_inside = word_before(match).lower() in ("w", "we")
+        return self._ordinal(
+            roman_value(match[1]), "y" if match[2] == "wiek" else "ym" if is_inside else "ego"
+        )
 
     def _year(self, match: Match) -> str:
         ending = "ym" if word_before(match).lower() == "w" else "ego"

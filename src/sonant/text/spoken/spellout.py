@@ -15,12 +15,16 @@ class Spellout(Grammar):
     masculine = "cardinal-masculine"
     feminine = "cardinal-feminine"
     year_rules = "numbering"
+    ordinal_rules = "ordinal"  # Where ordinals have no gender.
 
     def spell(self, n: int, rules: str) -> str:
         return _spell(self.language, n, rules)
 
     def cardinal(self, n: int, gender: str = "") -> str:
         return self.spell(n, {"m": self.masculine, "f": self.feminine}.get(gender, self.counting))
+
+    def ordinal(self, n: int, gender: str = "m") -> str:
+        return self.spell(n, self.ordinal_rules)
 
     def year(self, n: int) -> str:
         return self.spell(n, self.year_rules)

@@ -8,13 +8,14 @@ from sonant.text.traced import Rule, Traced, apply, compiled
 
 _ABBREVIATED = (
     r"\.(?!$)|/|[A-Z]\w{0,4}\.|vs|etc|aka|t al\.|approx"
-    r"|(?:[DJM]rs?|Ms|[MS]t|Ave|Blvd|Rd|Ltd|Inc|Corp|wy|PhD|YoY|Mon|Tues?|Wed|Thu|Fri|Sat|Sun)\b"
+    r"|[A-Z]{2}|(?:[DJM]rs?|Ms|[LMS]t|Ave|Blvd|Rd|Ltd|Inc|Corp|wy|Expy|PhD|YoY|Mme|Mlle|ssrs|Sgt|Capt"
+    r"|Col|Lieut|Prof|Mon|Tues?|Wed|Thu|Fri|Sat|Sun)\b"
 )
 # Each module of rules, in order, and a sign that a sentence may need it.
 _STAGES = (
-    ("computing", r"[@/\\]|\.\w|\$\D"),
+    ("computing", r"[@/\\]|\.\w"),
     ("abbreviations", _ABBREVIATED),
-    ("roman", r" [IVXLC]+\b|^[IVXLC]{2}"),
+    ("roman", r"\b(?:[IVXLCM][IVXLCMD]*|[ivx]+)\b"),
     ("figures", r"[\d¼-¾⅐-⅞²³¹⁰-₉]"),
     ("symbols", r"[^\w .,;:!?'\"()—-]|_"),
     ("capitals", r"\w[A-Z]"),

@@ -1,14 +1,14 @@
 """Digits that name rather than count: phone numbers, codes, versions, rooms and models."""
 
-from sonant.text.spoken.context import before, figure, saying
+from sonant.text.spoken.context import after, before, figure, is_range, saying
 from sonant.text.spoken.english.numerals import digits, label
-from sonant.text.traced import Match, compiled, table
+from sonant.text.traced import Match, compiled, table, word_set
 
 _PHONE = (
     r"(?<![\w.,$€£-])(?:\+\d{1,3}(?:[ .-]?\(?\d{1,5}\)?){2,5}"
-    r"|(?:1[ .-])?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4}"
+    r"|(?:1[ .-])?(?:\(\d{3}\)[ -]?|\d{3}[ .-])\d{3}[ .-]\d{4}"
     r"|\(?0\d{1,4}\)?(?:[ -]\d{3,8}){1,2}|\d{4}(?: \d{4}){2,3}|[6-9]\d{4} \d{5}"
-    r"|\d{3}-\d{4}|\d++(?:-\d++){2,})(?![\w/]|[.,]\d)"
+    r"|\d++(?:-\d++){2,}|\d{3,5}-\d{4,8}|\d\d-\d{7})(?![\w/]|[.,-]\d)"
 )
 _CODE_CUE = (
     r"(?i)(?:\b(?:code|pin|otp|passcode|password|zip|postcode|id|ext|extension|account|acct|order"
@@ -27,6 +27,7 @@ _PRODUCTS = (
     "[Vv]ersion|[Rr]elease|Python|Ruby|PHP|Go|Rust|Java|Node|Ubuntu|macOS|iOS|Android|Linux|CUDA"
     "|[Ss]ection|Figure|Table|[Cc]hapter"
 )
+_CALIBRES = word_set("22 25 30 32 38 40 44 45 50 223 270 303 308 357 380 410")
 _STATES = table("""
     AL Alabama; AK Alaska; AZ Arizona; AR Arkansas; CA California; CO Colorado; CT Connecticut;
     DE Delaware; FL Florida; GA Georgia; HI Hawaii; ID Idaho; IL Illinois; IN Indiana; IA Iowa;
@@ -41,15 +42,34 @@ _STATES = table("""
 
 def _phone(match: Match) -> str | None:
     groups = compiled(r"\d+").findall(match[0])
-    is_range = [len(group) for group in groups] == [3, 4] and all(g[-1] == "0" for g in groups)
-    if is_range and groups[1][0] != "0" and groups[1].endswith("00"):
+    if len(groups) == 2 and "-" in match[0] and is_range(*groups):
         return None
     if match[0][0] == "+" and sum(map(len, groups)) < 8:
         return None
     if len(groups) > 2 and all(len(group) == 4 and group[:2] in ("19", "20") for group in groups):
         return None
-    said = ["eight hundred" if group == "800" else digits(group) for group in groups]
-    return "plus " * (match[0][0] == "+") + ", ".join(said)
+    return "plus " * (match[0][0] == "+") + ", ".join(map(_phone_group, groups))
+
+
+def _phone_group(group: str) -> str:
+    return "eight hundred" if group == "800" else digits(group) or group
+
+
+def _lettered_phone(match: Match) -> str:
+    """Such as "1-800-FLOWERS"."""
+    return ", ".join(map(_phone_group, compiled(r"\d+|[A-Za-z]+").findall(match[0])))
+
+
+def _calibre(match: Match) -> str | None:
+    is_named = compiled(r"(?i)[ -](?:calib|cal\b|magnum|special|revolver|pistol|rifle|acp|colt)")
+    is_owned = compiled(r"(?i)\b(?:an?|the|his|her|my|your|their|old|loaded|colt) $")
+    measures = compiled(r" ?(?:%|per ?cent|inch|second|chance|probab|correl|level|mm|ounce|m?g\b)")
+    is_usual = (
+        match[1] in _CALIBRES
+        and is_owned.search(before(match))
+        and not measures.match(after(match))
+    )
+    return label(match[1]) if is_usual or is_named.match(after(match)) else None
 
 
 def _state_and_zip(match: Match) -> str | None:
@@ -64,6 +84,11 @@ def _dotted(parts: str) -> str:
     if len(numbers) == 4 and all(len(part) < 4 for part in numbers):
         return " dot ".join(map(digits, numbers))
     return " point ".join("X" if part == "x" else label(part) for part in numbers)
+
+
+def _many_dots(match: Match) -> str:
+    is_grouped = compiled(r"[1-9]\d{0,2}(?:\.\d{3})+\.000").fullmatch(match[0])
+    return match[0].replace(".", ",") if is_grouped else _dotted(match[0])
 
 
 def _port(match: Match) -> str:
@@ -106,10 +131,16 @@ def _run(run: str) -> str:
 
 NUMBERS = (
     figure(r"\b([A-Z]{2}) (\d{5}(?:-\d{4})?)\b(?![.,]\d)", _state_and_zip),
+    saying(
+        "-",
+        r"(?<![\w-])(?:1-[89]\d\d|8(?:00|88|77|66))(?:-[A-Z\d]++)*-\d*[A-Z][A-Za-z\d-]*",
+        _lettered_phone,
+    ),
     figure(_PHONE, _phone),
+    saying(".", r"(?<![\w.])\.(\d{2,3})(?![\w.]\d|\w)", _calibre),
     saying("vV", r"(?:\bv|\bV(?=\d+\.\d))(\d+(?:\.(?:\d+|x))*)\b", _version),
     saying(":", r"(?:\.\d{1,3}\.\d{1,3}|localhost)(?P<it>:\d{2,5})\b", _port),
-    saying(".", r"(?<![\d.,])\d++(?:\.(?:\d++|x\b)){2,}", lambda match: _dotted(match[0])),
+    saying(".", r"(?<![\d.,])\d++(?:\.(?:\d++|x\b)){2,}", _many_dots),
     saying(".", rf"\b(?:{_PRODUCTS}) (?P<it>\d+\.(?:\d+|x))\b", lambda match: _dotted(match["it"])),
     saying("(", r"\b(40[13])\(([kb])\)", lambda match: f"{label(match[1])} {match[2].upper()}"),
     saying("k", r"\b401k\b", "four oh one K"),

@@ -12,9 +12,7 @@ _PATH = (
     r"(?<![^\s(\"'])(?:(?:~|\.\.?)?/[A-Za-z.][\w.-]*+(?:/[\w.-]++)*+/?|[A-Z]:(?:\\[\w.-]++)++"
     r"|[a-z][\w-]*+(?:/[\w-]++)++\.[a-z]{1,4}\b)"
 )
-_DOTTED_NAME = (
-    r"(?<![\w.])(?:[A-Za-z][\w-]++|(?<!\S))(?:\.(?:[a-z][a-z\d_]++|[A-Z]{2,4}\b|[ch]\b))++"
-)
+_DOTTED_NAME = r"(?<![\w.])(?<![\w]-)(?:[A-Za-z][\w-]++|\d[\d-]++(?=\.[a-z]{3}\b)|(?<!\S))(?:\.(?:[a-z][a-z\d_]++|[A-Z]{2,4}\b|[ch]\b))++"
 _SMALL_WORDS = word_set("and but so then the it he she we they you this that there what please")
 
 
@@ -30,7 +28,6 @@ def _named(match: Match) -> str:
 
 
 RULES = (
-    saying("$", r"\$(?=[A-Za-z\\])([^$]{1,80})(?<! )\$(?!\d)", lambda match: match[1]),  # TeX
     *address_rules(_MARKS, label),
     saying("/\\", _PATH, _named),
     saying(".", _DOTTED_NAME, _dotted_name),

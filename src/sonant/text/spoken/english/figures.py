@@ -7,6 +7,7 @@ from sonant.text.phrases import LEADING_WORDS
 from sonant.text.spoken.context import (
     MINUS,
     PLAIN_FIGURES,
+    SPACED_THOUSANDS,
     after,
     before,
     figure,
@@ -24,6 +25,7 @@ from sonant.text.spoken.english.numerals import (
     number,
     ordinal,
     plural,
+    short_year,
     two_digits,
 )
 from sonant.text.traced import Match, Rule, compiled, word_set
@@ -47,6 +49,8 @@ def _range_dash(match: Match) -> str:
 
 def _year_range(match: Match) -> str | None:
     first, last = int(match[1]), int(match[2])
+    if match[2] == "00" and first % 100 > 89:
+        last = first // 100 * 100 + 100
     if last <= (first if last > 99 else first % 100):
         return None
     joiner = "and" if word_before(match).lower() == "between" else "to"
@@ -79,9 +83,23 @@ def _resolution(match: Match) -> str:
     return f"{in_pairs(int(match[1]))} by {in_pairs(int(match[2]))}"
 
 
-def _decade(match: Match) -> str:
+def _plural(match: Match) -> str:
     n = int(match[1])
+    if match[1] in ("00", "000"):
+        return "two thousands" if match[1] == "00" else "thousands"
     return plural(in_pairs(n).removeprefix("one ") if n in (100, 1000) else in_pairs(n))
+
+
+def _old_ordinal(match: Match) -> str | None:
+    """Older books write "the 2d of May" and "the 3d Regiment"."""
+    is_counted = compiled(r" (?:of|day|inst|ed|century|edition|time|[A-Z])|[,.;]|$").match(
+        after(match)
+    )
+    return (
+        ordinal(int(match[1]))
+        if is_counted and word_before(match).lower() in ("the", "his", "her")
+        else None
+    )
 
 
 def _scaled(match: Match) -> str | None:
@@ -119,9 +137,12 @@ def _bare(match: Match) -> str:
 RULES = (
     *PLAIN_FIGURES,
     Rule(_SUBSCRIPTS, f"[{_SUBSCRIPTS}]+", lambda match: unicodedata.normalize("NFKC", match[0])),
-    saying(AS_CARDINAL, rf"(\d+){AS_CARDINAL}", lambda match: number(match[1])),
+    saying(AS_CARDINAL, rf"(?<!\d)(\d++){AS_CARDINAL}", lambda match: number(match[1])),
     Rule(AS_ORDINAL, AS_ORDINAL, "th"),
+    *calendar.VERSES,
     *calendar.DATES,
+    SPACED_THOUSANDS,
+    money.OLD_MONEY,
     *codes.NUMBERS,
     saying("-–", r"(?<![\d$€£.,-])(1\d{3}|20\d\d)[-–](\d{4}|\d\d)(?![\d-]|[.,]\d)", _year_range),
     saying("/", r"\b(19\d\d|20\d\d)/(\d{4}|\d\d)(?![\d/])", _year_range),
@@ -132,9 +153,9 @@ RULES = (
     ),
     saying("-–−", MINUS, "minus "),
     saying(
-        "-–",
-        r"(?:(?<=[\d%°])|(?<=\d[apAP][mM])|(?<=\d [apAP][mM])|(?<=°[CF]))"
-        r"(?! ?-\d\d?/\d) ?[-–] ?(?=[$€£¥₹]?\d)",
+        "-–~",
+        r"(?:(?<=[\d%°])|(?<=\d[apAP][mM])|(?<=\d [apAP][mM])|(?<=°[CF])|(?<=\ds)|(?<=\d(?:st|nd|rd|th)))"
+        r"(?! ?-\d\d?/\d)(?: ?[-–] ?|~)(?=[$€£¥₹']?\d|minus )",
         _range_dash,
     ),
     *calendar.TIMES,
@@ -146,8 +167,8 @@ RULES = (
     saying("/", r"(?<![\d/.])(?<!\d[ -])(\d{1,4})/(\d{1,4})(?![\d/]|\.\d)", _slash),
     saying(
         "/",
-        rf"(?<![\d/.,]){FRACTION}(?:(?:st|nd|rd|th)s?\b)?",
-        lambda match: number(match[0].rstrip("stndrh")),
+        rf"(?<![\d/.,]){FRACTION}(?i:(?:st|nd|rd|th)s?\b)?",
+        lambda match: number(match[0].lower().rstrip("stndrh")),
     ),
     saying("*", r"(?<=[\d)])\*\*(?=\d)", "^"),
     saying("^", r"(?<=[\w)])\^([-−]?\d{1,4}(?:\.\d+)?)", lambda match: " " + _power(match[1])),
@@ -156,14 +177,16 @@ RULES = (
         r"(?i)\b(\d{1,3}(?:,\d{3}){1,4}|\d{1,12})(?:st|nd|rd|th)\b",
         lambda match: ordinal(int(match[1].replace(",", ""))),
     ),
-    figure(r"(?<![\w.])'?(\d{1,3}0)'?s\b", _decade),
+    saying("d", r"(?<![\w.,])(\d?[23])d\b", _old_ordinal),
+    figure(r"(?<![\w.])'?(\d{1,4})'?s\b", _plural),
     figure(rf"(?<![\w.,])({NUMBER})(k|K|M|B|bn)\b", _scaled),
     saying(
         "x×", rf"(?<![\w.,])({NUMBER})[x×](?!\w| ?[-+=])", lambda match: f"{number(match[1])} times"
     ),
     *codes.NAMES,
     saying(":", r"(?<=\d):(?=\d)", "to"),
-    saying("'", r"(?<!\w)'(\d\d)\b(?!')", lambda match: two_digits(int(match[1]))),
+    saying("/", r"(?<=\d)/(?=\d)", "slash"),
+    saying("'", r"(?<!\w)'(\d\d)\b(?!')", lambda match: short_year(int(match[1]))),
     figure(NUMBER, _bare),
     Rule(",", r"(?<=[a-z]),(?=[a-z])", ", "),
 )

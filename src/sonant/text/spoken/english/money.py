@@ -1,9 +1,9 @@
 """Amounts of money."""
 
-from sonant.text.spoken.context import figure
+from sonant.text.spoken.context import after, before, figure, saying
 from sonant.text.spoken.english.numerals import NUMBER, cardinal, number
 from sonant.text.spoken.english.units import is_adjective
-from sonant.text.traced import Match, one_of, table
+from sonant.text.traced import Match, compiled, one_of, table
 
 # One and many of each currency, then of its hundredth.
 _CURRENCIES = table("""
@@ -22,6 +22,7 @@ _SCALES = table("""
     k|thousand thousand; m|mn|mm|mil|million million; b|bn|billion billion; t|tn|trillion trillion;
     l|lakh|lakhs|lac lakh; cr|crore|crores crore
 """)
+_BEFORE_OLD_MONEY = r"(?i)\b(?:pounds?|guineas?|paid|pay|price|fare|wages?|rent|sum of) $"
 _CURRENCY = f"(?P<currency>{one_of(_CURRENCIES)})"
 _LONG_SCALES = one_of(scale for scale in _SCALES if len(scale) > 1)
 _SCALE = rf"(?i:(?P<scale>[kmbtl]|[ -]?{_LONG_SCALES})\b)?"
@@ -47,6 +48,26 @@ def _money(match: Match) -> str:
     return f"{main} and {change}" if whole.strip("0") else change
 
 
+def _old_money(match: Match) -> str | None:
+    """Pounds, shillings and pence. Alone, "5s" or "5d" needs its full stop inside a sentence."""
+    amounts = match.group("pounds", "shillings", "pence")
+    if not any(amounts[1:]):
+        return None
+    is_cued = compiled(_BEFORE_OLD_MONEY).search(before(match))
+    goes_on = match[0][-1] == "." and compiled(r"[,;]| [a-z]").match(after(match))
+    if sum(map(bool, amounts)) < 2 and not (is_cued or goes_on):
+        return None
+    names = zip(amounts, ("pound/pounds", "shilling/shillings", "penny/pence"), strict=True)
+    return " ".join(f"{number(n)} {name.split('/')[n != '1']}" for n, name in names if n)
+
+
+OLD_MONEY = saying(
+    "sd",
+    rf"(?<![\w.,])(?:£ ?(?P<pounds>{NUMBER}),? )?(?=\d\d?(?:s|(?: 1/2)?d)\b)"
+    r"(?:(?P<shillings>\d\d?)s\b\.?(?:,? ?(?=\d\d?(?: \d/\d)?d\b))?)?"
+    r"(?:(?P<pence>(?:1[01]|\d)(?: \d/\d)?)d\b\.?)?",
+    _old_money,
+)
 RULES = (
     figure(rf"(?<![A-Za-z])(?<![A-Z]/){_CURRENCY} ?{_AMOUNTS}{_SCALE}(?:/-)?", _money),
     figure(rf"(?<![\w.,]){_AMOUNTS}{_SCALE} ?{_CURRENCY}(?!\w)", _money),

@@ -62,6 +62,10 @@ def two_digits(n: int) -> str:
     return cardinal(n) if n >= 10 else f"oh {_SMALL[n]}"
 
 
+def short_year(n: int) -> str:
+    return two_digits(n) if n else "two thousand"
+
+
 def label(figures: str) -> str:
     """Digits that name something, such as a model or a part of a version."""
     if len(figures) > 4 or (figures[0] == "0" and len(figures) > 1):

@@ -1,17 +1,16 @@
 """Measurements and percentages."""
 
 from sonant.text.phrases import LEADING_WORDS
-from sonant.text.spoken.context import after, before, figure, saying, word_after, word_before
+from sonant.text.spoken.context import ANGLE, after, before, figure, saying, word_after, word_before
 from sonant.text.spoken.english.numerals import FRACTION, NUMBER, number
 from sonant.text.traced import Match, compiled, one_of, table, word_set
 
 # A star marks where the plural's "s" goes, and a slash gives an irregular plural.
 _UNITS = table("""
     % percent; ‰ per mille; °C|°_C|ºC degree* Celsius; °F|°_F|ºF degree* Fahrenheit; °|º degree*;
-    °N|°_N degree* north; °S|°_S degree* south; °E|°_E degree* east; °W|°_W degree* west;
-    km|Km|kms kilometer*; m meter*; cm centimeter*; mm millimeter*; µm|μm micrometer*;
+    km|Km|KM|kms kilometer*; m meter*; cm centimeter*; mm millimeter*; µm|μm micrometer*;
     nm nanometer*; mi mile*; yd|yds yard*; ft foot/feet; in inch/inches; ha hectare*;
-    kg|Kg|kgs kilogram*; g gram*; mg milligram*; µg|μg|mcg microgram*; lb|lbs pound*; oz ounce*;
+    kg|Kg|KG|kgs kilogram*; g gram*; mg milligram*; µg|μg|mcg microgram*; lb|lbs pound*; oz ounce*;
     L|l liter*; ml|mL milliliter*; dL|dl deciliter*; cl centiliter*; gal gallon*; qt quart*;
     fl_oz|fl._oz fluid ounce*; tsp teaspoon*; tbsp|Tbsp|tbs tablespoon*; pt|pts point*;
     h|hr|hrs hour*; min|mins minute*; s|sec|secs second*; ms millisecond*; µs|μs microsecond*;
@@ -26,15 +25,16 @@ _UNITS = table("""
     kPa kilopascal*; psi P S I; mmHg millimeter* of mercury; mol mole*; mmol millimole*;
     ppm part* per million; KB|kB|kb kilobyte*; MB|mb megabyte*; GB|gb gigabyte*; TB|tb terabyte*;
     PB petabyte*; KiB kibibyte*; MiB mebibyte*; GiB gibibyte*; kbps|Kbps kilobit* per second;
-    Mbps megabit* per second; Gbps gigabit* per second; bp|bps basis point*; px pixel*;
-    MP megapixel*
+    Mbps|mbps megabit* per second; Gbps gigabit* per second; bp|bps basis point*; px pixel*;
+    MP megapixel*; ′ foot/feet
 """)
+_COMPASS = table("N north; S south; E east; W west")
 _PER_WORDS = word_set("second minute hour day night week month year user person seat share gallon")
-_UNIT = one_of(_UNITS)
+UNIT = one_of(_UNITS)
 _PER = one_of({*_UNITS, *_PER_WORDS} - {"in", "%", "°"})
 _MEASURE = (
     rf"(?<![\w.,/])(?P<amount>{FRACTION}|{NUMBER})(?P<gap>[ -]?)(?P<area>(?:sq|cu)\.? ?)?"
-    rf"(?P<unit>{_UNIT})(?P<power>[²³]|(?<=[mt])[23])?(?:/(?P<per>{_PER})(?P<squared>[²2])?)?"
+    rf"(?P<unit>{UNIT})(?P<power>[²³]|(?<=[mt])[23])?(?:/(?P<per>{_PER})(?P<squared>[²2])?)?"
     r"(?![A-Za-z'²³]|\d(?!\d?[ms]|\d?in))(?P<dot>\.(?= [a-z(]|,))?"
 )
 _SHAPES = {
@@ -45,8 +45,14 @@ _SHAPES = {
     "³": "cubic ",
     "3": "cubic ",
 }
-_BEFORE_DECADES = (
-    r"(?i)(?:\b(?:the|his|her|their|my|your|our|mid|late|early|high|low)[ -]|0s,? (?:and |or )?|')$"
+_BEFORE_SECONDS = (
+    r"(?i)(?:\b(?:in|for|after|every|within|took|takes?|wait|waited|timeout|delay|last|first|next"
+    r"|under|over|about|than|sleep|lasts|lasted|only|just|another|an?)|\d(?:m|min)|[=:~])(?: \d+s to)? ?$"
+)
+_BEFORE_PLURALS = (
+    r"(?:(?i:\b(?:the|his|her|their|my|your|our|mid|late|early|high|low|upper|all|both|some|many"
+    r"|few|several|those|these|of|two|three|four|five|six|seven|eight|nine|ten|old|new))[ -]"
+    r"|\S [A-Z]\w+ |[A-Za-z]-|\ds,? (?:and|or) |\d0s(?:,| to) |')$"
 )
 _NOT_NOUNS = word_set("per I you he she it we they each left spent")
 _PEOPLE = ("people", "men", "women", "homes", "users", "views", "customers", "viewers", "copies")
@@ -70,11 +76,31 @@ def _is_unit(match: Match) -> bool:
     if unit == "in":
         ends_phrase = compiled(r"[,)]| (?:by|wide|long|tall|thick|deep)\b").match(after(match))
         return bool(match["dot"] or match["area"] or not match["gap"] or ends_phrase)
-    if unit == "s" and not match["gap"]:  # "The 1990s" and "her 20s" are decades.
-        is_decade = len(amount) == 4 or compiled(_BEFORE_DECADES).search(before(match))
-        is_hundreds = amount == "100" and word_after(match) == "of"
-        return not ((is_decade or is_hundreds) and compiled(r"\d{1,3}0").fullmatch(amount))
+    if unit == "s" and not match["gap"] and amount.isdecimal() and not match["per"]:
+        return _is_seconds(match)
     return not (unit in ("W", "V", "J", "L") and word_after(match).istitle() and match["gap"])
+
+
+def _is_seconds(match: Match) -> bool:
+    """Tells "wait 30s" from the plurals in "the 1990s", "her 20s" and "two 747s"."""
+    amount = match["amount"]
+    if compiled(r"(?:1\d|20)\d0").fullmatch(amount) or (
+        not amount.strip("10") and word_after(match) == "of"
+    ):
+        return False
+    if compiled(_BEFORE_SECONDS).search(before(match)):
+        return True
+    is_listed = compiled(r",? (?:and|or) \d+s\b| (?:are|were)\b").match(after(match))
+    is_model = len(amount) > 2 and amount[-1] != "0"
+    return not (is_listed or is_model or compiled(_BEFORE_PLURALS).search(before(match)))
+
+
+def _angle(match: Match) -> str:
+    parts = zip(
+        match.group("degrees", "minutes", "seconds"), ("degree", "minute", "second"), strict=True
+    )
+    said = [f"{number(n.replace(',', '.'))} {name}{'s' * (n != '1')}" for n, name in parts if n]
+    return " ".join([*said, _COMPASS.get(match["compass"], match["compass"] or "")]).rstrip()
 
 
 def _measure(match: Match) -> str | None:
@@ -113,6 +139,7 @@ def _per(match: Match) -> str:
 
 
 RULES = (
+    saying("°º", ANGLE, _angle),
     saying("'′", r"(?<![\w.°])(\d)['′] ?(1[01]|\d)(?:\"|″|'')?(?!\w)", _height),
     saying('"″', rf"(?<![\w.,])({NUMBER})[\"″]", _inches),
     saying("h", r"(?<=\dh) ?(?P<it>\d\d?m)\b", lambda match: f"{match['it']}in"),
