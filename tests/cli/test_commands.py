@@ -153,6 +153,12 @@ def test_a_dry_run_prints_the_words_and_what_is_left_out_with_no_model():
     assert omitted == [{"kind": "thought", "start": 0, "end": 18}]
 
 
+def test_say_reports_what_it_left_out(tmp_path, caplog):
+    result = run(*SAY, "<think>Hm.</think>Go.", "-o", tmp_path / "a.wav", "--json")
+    assert json.loads(result.stdout)["omitted"] == [{"kind": "thought", "start": 0, "end": 18}]
+    assert "left out: thought (1)" in caplog.text + result.stderr
+
+
 def test_a_pipe_that_ends_on_a_letter_of_a_code_page_keeps_it():
     spoken, _ = start("say", "--dry-run", "--json").communicate("Un café".encode("cp1252"))
     assert json.loads(spoken)["text"] == "Un café."

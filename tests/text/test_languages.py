@@ -1,7 +1,13 @@
 import pytest
 
 from sonant.errors import InputError
-from sonant.text import guess_language, language_code, language_name, speaking_seconds
+from sonant.text import (
+    guess_language,
+    identify_language,
+    language_code,
+    language_name,
+    speaking_seconds,
+)
 from tests.text.listening import rows, said
 
 SPOKEN = """
@@ -140,3 +146,20 @@ def test_language_name():
 )
 def test_speaking_seconds_gives_a_human_rate_in_every_script(text, syllables):
     assert 2.8 < syllables / speaking_seconds(text) < 8
+
+
+@pytest.mark.parametrize(
+    ("text", "language"),
+    [
+        ("Guten Morgen, wie geht es Ihnen?", "de"),
+        ("Je n’ai pas vu l’eau.", "fr"),
+        ("Hola, ¿cómo está usted?", "es"),
+        ("Você não está em casa.", "pt"),
+        ("Ik heb het niet gezien.", "nl"),
+        ("こんにちは", "ja"),
+        ("They flew to Rio de Janeiro and La Paz.", None),
+        ("Die hard.", None),
+    ],
+)
+def test_latin_text_is_identified_only_by_clear_evidence(text, language):
+    assert identify_language(text) == language

@@ -3,6 +3,7 @@
 import json
 import logging
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -199,5 +200,10 @@ def _report(stats: Stats, as_json: bool) -> None:
     for piece in stats.pieces:
         if piece.doubtful:
             _log.warning("the take at %.1f s may be wrong (%s)", piece.start_s, piece.reason)
+    # Tags, addresses and emoji hold nothing that a listener would miss.
+    kinds = Counter(one.kind for one in stats.omitted if one.kind not in ("tag", "link", "emoji"))
+    if kinds:
+        counts = ", ".join(f"{kind} ({count})" for kind, count in kinds.items())
+        _log.warning("left out: %s; --dry-run shows what", counts)
     if as_json:
         click.echo(json.dumps(asdict(stats)))

@@ -203,7 +203,7 @@ def _ends_sentence(stop: Match, language: str | None) -> bool | None:
         return False
     if is_coin:
         return following[1][0].isupper()
-    if is_own:
+    if is_own and word not in _ABBREVIATIONS:
         return following[1] in _STARTERS
     if word in _ALSO_WORDS and following[1][0].isdigit():
         return _is_last_word(word, _word_before(text, max(0, stop.start() - len(word) - 1)), rest)

@@ -59,6 +59,7 @@ def test_the_end_bias_reaches_the_depth_decoder(engine, monkeypatch):
         (2, "Hi", {"voice": "UK-male"}, "Perform TTS. Use the UK male voice."),
         (3, "Hi", {"voice": "uk-male"}, "Perform TTS in British English using a male voice."),
         (3, "Hej", {"language": "Swedish"}, "Perform TTS in Swedish using a female voice."),
+        (3, "Das ist gut.", {}, "Perform TTS in German using a female voice."),
         (3, "こんにちは", {}, "Perform TTS in Japanese using a female voice."),
     ],
 )

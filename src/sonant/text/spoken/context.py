@@ -119,7 +119,8 @@ PLAIN_FIGURES = (
 # For the languages that group digits with commas: "12 500" is "12,500".
 SPACED_THOUSANDS = Rule(
     DIGITS,
-    r"(?<![\d.,:/+#)])(?<!\d[ -])(?<![A-Za-z])(?<![A-Za-z]-)[1-9]\d{0,2}(?: \d{3})++(?![ ,/:]?\d|-[A-Za-z])",
+    r"(?<![\d.,:/+#)])(?<!\d[ -])(?<![A-Za-z])"
+    r"(?<![A-Za-z]-)[1-9]\d{0,2}(?: \d{3})++(?![ ,/:]?\d|-[A-Za-z])",
     _with_commas,
 )
 # Markup and code that no rule had a word for.

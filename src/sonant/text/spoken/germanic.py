@@ -60,11 +60,14 @@ class German(Spellout):
         inkl. inklusive; ggf. gegebenenfalls; evtl. eventuell; vgl. vergleiche; Hr. Herr;
         Tel. Telefon; v._Chr.|v.Chr. vor Christus; n._Chr.|n.Chr. nach Christus; St. Sankt;
         v._u._Z. vor unserer Zeitrechnung; Jh.|Jhd. Jahrhundert; Frl. Fräulein;
-        Lt. Leutnant; Gen. General; Dipl.-Ing. Diplomingenieur; etc. et cetera; z._T. zum Teil;
+        Lt. Leutnant; Dipl.-Ing. Diplomingenieur; etc. et cetera; z._T. zum Teil;
         u._U. unter Umständen; v._a. vor allem; Abs. Absatz; Abb. Abbildung; Bd. Band;
         Kap. Kapitel; geb. geboren; gest. gestorben; zzgl. zuzüglich; bspw. beispielsweise
     """
-    time_pattern = r"(?P<hour>[01]?\d|2[0-4])(?:(?::|\.(?=\d\d(?: bis [\d.:]+)? Uhr))(?P<minute>[0-5]\d)|(?= Uhr))(?: Uhr\b)?"
+    time_pattern = (
+        r"(?P<hour>[01]?\d|2[0-4])(?:(?::|\.(?=\d\d(?: bis [\d.:]+)? Uhr))(?P<minute>[0-5]\d)"
+        r"|(?= Uhr))(?: Uhr\b)?"
+    )
 
     def date(self, day: int, month: str, cue: str) -> str:
         return f"{self._ordinal(day, cue)} {month}"
@@ -191,7 +194,10 @@ class Dutch(Spellout):
         v.Chr.|v._Chr. voor Christus; n.Chr.|n._Chr. na Christus; prof.|Prof. professor; St. Sint;
         ir. ingenieur; drs. doctorandus; blz. bladzijde; m.a.w. met andere woorden
     """
-    time_pattern = r"(?P<hour>[01]?\d|2[0-4])(?::|\.(?=\d\d(?: tot [\d.:]+)? uur))(?P<minute>[0-5]\d)(?: uur\b)?"
+    time_pattern = (
+        r"(?P<hour>[01]?\d|2[0-4])(?::|\.(?=\d\d(?: tot [\d.:]+)? uur))"
+        r"(?P<minute>[0-5]\d)(?: uur\b)?"
+    )
 
     def cardinal(self, n: int, gender: str = "") -> str:
         return "één" if n == 1 else super().cardinal(n)
@@ -208,7 +214,8 @@ class Dutch(Spellout):
     def fraction(self, top: int, bottom: int, gender: str = "") -> str:
         if bottom == 2:
             return "een halve" if gender else "een half"
-        return f"{'een' if top == 1 else self.cardinal(top)} {'kwart' if bottom == 4 else self.ordinal(bottom)}"
+        parts = "kwart" if bottom == 4 else self.ordinal(bottom)
+        return f"{'een' if top == 1 else self.cardinal(top)} {parts}"
 
     def fraction_before(self, top: int, bottom: int, match: Match) -> str:
         said = super().fraction_before(top, bottom, match)

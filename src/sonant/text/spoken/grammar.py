@@ -27,7 +27,8 @@ from sonant.text.traced import Match, Rule, Traced, apply, compiled, one_of, tab
 _MOST_DIGITS = 15
 _CODES = {"EUR": "€", "USD": "$", "US$": "$", "GBP": "£", "INR": "₹", "Rs": "₹", "Rs.": "₹"}
 _PHONE = (
-    r"(?<![\w.,])(?:\+\d{1,3}(?:[ .-]?\(?\d{1,5}\)?){2,6}|(?<!\d )\(?0\d{1,4}\)?(?:[ /-]\d{2,8}){1,4}"
+    r"(?<![\w.,])(?:\+\d{1,3}(?:[ .-]?\(?\d{1,5}\)?){2,6}|"
+    r"(?<!\d )\(?0\d{1,4}\)?(?:[ /-]\d{2,8}){1,4}"
     r"|\(\d{2,3}\) ?\d{3,5}[ -]\d{4}|\d{2,4}(?:-\d{2,4}){2,}|[6-9]\d{4}[ -]\d{5}"
     r"|\d{2,5}-\d{3,8})(?!\w|[.,]\d)"
 )
@@ -193,15 +194,13 @@ class Grammar:
     def _abbreviations(self) -> dict[str, str]:
         """Each may also start a sentence, and a title may be in capitals."""
         listed = table(self.abbreviations)
-        starting = {
-            short[0].upper() + short[1:]: full for short, full in listed.items() if len(short) > 3
-        }
-        titles = {short.upper(): full for short, full in listed.items() if short.istitle()}
-        return (
-            starting
-            | {short: full for short, full in titles.items() if short[-1] == "." or len(short) > 2}
-            | listed
-        )
+        forms = {}
+        for short, full in listed.items():
+            if len(short) > 3:
+                forms[short[0].upper() + short[1:]] = full
+            if short.istitle() and len(short) > 2:
+                forms[short.upper()] = full
+        return forms | listed
 
     @property
     def stopped_words(self) -> set[str]:
@@ -277,7 +276,8 @@ class Grammar:
             dotted = r"\d\d?\.[0-5]\d(?![.,]?\d)"
             yield Rule(
                 ".",
-                rf"(?<!\w)(?i:{one_of(self.time_cues.split())}) (?P<it>{dotted}(?:(?: ?[-–] ?| \w{{1,4}} ){dotted})?)"
+                rf"(?<!\w)(?i:{one_of(self.time_cues.split())}) (?P<it>{dotted}"
+                rf"(?:(?: ?[-–] ?| \w{{1,4}} ){dotted})?)"
                 rf"(?! ?(?:[%€$°]|k?[mg]\b|[Ee]uro|[Mm]il|раз))",
                 lambda match: match["it"].replace(".", ":"),
             )
@@ -427,6 +427,8 @@ class Grammar:
     def _roman(self, match: Match) -> str | None:
         written = match["roman"]
         is_counted = word_before(match).lower() in self.counted.split() and written not in "LC"
+        if written == "I" and word_after(match).endswith("i"):
+            return None  # The Italian article, as in "il libro I promessi sposi".
         is_plain = len(written) > 1 and (written == "XX" or written not in NOT_NUMERALS)
         is_shouted = written == "VI" and word_after(match).isupper()  # "We" in Swedish and Danish.
         return (

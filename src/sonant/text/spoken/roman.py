@@ -27,7 +27,8 @@ RULERS = QUEENS | word_set("""
     hendrik paulus gustaf erik oscar adolf frederik valdemar kaarle kustaa jan paweł zygmunt august
     władysław bolesław kazimierz mieszko henryk karol ludwik пётр петр иван николай александр павел
     eduardo edoardo ricardo riccardo ramsés ramsete ramsès ludovico guillermo guglielmo nicolás
-    ferdinando francesco giacomo ottone эдуард ричард рамзес филипп георг людовик карл генрих фридрих василий
+    ferdinando francesco giacomo ottone эдуард ричард рамзес филипп георг людовик карл генрих
+    фридрих василий
 """)
 
 _VALUES = {"I": 1, "V": 5, "X": 10, "L": 50, "C": 100, "D": 500, "M": 1000}

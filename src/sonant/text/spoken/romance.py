@@ -8,16 +8,19 @@ from sonant.text.spoken.roman import NOT_NUMERALS, ROMAN, roman_value
 from sonant.text.spoken.spellout import Spellout
 from sonant.text.traced import Match, Rule, Traced, compiled, one_of, table, word_set
 
-_NOT_NOUNS = word_set(
-    "para pour dans avec entre sobre hasta desde como dalla della alla alle delle agora ahora ancora"
-)
+_NOT_NOUNS = word_set("""
+    para pour dans avec entre sobre hasta desde como dalla della alla alle delle agora ahora ancora
+""")
 _MASCULINE = word_set("""
     día días dia dias problema problemas programa programas tema temas sistema sistemas mapa mapas
     mila
     idioma idiomas planeta planetas
 """)
 # People type a degree sign for the ordinal's raised "o".
-_DEGREE_AS_ORDINAL = r"(?<![\d.,−-])([1-9]\d?)\.?°(?= (?!cel|cent|fahr|bajo|sobre|nort|lati|long|para|dura|sotto)[a-zA-Z]{3}[a-z])"
+_DEGREE_AS_ORDINAL = (
+    r"(?<![\d.,−-])([1-9]\d?)\.?°(?= (?!cel|cent|fahr|bajo|sobre|nort"
+    r"|lati|long|para|dura|sotto)[a-zA-Z]{3}[a-z])"
+)
 
 
 class _Romance(Spellout):
@@ -64,7 +67,8 @@ class _Romance(Spellout):
         # "La II Guerra Mundial"
         yield saying(
             "IVXL",
-            rf"\b(?i:(?P<article>{one_of(articles)})) (?P<it>(?=\w\w|[IVX]){STANDING_ROMAN})(?= [A-Z][a-zà-ÿ])",
+            rf"\b(?i:(?P<article>{one_of(articles)})) (?P<it>(?=\w\w"
+            rf"|[IVX]){STANDING_ROMAN})(?= [A-Z][a-zà-ÿ])",
             lambda match: (
                 None
                 if match["it"] in NOT_NUMERALS - {"XX"}
@@ -164,7 +168,8 @@ class French(_Romance):
         # With one letter, "Le", "Ce" and "Ver" are words.
         yield saying(
             "IVXL",
-            rf"\b(?=[IVXL]{{2}}|I(?:er|re|ère)\b|[VX](?:e|ème|ᵉ)\b)({ROMAN})(er|re|ère|e|è| ?ème|ᵉ)\b",
+            rf"\b(?=[IVXL]{{2}}|I(?:er|re|ère)\b|[VX](?:e|ème"
+            rf"|ᵉ)\b)({ROMAN})(er|re|ère|e|è| ?ème|ᵉ)\b",
             lambda match: self.ordinal(
                 roman_value(match[1]), "f" if match[2].endswith("re") else "m"
             ),
@@ -200,7 +205,8 @@ class Spanish(_Romance):
     articles = "el|del|al m; la f"
     halves = "medio/media/un medio"
     ordinal_suffixes = """
-        º|.º|o|ro|ero|do|to|mo|vo|no m; ª|.ª|a|ra|era|da|ta|ma|va|na f; ros|dos|tos ms; ras|das|tas fs
+        º|.º|o|ro|ero|do|to|mo|vo|no m; ª|.ª|a|ra|era|da|ta|ma|va|na f; ros|dos|tos ms;
+        ras|das|tas fs
     """
     counted = "siglo siglos capítulo tomo acto escena libro parte volumen título artículo"
     royal_titles = "rey reina papa emperador emperatriz zar sultán faraón"
@@ -308,7 +314,7 @@ class Italian(_Romance):
         Dott.|dott. dottor; Prof.|prof. professor;
         ecc. eccetera; ad_es. ad esempio; pag. pagina; tel. telefono; a.C.|a._C. avanti Cristo;
         d.C.|d._C. dopo Cristo; Dott.ssa|dott.ssa dottoressa; Prof.ssa|prof.ssa professoressa;
-        Avv.|avv. avvocato; Ing.|ing. ingegner; On.|on. onorevole; Mons. monsignor; Ten. tenente;
+        Avv.|avv. avvocato; Ing.|ing. ingegner; On. onorevole; Mons. monsignor; Ten. tenente;
         Dr. dottor; n.|n° numero
     """
     code_cues = "PIN|OTP|[Cc]odice"
@@ -325,7 +331,10 @@ class Italian(_Romance):
     def own_rules(self) -> Iterable[Rule]:
         yield from super().own_rules()
         yield figure(_DEGREE_AS_ORDINAL, lambda match: self.ordinal(int(match[1])))
-        century = rf"(?<!\w){ROMAN}°?(?= (?:e (?:il )?[IVX]+ )?(?:secol[oi]|sec\.))|(?<=secolo ){ROMAN}\b(?! [a-z]{{4}})"
+        century = (
+            rf"(?<!\w){ROMAN}°?(?= (?:e (?:il )?[IVX]+ )?(?:secol[oi]|sec\.))"
+            rf"|(?<=secolo ){ROMAN}\b(?! [a-z]{{4}})"
+        )
         yield saying("IVX", century, lambda match: self.ordinal(roman_value(match[0].rstrip("°"))))
         yield saying("'", r"(?<!\w)'(?=\d{2,3}\b)", "")
 

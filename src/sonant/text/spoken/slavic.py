@@ -145,7 +145,8 @@ class Russian(_Slavic):
         return self._ordinal(n, "ая" if gender == "f" else "ый")
 
     def fraction(self, top: int, bottom: int, gender: str = "") -> str:
-        return f"{self.cardinal(top, 'f')} {self._ordinal(bottom, 'ая' if self.is_singular(top) else 'ых')}"
+        parts = self._ordinal(bottom, "ая" if self.is_singular(top) else "ых")
+        return f"{self.cardinal(top, 'f')} {parts}"
 
     def _declined_regnal(self, match: Match) -> str | None:
         if match[1].lower().replace("павл", "павел") not in RULERS:
@@ -228,7 +229,7 @@ class Polish(_Slavic):
     scales = "tys. tysiąc/tysiące/tysięcy/tysiąca; mln milion/miliony/milionów/miliona"
     abbreviations = """
         np. na przykład; itd. i tak dalej; tzn. to znaczy; m.in. między innymi; n.e. naszej ery;
-        p.n.e. przed naszą erą; prof. profesor; dr doktor; gen. generał; płk pułkownik; ul. ulica
+        p.n.e. przed naszą erą; prof. profesor; dr doktor; płk pułkownik; ul. ulica
     """
     code_cues = "PIN|[Kk]od"
 

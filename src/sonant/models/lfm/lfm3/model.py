@@ -15,7 +15,7 @@ from sonant.models.lfm.lfm3.loading import Sources
 from sonant.models.lfm.lfm3.network import fixing_rows
 from sonant.models.lfm.model import Lfm
 from sonant.models.lfm.vocabulary import PromptPart, Vocabulary
-from sonant.text import guess_language, language_name
+from sonant.text import identify_language, language_name
 
 PLACEHOLDERS = {"<|audio|>": 125031, "<|audio_out|>": 125032}
 # Live transcription: the rows of a chunk, its tokens, and the rows that training put in a context.
@@ -39,7 +39,7 @@ class Lfm3Template(ChatTemplate):
 
     def speech_system(self, text: str, params: GenerationParams, voice: str | None) -> str:
         british, _, sex = (voice or "").rpartition("-")
-        code = params.language or guess_language(text)
+        code = params.language or identify_language(text)
         language = "British English" if british else "American English"
         if code != "en" and code in LANGUAGES:
             language = language_name(code)

@@ -149,7 +149,8 @@ VERSES = (
 TIMES = (
     Rule(
         ".",
-        rf"(?<![\w.,$€£])(?P<hour>[1-9]|[01]\d|2[0-3])\.(?P<minute>[0-5]\d)(?![\w%°]|\.\d| ?{UNIT}\b(?<! in))",
+        r"(?<![\w.,$€£])(?P<hour>[1-9]|[01]\d|2[0-3])\."
+        rf"(?P<minute>[0-5]\d)(?![\w%°]|\.\d| ?{UNIT}\b(?<! in))",
         _dotted_time,
     ),
     saying(

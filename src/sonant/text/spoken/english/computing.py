@@ -12,7 +12,10 @@ _PATH = (
     r"(?<![^\s(\"'])(?:(?:~|\.\.?)?/[A-Za-z.][\w.-]*+(?:/[\w.-]++)*+/?|[A-Z]:(?:\\[\w.-]++)++"
     r"|[a-z][\w-]*+(?:/[\w-]++)++\.[a-z]{1,4}\b)"
 )
-_DOTTED_NAME = r"(?<![\w.])(?<![\w]-)(?:[A-Za-z][\w-]++|\d[\d-]++(?=\.[a-z]{3}\b)|(?<!\S))(?:\.(?:[a-z][a-z\d_]++|[A-Z]{2,4}\b|[ch]\b))++"
+_DOTTED_NAME = (
+    r"(?<![\w.])(?<![\w]-)(?:[A-Za-z][\w-]++|\d[\d-]++(?=\.[a-z]{3}\b)|(?<!\S))"
+    r"(?:\.(?:[a-z][a-z\d_]++|[A-Z]{2,4}\b|[ch]\b))++"
+)
 _SMALL_WORDS = word_set("and but so then the it he she we they you this that there what please")
 
 

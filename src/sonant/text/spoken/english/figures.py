@@ -154,7 +154,8 @@ RULES = (
     saying("-–−", MINUS, "minus "),
     saying(
         "-–~",
-        r"(?:(?<=[\d%°])|(?<=\d[apAP][mM])|(?<=\d [apAP][mM])|(?<=°[CF])|(?<=\ds)|(?<=\d(?:st|nd|rd|th)))"
+        r"(?:(?<=[\d%°])|(?<=\d[apAP][mM])|(?<=\d [apAP][mM])|"
+        r"(?<=°[CF])|(?<=\ds)|(?<=\d(?:st|nd|rd|th)))"
         r"(?! ?-\d\d?/\d)(?: ?[-–] ?|~)(?=[$€£¥₹']?\d|minus )",
         _range_dash,
     ),

@@ -8,7 +8,8 @@ _ANYWHERE = table("""
     >=|≥ greater than or equal to; ≈ approximately; ± plus or minus; +/- plus or minus; × times;
     ÷ divided by; − minus; √ the square root of; ∞ infinity; % percent; ° degrees; @ at;
     § section; §§ sections; ¶ paragraph; © copyright; № number; ->|→|=>|⇒ to; && and; &c. et cetera;
-    ₩ won; ₽ rubles; ¢ cents; ‰ per mille; ∑ the sum of; ∫ the integral of; ∈ in; ≡ equals; ∙|⋅ times;
+    ₩ won; ₽ rubles; ¢ cents; ‰ per mille; ∑ the sum of; ∫ the integral of; ∈ in; ≡ equals;
+    ∙|⋅ times;
     € euros; £ pounds; ¥ yen; ₹ rupees; ++ plus plus; += plus equals
 """)
 _SIGNS = "".join(_ANYWHERE).translate(str.maketrans("", "", "!-c."))

@@ -47,7 +47,8 @@ _SHAPES = {
 }
 _BEFORE_SECONDS = (
     r"(?i)(?:\b(?:in|for|after|every|within|took|takes?|wait|waited|timeout|delay|last|first|next"
-    r"|under|over|about|than|sleep|lasts|lasted|only|just|another|an?)|\d(?:m|min)|[=:~])(?: \d+s to)? ?$"
+    r"|under|over|about|than|sleep|lasts|lasted|only|just|another"
+    r"|an?)|\d(?:m|min)|[=:~])(?: \d+s to)? ?$"
 )
 _BEFORE_PLURALS = (
     r"(?:(?i:\b(?:the|his|her|their|my|your|our|mid|late|early|high|low|upper|all|both|some|many"
