@@ -8,6 +8,8 @@ from sonant.arrays import Array
 
 # Continuous frames count as equal when their distance is below this share of their length.
 _NEAR = 0.1
+# |a - b|^2 <= NEAR^2 (|a|^2 + |b|^2) / 2 is the same as a.b >= SHARE (|a|^2 + |b|^2).
+_SHARE = (1 - _NEAR**2 / 2) / 2
 
 
 @dataclass(frozen=True)
@@ -32,24 +34,29 @@ class LoopRule:
         `frames` is [batch, span, channels], the latest last, and `counts` says how many frames each
         sequence has made. Frames of codes are compared by their first code.
         """
-        stalled = _equal(frames[:, -1:], frames[:, -self.stall :]).all((1, 2))
+        stalled = equal_frames(frames[:, -1:], frames[:, -self.stall :]).all(1)
         periodic = np.zeros(len(frames), bool)
         rows = np.flatnonzero(counts >= self.window)
-        recent = frames[rows, -self.window :]
-        equal = _equal(recent, recent)
-        for row, pairs in zip(rows.tolist(), equal, strict=True):
-            if np.count_nonzero(pairs) - self.window >= 2 * self.fewest_matches:
-                lags = range(2, min(self.longest_period, self.window - 1) + 1)
-                periodic[row] = any(pairs.diagonal(lag).mean() >= self.agreement for lag in lags)
+        equal = _equal_pairs(frames[rows, -self.window :])
+        likely = equal.sum((1, 2)) - self.window >= 2 * self.fewest_matches
+        rows, equal = rows[likely], equal[likely]
+        for lag in range(2, min(self.longest_period, self.window - 1) + 1) if len(rows) else ():
+            periodic[rows] |= equal.diagonal(lag, 1, 2).mean(1) >= self.agreement
         return stalled & (counts >= self.stall), periodic
 
 
-def _equal(a: Array, b: Array) -> Array:
-    """[batch, a's frames, b's frames]"""
+def equal_frames(a: Array, b: Array) -> Array:
+    """Compares along the last axis."""
     if a.dtype.kind == "i":
-        return np.asarray(a[:, :, :1] == b[:, None, :, 0])
-    # |a - b|^2 <= NEAR^2 (|a|^2 + |b|^2) / 2, rearranged so that one matmul does the work.
-    share = np.float32((1 - _NEAR**2 / 2) / 2)
-    products = a @ np.ascontiguousarray(b.swapaxes(1, 2))
-    products -= share * np.einsum("btc,btc->bt", b, b)[:, None]
-    return np.asarray(products >= share * np.einsum("btc,btc->bt", a, a)[:, :, None])
+        return np.asarray(a[..., 0] == b[..., 0])
+    return np.asarray(np.vecdot(a, b) >= _SHARE * (np.vecdot(a, a) + np.vecdot(b, b)))
+
+
+def _equal_pairs(frames: Array) -> Array:
+    """`equal_frames` for every pair within each sequence, by one matmul."""
+    if frames.dtype.kind == "i":
+        return equal_frames(frames[:, :, None], frames[:, None])
+    products = frames @ np.ascontiguousarray(frames.swapaxes(1, 2))
+    shares = _SHARE * products.diagonal(0, 1, 2)
+    products -= shares[:, None]
+    return np.asarray(products >= shares[:, :, None])

@@ -9,7 +9,7 @@ from sonant.arrays import Array, Floats
 from sonant.engine.core.messages import NON_FINITE, SILENCE
 from sonant.engine.core.table import SlotTable
 from sonant.models.base import Stop
-from sonant.models.loops import LoopRule
+from sonant.models.loops import LoopRule, equal_frames
 
 LOOPS = LoopRule()
 LONGEST_SILENCE_S = 3.0
@@ -28,7 +28,7 @@ def block_samples(frame_samples: int) -> int:
 def block_power(pcm: Floats) -> Floats:
     """[frames, blocks], from [frames, samples]"""
     blocks = pcm.reshape(len(pcm), -1, block_samples(pcm.shape[1]))
-    return np.asarray(np.einsum("fbs,fbs->fb", blocks, blocks) / np.float32(blocks.shape[2]))
+    return np.asarray(np.vecdot(blocks, blocks) / np.float32(blocks.shape[2]))
 
 
 def sound_threshold(peak_power: Array | float) -> Array:
@@ -38,13 +38,19 @@ def sound_threshold(peak_power: Array | float) -> Array:
 def stop_loops(table: SlotTable, slots: Array) -> None:
     """For slots that have just made a frame."""
     counts = table.frames[slots]
-    due = (counts % _LOOP_CHECK_EVERY == 0) & (counts >= LOOPS.stall)
+    due = (counts % _LOOP_CHECK_EVERY == 0) & (counts >= LOOPS.stall) & table.guarded[slots]
     if not due.any():
         return
-    due &= table.guarded[slots] & (table.received[slots] < table.limit[slots])
+    slots, counts, recent = slots[due], counts[due], table.recent["frame"]
+    # Before a whole window there can only be a stall, which two frames are enough to rule out.
+    ends = recent[slots[:, None], (counts[:, None] - (1, LOOPS.stall)) % table.ring]
+    due = (counts >= LOOPS.window) | equal_frames(ends[:, 0], ends[:, 1])
+    due &= table.received[slots] < table.limit[slots]
+    if not due.any():
+        return
     slots, counts = slots[due], counts[due]
     latest = (counts[:, None] + np.arange(-LOOPS.span, 0)) % table.ring
-    stalled, periodic = LOOPS.find(table.recent["frame"][slots[:, None], latest], counts)
+    stalled, periodic = LOOPS.find(recent[slots[:, None], latest], counts)
     for row in (stalled | periodic).nonzero()[0]:
         table.stop(slots[row], table.received[slots[row]], "stall" if stalled[row] else "loop")
 

@@ -50,6 +50,9 @@ class Mailbox:
         self._waker = _wakers.setdefault(self._loop, _Waker())
         self._waiter: asyncio.Future[None] | None = None
 
+    def is_awaited(self) -> bool:
+        return self._waiter is not None
+
     def put(self, event: Incoming) -> None:
         self.events.append(event)
         if waiter := self._waiter:
@@ -181,7 +184,8 @@ class AsyncStream:
             return None
         self._mailbox = mailbox = Mailbox()
         self._cleanup.callback(mailbox.put, None)
-        self._cleanup.callback(client.close_stream, stream := client.open_stream(mailbox.put))
+        stream = client.open_stream(mailbox.put, mailbox.is_awaited)
+        self._cleanup.callback(client.close_stream, stream)
         self._pipeline = pipeline = Pipeline(request, client, stream, self._listen(request))
         if not pipeline.top_up(quickly=True):
             await asyncio.to_thread(pipeline.top_up)

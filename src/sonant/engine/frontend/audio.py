@@ -35,7 +35,7 @@ class RawShaper:
         self.sound = (0, 0)  # where speech starts and ends in the output, in samples
 
     def add(self, chunk: Chunk) -> Floats:
-        audio, opening = chunk.pcm, not self.sound[1]
+        audio, opening = end_to_end([chunk.pcm]), not self.sound[1]
         self.sound = (0, self.sound[1] + len(audio))
         self._tail = NOTHING if chunk.tail is None else chunk.tail
         if opening:

@@ -21,7 +21,8 @@ from sonant.models.base import Encode, Model, Segment
 
 
 class Chunk(NamedTuple):
-    """One stream's frames from a codec batch. Its arrays are flat, and its own to change."""
+    """One stream's frames from a codec batch. Its arrays are flat, and `pcm` may be a view of the
+    whole batch."""
 
     frames: int
     pcm: Floats
@@ -45,26 +46,27 @@ class _Router:
     """The core holds only this, so dropping an engine and its streams still closes it."""
 
     def __init__(self) -> None:
-        self.sinks: dict[int, Sink] = {}
+        self.sinks: dict[int, tuple[Sink, Callable[[], object]]] = {}
         self.failure: Exception | None = None
 
     def deliver(self, message: messages.Message) -> None:
         if isinstance(message, Audio):
             self._split(message)
         elif message.stream is not None:
-            if sink := self.sinks.get(message.stream):
-                sink(message)
+            if found := self.sinks.get(message.stream):
+                found[0](message)
         elif isinstance(message, Failed):
             self.failure = self.failure or message.error
-            for sink in list(self.sinks.values()):
+            for sink, _ in list(self.sinks.values()):
                 sink(message)
 
     def _split(self, audio: Audio) -> None:
         now, scores, tails = time.monotonic(), audio.scores, audio.tails
         for index, (stream, first, frames) in enumerate(audio.chunks):
-            if sink := self.sinks.get(stream):
-                rows = slice(first, first + frames)
-                pcm, power = _copy(audio.pcm[rows]), _copy(audio.power[rows])
+            if found := self.sinks.get(stream):
+                (sink, is_awaited), rows = found, slice(first, first + frames)
+                pcm = audio.pcm[rows].ravel() if is_awaited() else _copy(audio.pcm[rows])
+                power = _copy(audio.power[rows])
                 own_scores = None if scores is None else _copy(scores[rows])
                 tail = None if tails is None else _copy(tails[index])
                 sink(Chunk(frames, pcm, power, own_scores, tail, now))
@@ -105,9 +107,10 @@ class Client:
             ) from None
         return self._release
 
-    def open_stream(self, sink: Sink) -> int:
-        """`sink` is called on another thread, and hears of the engine's end too."""
-        self._router.sinks[stream := next(self._ids)] = sink
+    def open_stream(self, sink: Sink, is_awaited: Callable[[], object] = bool) -> int:
+        """`sink` is called on another thread, and hears of the engine's end too. A chunk that
+        `is_awaited` will be read at once, so it need not be copied out of its batch."""
+        self._router.sinks[stream := next(self._ids)] = sink, is_awaited
         if failure := self._router.failure:
             sink(Failed(None, failure))
         return stream
