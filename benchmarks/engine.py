@@ -25,7 +25,7 @@ from sonant.weights.precision import Precision
 
 
 class NullCall:
-    """As on a GPU, it is not ready when it is launched, and its results are copied out."""
+    """As on a GPU, it is not ready when it is launched."""
 
     def __init__(self, outputs):
         self._outputs, self._asked = outputs, False
@@ -35,7 +35,7 @@ class NullCall:
         return asked
 
     def result(self):
-        return {name: rows.copy() for name, rows in self._outputs.items()}
+        return self._outputs
 
 
 class NullRuntime(Runtime):
@@ -136,9 +136,11 @@ def main():
     given = parser.parse_args()
     model = load_random(given.model, {})
     with Engine(model, NullBackend(), Precision(), max(given.streams, 512), None) as engine:
-        engine.generate("Warming up.", max_frames=3)
+        with_front_end(engine, given.streams, 0)  # Memory costs more when it is first touched.
         cases = {"core_us": core_alone, "total_us": with_front_end}
-        print(json.dumps({k: run(engine, given.streams, given.seconds) for k, run in cases.items()}))
+        print(
+            json.dumps({k: run(engine, given.streams, given.seconds) for k, run in cases.items()})
+        )
 
 
 if __name__ == "__main__":

@@ -28,7 +28,9 @@ _PROMPT_STEPS = 32
 def typical_feed(engine):
     """A real take's, since the sampler's time depends on its settings."""
     request = Request(TEXT, max_frames=2, **model_of(engine).example())
-    return {"end_boost": np.zeros((1, 1), np.float32)} | first_sequence(engine, request).inputs
+    return {"end_boost": np.zeros((1, 1), np.float32)} | first_sequence(
+        engine, request
+    ).all_inputs()
 
 
 def kernel_times(runtime, name, program, feed, requests, steps):

@@ -14,7 +14,7 @@ Ints = NDArray[np.int32]
 def end_to_end(parts: Iterable[Any], dtype: DTypeLike = np.float32) -> Array:
     """Contiguous arrays of one type, as one flat array.
 
-    NumPy gives up the interpreter lock for each part. In a crowd, winning that back takes far
-    longer than the copy.
+    NumPy gives up the interpreter lock for each part. With many streams, winning that back takes
+    far longer than the copy.
     """
     return np.frombuffer(bytearray().join(parts), dtype)

@@ -168,7 +168,7 @@ def test_a_long_prefill_is_sliced_and_lets_a_running_stream_through(monkeypatch)
 
         def tick(name, batch):
             clock[0] += 0.05 * (name == "prefill")
-            if name == "codec" and batch.steps:
+            if name == "codec":
                 heard_at.append((clock[0], batch.starts[0]))
 
         backend.before_call = tick

@@ -27,7 +27,7 @@ def test_leading_silence_goes_and_a_soft_first_sound_stays():
     speech = np.concatenate([breath, np.tile(TONE, 4)])
     audio = np.concatenate([np.zeros(10 * FRAME - len(breath), np.float32), speech])
     shaper = Shaper(RATE, FRAME)
-    result = heard([process(shaper, audio), shaper.finish()])
+    result = heard([process(shaper, audio), shaper.finish(audio.max() ** 2)])
     assert len(result) - len(speech) < 0.02 * RATE
     assert np.array_equal(result[-len(speech) : -120], speech[:-120])
 
@@ -45,7 +45,9 @@ def test_edges_do_not_depend_on_chunking(seed):
     ):
         shaper = Shaper(RATE, FRAME)
         chunks = [process(shaper, part) for part in np.split(audio, np.int64(cuts) * FRAME)]
-        results.append((heard([*chunks, shaper.finish()]), shaper.quiet, shaper.sound))
+        results.append(
+            (heard([*chunks, shaper.finish(audio.max() ** 2)]), shaper.quiet, shaper.sound)
+        )
     assert np.array_equal(results[0][0], results[1][0])
     assert results[0][1:] == results[1][1:]
 
@@ -103,3 +105,24 @@ def test_words_are_timed_on_the_callers_own_text():
     pay, dollars, now, thanks = speech.words
     assert dollars.end_s - dollars.start_s > 2 * (pay.end_s - pay.start_s)
     assert thanks.start_s - now.end_s == pytest.approx(0.7, abs=0.01)
+
+
+@pytest.mark.parametrize("peak_db", [-45, -55, -62])
+def test_quiet_speech_is_neither_trimmed_nor_cut_off(peak_db):
+    """Syllables rise and fall, for longer than the silence that would end a piece."""
+    frames = talk(60)
+    frames[:, 0] = 10 ** (peak_db / 20) * np.resize([0, 0.4, 1, 0.5, 0.1], 60)
+    with scripted_engine(Scripted(lambda spec: frames)) as engine:
+        speech = engine.generate("This sentence should take something like four seconds to say.")
+        assert np.array_equal(heard(engine.stream(speech.stats.pieces[0].text)), speech.audio)
+    assert (speech.stats.reason, speech.stats.frames) == ("end", 60)
+    assert len(speech.audio) > 59 * FRAME
+
+
+def test_a_quiet_voice_that_falls_silent_is_still_stopped():
+    frames = np.concatenate([talk(20, loudness=np.resize([0, 0.003], 20)), talk(99, loudness=1e-5)])
+    with scripted_engine(Scripted(lambda spec: frames)) as engine:
+        assert (
+            engine.generate("Some words that take a while.", temperature=0).stats.reason
+            == "silence"
+        )

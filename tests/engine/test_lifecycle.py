@@ -248,3 +248,107 @@ def test_a_step_input_of_the_wrong_type_is_named():
     wrong_type = pytest.raises(sonant.GenerationError, match="'frame' holds int32")
     with scripted_engine(model) as engine, wrong_type:
         engine.generate("Hi.")
+
+
+def silent_source(first=()):
+    yield from first
+    threading.Event().wait()
+
+
+@pytest.mark.parametrize("ending", [asyncio.CancelledError, SystemExit, KeyboardInterrupt])
+def test_a_source_that_is_cancelled_or_exits_ends_its_stream(ending):
+    def source():
+        yield "This much came through."
+        raise ending
+
+    with scripted_engine() as engine:
+        stream = engine.stream(source())
+        with pytest.raises(sonant.GenerationError, match=ending.__name__):
+            list(stream)
+        assert [piece.text for piece in stream.stats.pieces] == ["This much came through."]
+
+
+@pytest.mark.parametrize("ending", [asyncio.CancelledError, SystemExit, "its task is cancelled"])
+def test_an_async_source_that_is_cancelled_or_exits_ends_its_stream(ending):
+    async def source():
+        yield "This much came through."
+        raise ending
+
+    async def main(engine):
+        async with engine.astream(source()) as stream:
+            if isinstance(ending, str):
+                for task in asyncio.all_tasks() - {asyncio.current_task()}:
+                    task.cancel()
+            async with asyncio.timeout(20):
+                return [chunk async for chunk in stream]
+
+    with scripted_engine() as engine, pytest.raises(sonant.GenerationError, match="source"):
+        asyncio.run(main(engine))
+
+
+def test_a_source_that_cannot_be_iterated_gives_its_ticket_back():
+    class Broken:
+        def __iter__(self):
+            raise OSError("no text today")
+
+    with scripted_engine(max_requests=1) as engine:
+        with pytest.raises(OSError, match="no text"):
+            list(engine.stream(Broken()))
+        assert len(engine.generate("Hi.").audio)
+
+
+def test_closing_the_engine_ends_streams_that_wait_for_text():
+    async def main(engine):
+        async with engine, engine.astream(silent_source()) as stream:
+            reading = asyncio.create_task(anext(stream))
+            await engine.__aexit__()
+            await asyncio.wait_for(reading, 20)
+
+    engine = scripted_engine()
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(list, engine.stream(silent_source()))
+        for wait in (lambda: asyncio.run(main(engine)), lambda: reading.result(20)):
+            with pytest.raises(sonant.GenerationError, match="closed"):
+                wait()
+
+
+@pytest.mark.parametrize("error", [MemoryError, SystemExit])
+def test_every_request_hears_when_the_cores_thread_dies(error):
+    def die():
+        raise error
+
+    backend = own_device()
+    with scripted_engine(endless(), backend) as engine, ThreadPoolExecutor(3) as pool:
+        reached, resume = backend.hold_at("head", 2)
+        waits = [pool.submit(list, engine.stream(silent_source()))]
+        waits.append(pool.submit(engine.generate, "A", raw=True))
+        assert reached.wait(10)
+        loaded_model(engine).core.post(die)
+        waits.append(pool.submit(usage, engine))
+        resume.set()
+        for wait in [*waits, pool.submit(engine.generate, "Hi.")]:
+            with pytest.raises(sonant.GenerationError, match=error.__name__):
+                wait.result(20)
+        with scripted_engine(backend=own_device()) as another:
+            assert len(another.generate("Hi.").audio)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork here")
+def test_a_stream_opened_before_a_fork_fails_in_the_child_which_can_load_its_own():
+    program = """
+import os, sys, threading, sonant
+engine = sonant.load("tiny", device="cpu")
+stream = engine.stream(iter(threading.Event().wait, None))
+if not (child := os.fork()):
+    try:
+        next(stream)
+    except sonant.GenerationError as error:
+        print(error, sonant.load("tiny", device="cpu").generate("Hi.").stats.reason)
+    sys.exit()
+assert os.waitpid(child, 0)[1] == 0
+"""
+    result = subprocess.run(
+        [sys.executable, "-Wignore", "-c", program], capture_output=True, text=True, timeout=60
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "fork" in result.stdout and result.stdout.endswith("end\n")

@@ -1,3 +1,4 @@
+import dataclasses
 import math
 import shutil
 from pathlib import Path
@@ -10,7 +11,7 @@ from sonant.audio.recordings import read_recording
 from sonant.engine.introspection import model_of, usage
 from tests.models.pocket.cases import CASES, RECORDED
 from tests.support.pitch import median_pitch
-from tests.support.scripted import Scripted, scripted_engine
+from tests.support.scripted import Scripted, heard, scripted_engine
 
 DATA = Path(__file__).parents[1] / "data"
 TEXT = "We rode along the river all morning."
@@ -162,3 +163,39 @@ def test_a_call_of_the_wrong_kind_names_the_right_one(tiny):
 def test_every_public_name_exists():
     assert all(getattr(sonant, name) for name in sonant.__all__)
     assert not hasattr(sonant, "nothing")
+
+
+def test_options_are_the_keyword_arguments_of_a_request():
+    arguments = {field.name: field.type for field in dataclasses.fields(sonant.Request)[1:]}
+    assert sonant.Options.__annotations__ == arguments
+
+
+def test_info_says_what_the_model_can_do(tiny):
+    info = tiny.info
+    assert (info.name, info.voices, info.languages) == ("tiny", ("john", "lj"), ("en",))
+    assert (info.clones, info.takes_instruction, info.listens) == (True, False, False)
+    assert (info.default_voice in info.voices, info.frame_s) == (True, 0.08)
+
+
+def test_what_is_left_out_is_reported_and_changes_no_join():
+    text = "Run this.\n\n```\nprint(1)\n```\n\nThat is all. <think>Or is it?</think>"
+    with scripted_engine() as engine:
+        speech, stream = engine.generate(text), engine.stream(iter(text))
+        assert np.array_equal(speech.audio, engine.generate("Run this.\n\nThat is all.").audio)
+        list(stream)
+        only = engine.generate("<think>Hmm.</think>").stats
+    for omitted in (speech.stats.omitted, stream.stats.omitted):
+        assert [each.kind for each in omitted] == ["code", "thought"]
+        assert "print(1)" in text[omitted[0].start : omitted[0].end]
+    assert (only.reason, len(only.omitted), only.audio_s) == ("empty", 1, 0.25)
+
+
+def test_a_tag_changes_to_a_known_voice_and_never_to_a_file(tiny, tmp_path, monkeypatch):
+    tagged = tiny.generate("[voice:John] Good morning.", voice="lj", seed=1).audio
+    assert np.array_equal(tagged, tiny.generate("Good morning.", voice="john", seed=1).audio)
+    both = "Hello. [voice:john] Good morning. [voice:default] Goodbye."
+    assert np.array_equal(heard(tiny.stream(both, seed=1)), tiny.generate(both, seed=1).audio)
+    monkeypatch.chdir(tmp_path)
+    tiny.generate("A recording to clone, on disk.").save("clip", format="wav")
+    with pytest.raises(sonant.VoiceError, match="has no voice 'clip'"):
+        tiny.generate("[voice:clip] Hello.")

@@ -79,7 +79,9 @@ def speak(case, model, voice, temperature):
                 Model.piece_seed(None, cases.SEED, len(pieces)),
                 case.options.get("noise_clamp"),
             )
-            pieces.append(iter(draws.normal(seed, 1000, 32, math.sqrt(temperature), clamp)))
+            pieces.append(
+                iter(next(draws.normal_blocks(seed, 32, math.sqrt(temperature), clamp, 1000)))
+            )
             return step(**inputs)
         noise = torch.from_numpy(next(pieces[-1]))
         with mock.patch("torch.nn.init.normal_", lambda tensor, **_: tensor.copy_(noise)):

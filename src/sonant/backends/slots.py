@@ -1,7 +1,5 @@
 """Who holds each slot and each page of keys and values."""
 
-import heapq
-
 import numpy as np
 
 PAGE = 16  # positions
@@ -12,7 +10,7 @@ def pages_for(positions: int) -> int:
 
 
 class Slots:
-    """The lowest free slot and pages go first, so memory in use stays compact."""
+    """The slot and pages that were freed last go first, so the memory touched stays small."""
 
     def __init__(self, count: int, positions: int, kv_bytes: int, position_bytes: int) -> None:
         self.count = count
@@ -20,8 +18,8 @@ class Slots:
         if position_bytes:
             self.pages = min(self.pages, kv_bytes // (PAGE * position_bytes))
         self.table = np.full((count, pages_for(positions)), -1, np.int32)
-        self._free_slots = list(range(count))
-        self._free_pages = list(range(self.pages))
+        self._free_slots = list(range(count))[::-1]
+        self._free_pages = list(range(self.pages))[::-1]
         self._holders = np.zeros(self.pages, np.int32)
 
     @property
@@ -40,9 +38,9 @@ class Slots:
         fits = total <= self.table.shape[1] and total - shared <= len(self._free_pages)
         if not fits or not self._free_slots:
             return None
-        slot = heapq.heappop(self._free_slots)
+        slot = self._free_slots.pop()
         row = self.table[slot]
-        row[shared:total] = [heapq.heappop(self._free_pages) for _ in range(total - shared)]
+        row[shared:total] = [self._free_pages.pop() for _ in range(total - shared)]
         page_copy = None
         if parent is not None:
             row[:shared] = self.table[parent, :shared]
@@ -54,8 +52,7 @@ class Slots:
     def close(self, slot: int) -> None:
         row = self.table[slot]
         held = row[row >= 0]
-        self._holders[held] -= 1
-        for page in held[self._holders[held] == 0].tolist():
-            heapq.heappush(self._free_pages, page)
+        self._holders[held] = holders = self._holders[held] - 1
+        self._free_pages += held[holders == 0].tolist()[::-1]
         row[:] = -1
-        heapq.heappush(self._free_slots, slot)
+        self._free_slots.append(slot)

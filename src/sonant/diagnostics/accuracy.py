@@ -132,10 +132,11 @@ class _Recorder:
         calls = [call for segment in sequence.whole_prompt() for call in self._prefill(segment)]
         rule, slots, limits = self._rule, np.zeros(1, np.int64), np.array([sequence.limit])
         rule.start(0, sequence)
+        inputs = sequence.all_inputs()
 
         def step_input(steps: Array, name: str) -> Array:
             rows = rule.step_input(name, slots, steps)
-            return sequence.inputs[name].take(steps, 0, mode="clip") if rows is None else rows
+            return inputs[name][steps] if rows is None else rows
 
         for steps in np.arange(sequence.limit)[:, None]:
             if steps[0]:

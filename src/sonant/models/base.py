@@ -19,8 +19,9 @@ A model that also writes text has further heads, and its stop rule says which on
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
@@ -109,22 +110,35 @@ class Prefix(NamedTuple):
     segments: Callable[[], list[Segment] | None]
 
 
+# A row for each step, of which the last serves any later steps. Or random draws, which the core
+# makes as it needs them: a picklable function from a count of steps to endless blocks of that many.
+StepInput = Array | Callable[[int], Iterator[Array]]
+
+
+def blocks(source: StepInput, steps: int) -> Iterator[Array]:
+    if not isinstance(source, np.ndarray):
+        return source(steps)
+    return (source.take(range(first, first + steps), 0, mode="clip") for first in count(0, steps))
+
+
 @dataclass(slots=True)
 class Sequence:
     """One attempt at one piece, as the core runs it.
 
-    Row i of each array in `inputs` goes to "step" and "head" at step i, and the last row serves
-    any later steps. `stop` is what the family's `StopRule.start` takes. Unless that rule ends it
-    sooner, the sequence ends with `reason` after `limit` steps.
+    `inputs` go to "step" and "head", and `stop` to the family's `StopRule`. Unless that rule ends
+    it sooner, the sequence ends with `reason` after `limit` steps.
     """
 
     prefix: Prefix | None
     prompt: list[Segment]
-    inputs: dict[str, Array]
+    inputs: Mapping[str, StepInput]
     limit: int
     stop: Any = None
     reason: str = "cap"
     head: str = "head"  # the program that ends the first step
+
+    def all_inputs(self) -> dict[str, Array]:
+        return {name: next(blocks(source, self.limit)) for name, source in self.inputs.items()}
 
     def whole_prompt(self) -> list[Segment]:
         return [*((self.prefix and self.prefix.segments()) or ()), *self.prompt]

@@ -1,12 +1,13 @@
 """What families that draw codes share: how sampler settings reach a program, and bans."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from sonant.arrays import Floats
 from sonant.backends.graph import Graph
 from sonant.backends.ops import SAMPLE_SETTINGS, Value
+from sonant.models import draws
 from sonant.models.base import Sampling
 
 # Added to a logit, this bans its class. It is finite so that a ban can be switched off by a zero.
@@ -21,12 +22,22 @@ def sampler_inputs(g: Graph, name: str, count: int) -> list[Value]:
     return [g.columns(settings, index * _WIDTH, _WIDTH) for index in range(count)]
 
 
-def sampler_rows(samplers: Sequence[Sampling], draws: Floats, *, additive: bool = False) -> Floats:
-    """A row for each frame, from `draws` of shape [frames, samplers]. None turns a setting off."""
-    rows = np.empty((*draws.shape, _WIDTH), np.float32)
+def sampler_rows(
+    samplers: Sequence[Sampling], uniform: Floats, *, additive: bool = False
+) -> Floats:
+    """A row for each frame, from draws of shape [frames, samplers]. None turns a setting off."""
+    rows = np.empty((*uniform.shape, _WIDTH), np.float32)
     rows[:] = [_settings(sampler, no_penalty=0 if additive else 1) for sampler in samplers]
-    rows[..., _DRAW] = draws
-    return rows.reshape(len(draws), len(samplers) * _WIDTH)
+    rows[..., _DRAW] = uniform
+    return rows.reshape(len(uniform), len(samplers) * _WIDTH)
+
+
+def sampler_blocks(
+    samplers: Sequence[Sampling], streams: Sequence[tuple[int, int]], additive: bool, frames: int
+) -> Iterator[Floats]:
+    """`sampler_rows` without end. Each stream is a seed, and how many of the samplers it serves."""
+    for parts in zip(*(draws.uniform_blocks(*stream, frames) for stream in streams), strict=True):
+        yield sampler_rows(samplers, np.hstack(parts), additive=additive)
 
 
 def end_bias(g: Graph, name: str, classes: int) -> Value:

@@ -1,9 +1,11 @@
 """Random draws, made on the host so that every back end gets the same ones.
 
-Row i depends only on the seed and i. RandomState's streams are frozen across NumPy releases.
+Row i depends only on the seed and i. RandomState's streams are frozen across NumPy releases. The
+functions that end in `_blocks` give the rows `frames` at a time, without end.
 """
 
 import math
+from collections.abc import Iterator
 from statistics import NormalDist
 
 import numpy as np
@@ -14,20 +16,28 @@ from sonant.arrays import Array, Floats
 _ALMOST_ONE = 1 - 2**-24
 
 
+def uniform_blocks(seed: int, count: int, frames: int) -> Iterator[Floats]:
+    stream = _stream(seed)
+    while True:
+        yield np.minimum(stream.random_sample((frames, count)), _ALMOST_ONE).astype(np.float32)
+
+
 def uniform(seed: int, frames: int, count: int) -> Floats:
-    return np.minimum(_stream(seed).random_sample((frames, count)), _ALMOST_ONE).astype(np.float32)
+    return next(uniform_blocks(seed, count, frames))
 
 
-def normal(seed: int, frames: int, count: int, deviation: float, bound: float | None) -> Floats:
+def normal_blocks(
+    seed: int, count: int, deviation: float, bound: float | None, frames: int
+) -> Iterator[Floats]:
     """With a `bound`, the distribution is truncated there, not clipped."""
-    if deviation == 0:
-        return np.zeros((frames, count), np.float32)
-    if bound is None:
-        return (_stream(seed).standard_normal((frames, count)) * deviation).astype(np.float32)
+    stream, shape = _stream(seed), (frames, count)
+    while bound is None or deviation == 0:
+        yield stream.normal(0, deviation, shape).astype(np.float32)
     mass = min(math.erf(bound / deviation / math.sqrt(2)), _ALMOST_ONE)
-    quantiles = 0.5 + (_stream(seed).random_sample(frames * count) - 0.5) * mass
-    values = map(NormalDist(0, deviation).inv_cdf, quantiles.tolist())
-    return np.fromiter(values, np.float32).reshape(frames, count)
+    while True:
+        quantiles = 0.5 + (stream.random_sample(frames * count) - 0.5) * mass
+        values = map(NormalDist(0, deviation).inv_cdf, quantiles.tolist())
+        yield np.fromiter(values, np.float32).reshape(shape)
 
 
 def permutations(seed: int, frames: int, count: int) -> Array:

@@ -32,8 +32,7 @@ def released_manner(engine: Engine, request: Request) -> bytes:
     probe = replace(request, text=_PROBE, seed=0, normalize=False, pronunciations=None)
     sequence = first_sequence(engine, probe)
     # It gave every step its own row, and Maya 2 a boost that starts as zeros.
-    steps = np.arange(sequence.limit)
-    step_inputs = {name: rows.take(steps, 0, mode="clip") for name, rows in sequence.inputs.items()}
+    step_inputs = sequence.all_inputs()
     if "end_boost" in model_of(engine).programs["head"].inputs:
         step_inputs["end_boost"] = np.zeros(sequence.limit, np.float32)
     parts = [f"({_as_released(prepare(engine, probe).params)}, {request.speed or 1.0!r})".encode()]

@@ -112,9 +112,9 @@ def test_an_empty_folder_is_explained(tmp_path):
 
 
 def test_clamped_noise_is_truncated_and_not_clipped():
-    noise = draws.normal(1, 1000, 32, 0.5, 0.5)
+    noise = next(draws.normal_blocks(1, 32, 0.5, 0.5, 1000))
     assert 0.499 < np.abs(noise).max() <= 0.5
     # A standard normal cut at one deviation keeps a deviation of 0.5396.
     assert noise.std() == pytest.approx(0.5 * 0.5396, rel=0.02)
-    assert draws.normal(1, 1000, 32, 0.5, None).std() == pytest.approx(0.5, rel=0.02)
-    assert np.array_equal(draws.normal(1, 10, 32, 0.5, 0.5), noise[:10])
+    assert next(draws.normal_blocks(1, 32, 0.5, None, 1000)).std() == pytest.approx(0.5, rel=0.02)
+    assert np.array_equal(next(draws.normal_blocks(1, 32, 0.5, 0.5, 10)), noise[:10])

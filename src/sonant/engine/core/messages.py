@@ -55,6 +55,7 @@ class Finished(NamedTuple):
     frames: int = 0
     seconds: tuple[float, ...] = (0.0,) * len(STAGES)
     position: int = 0
+    peak_power: float = 0.0
 
 
 class Failed(NamedTuple):

@@ -15,7 +15,14 @@ import numpy as np
 from sonant.arrays import Array
 from sonant.backends.base import Capacity, Runtime
 from sonant.backends.graph import Program
-from sonant.engine.core.messages import MAX_FRAMES, Deliver, Failed, Finished, Submission
+from sonant.engine.core.messages import (
+    MAX_FRAMES,
+    PLAYBACK_DELAY_S,
+    Deliver,
+    Failed,
+    Finished,
+    Submission,
+)
 from sonant.engine.core.prefix_cache import KvBudget, Prefill, PrefixCache
 from sonant.engine.core.runner import CHUNKS_AHEAD, Runner
 from sonant.engine.core.table import BULK_SLACK_S, Deadline
@@ -24,6 +31,8 @@ from sonant.models.base import Model
 
 # A chunk goes out early if waiting for one more frame would leave less than this in hand.
 _SAFETY_S = 0.04
+# Steps may become this many times slower while a listener waits for a long chunk.
+_MARGIN = 3
 
 # The seconds until a call is due, and the function that launches it.
 Candidate = tuple[float, Callable[[], None]]
@@ -79,7 +88,7 @@ class Scheduler:
         if (stream := self._streams.get(key)) is None:
             deadline, most = Deadline.first(now, bulk=bulk), submission.max_frames or math.inf
             stream = self._streams[key] = _OutputStream(*key, bulk, deadline, most)
-        if not stream.failed:
+        if not stream.failed and client in self.clients:
             stream.queue.append(submission)
             if len(stream.queue) == 1:
                 stream.deadline = stream.deadline.resumed(now)
@@ -125,12 +134,15 @@ class Scheduler:
                         self._fail(stream, error)
 
     def _next_chunks(self, slack: Array) -> Candidate | None:
-        """Chunks start at one frame and double, since the codec is cheaper on long ones."""
+        """The codec is cheaper on long chunks. They start at one frame and double, or go straight
+        to the longest once the listener has time to wait for that."""
         table, slots, capacity = self._table, self._generating, self._capacity
         ready = table.frames[slots] - table.decoding[slots]
         if not ready.any():
             return None
-        wanted = np.where(slack >= BULK_SLACK_S, capacity.chunk_steps, table.next_chunk[slots])
+        longest_s = capacity.chunk_steps * self._step_interval
+        ample = slack >= min(PLAYBACK_DELAY_S + _MARGIN * longest_s, BULK_SLACK_S)
+        wanted = np.where(ample, capacity.chunk_steps, table.next_chunk[slots])
         at_risk = (slack < _SAFETY_S + self._step_interval) & (table.deadline[1][slots] < 0)
         no_more = (table.received[slots] >= table.limit[slots]) | (self._rule.next_head[slots] > 0)
         rows = ((ready > 0) & ((ready >= wanted) | at_risk | no_more)).nonzero()[0]
@@ -263,7 +275,8 @@ class Scheduler:
     def _finish(self, stream: _OutputStream, slot: int) -> None:
         table, submission = self._table, stream.queue[0]
         frames, seconds = int(table.decoded[slot]), tuple(table.seconds[:, slot].tolist())
-        result = Finished(stream.id, table.reason[slot], frames, seconds, int(table.position[slot]))
+        position, peak = int(table.position[slot]), float(table.peak_power[slot])
+        result = Finished(stream.id, table.reason[slot], frames, seconds, position, peak)
         quiet_s = (frames - table.last_sound[slot]) * table.frame_s[slot]
         table.deadline[0, slot] += max(submission.pause_s - quiet_s, 0)
         stream.deadline, stream.frames_left = table.deadline_of(slot), stream.frames_left - frames

@@ -1,7 +1,7 @@
 """The state of every sequence, as arrays indexed by slot."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from sonant.arrays import Array
 from sonant.backends.graph import Program
 from sonant.engine.core.messages import PLAYBACK_DELAY_S, STAGES, Submission
+from sonant.models.base import blocks
 
 # A new stream goes before any with more audio in hand than this, and in the end before all.
 _NEW_SLACK_S = 0.12
@@ -67,7 +68,7 @@ class SlotTable:
             for name, value in head.outputs.items()
             if name != "signals"
         }
-        self._inputs: list[dict[str, Array]] = [{}] * slots
+        self._inputs: list[dict[str, Iterator[Array]]] = [{}] * slots
         self._windows = {
             name: np.zeros((slots, _WINDOW, value.rows * value.channels), value.dtype)
             for program in programs
@@ -77,11 +78,12 @@ class SlotTable:
     def start(self, slot: int, client: int, submission: Submission, frame_s: float) -> None:
         sequence = submission.sequence
         for name, rows in sequence.inputs.items():
-            if rows.dtype != (wanted := self._windows[name].dtype):
+            if isinstance(rows, np.ndarray) and rows.dtype != (wanted := self._windows[name].dtype):
                 raise TypeError(f"the step input {name!r} holds {rows.dtype}, not {wanted}")
+        self._inputs[slot] = {name: blocks(rows, _WINDOW) for name, rows in sequence.inputs.items()}
         self._counters[:, slot] = self.peak_power[slot] = 0
         self.limit[slot], self.reason[slot] = sequence.limit, sequence.reason
-        self.next_chunk[slot], self._inputs[slot] = 1, sequence.inputs
+        self.next_chunk[slot] = 1
         self.client[slot], self.stream[slot] = client, submission.stream
         self.guarded[slot], self.reports[slot] = submission.guarded, submission.report_steps
         self.listening[slot] = submission.speed is not None
@@ -103,12 +105,9 @@ class SlotTable:
 
     def refill(self, slots: Array, steps: Array) -> None:
         """Comes before `step_input`, for each step."""
-        for row in (steps % _WINDOW == 0).nonzero()[0].tolist():
-            slot, first = slots[row], steps[row]
-            for name, rows in self._inputs[slot].items():
-                window, part = self._windows[name][slot], rows[first : first + _WINDOW]
-                window[: len(part)] = part
-                window[len(part) :] = rows[-1]
+        for slot in slots[steps % _WINDOW == 0].tolist():
+            for name, source in self._inputs[slot].items():
+                self._windows[name][slot] = next(source)
 
     def step_input(self, name: str, slots: Array, steps: Array) -> Array:
         rows: Array = self._windows[name][slots, steps % _WINDOW]

@@ -89,7 +89,7 @@ class Turn:
         require_finite(event, self._client.model)
         self.meter.add_seconds(event.seconds)
         self.result = event
-        return self._shaper.finish()
+        return self._shaper.finish(event.peak_power)
 
 
 class History:

@@ -17,7 +17,7 @@ NOTHING = np.zeros(0, np.float32)
 _LEAD_IN_S = 0.06
 _FADE_S = 0.005
 # Audio that never gets loud is still speech if this many blocks stand 15 dB above its background.
-_FAINT_BLOCKS, _ABOVE_BACKGROUND = 20, 10 ** (15 / 10)
+_FAINT_BLOCKS, _ABOVE_BACKGROUND = 8, 10 ** (15 / 10)
 
 
 @cache
@@ -42,7 +42,7 @@ class RawShaper:
             audio[: self._fade_in] *= _ramp(self._fade_in)
         return audio[len(self._tail) :] if opening else audio
 
-    def finish(self) -> Floats:
+    def finish(self, peak_power: float) -> Floats:
         return self._tail
 
 
@@ -75,12 +75,18 @@ class Shaper:
         self._held = [audio[-self._fade :].copy()]
         return audio[: -self._fade]
 
-    def finish(self) -> Floats:
+    def finish(self, peak_power: float) -> Floats:
         if self.trimmed is None:
             return NOTHING
-        power = end_to_end(self._powers)
-        end = int((power > sound_threshold(power.max())).nonzero()[0][-1] + 1) * self._block
-        self.sound, self.quiet = (self.sound[0], end - self.trimmed), len(power) * self._block - end
+        threshold, blocks = sound_threshold(peak_power), sum(map(len, self._powers))
+        end = blocks
+        for power in reversed(self._powers):
+            last = (power > threshold).tobytes().rfind(1)
+            end -= len(power) - 1 - last
+            if last >= 0:
+                break
+        self.sound = self.sound[0], end * self._block - self.trimmed
+        self.quiet = (blocks - end) * self._block
         return self._held[0] * _ramp(len(self._held[0]))[::-1]
 
     def _find_onset(self) -> int | None:

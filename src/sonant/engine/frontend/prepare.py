@@ -64,7 +64,7 @@ class Attempt:
         return audio
 
     def finish(self, result: Finished) -> Floats:
-        self.result, audio = result, self.shaper.finish()
+        self.result, audio = result, self.shaper.finish(result.peak_power)
         if self._stretcher:
             audio = end_to_end([self._stretcher.process(audio), self._stretcher.finish()])
         self.samples += len(audio)

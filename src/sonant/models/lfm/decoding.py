@@ -174,7 +174,8 @@ class LfmStopRule(StopRule):
         self._sequences[slot], self._tokens[slot] = sequence, 0
         self.silent[slot] = sequence.stop is None
         self.blocking[slot] = not (sequence.stop and sequence.stop.predictable)
-        self._feed_back(slot, sequence.inputs.get("row"))
+        row = sequence.inputs.get("row")
+        self._feed_back(slot, None if row is None else np.asarray(row))
 
     def step_input(self, name: str, slots: Array, steps: Array) -> Array | None:
         if name in self._feedback:
@@ -182,7 +183,9 @@ class LfmStopRule(StopRule):
         if name not in _BY_FRAME or not (tokens := self._tokens[slots]).any():
             return None
         frames = zip(slots.tolist(), (steps - tokens).tolist(), strict=True)
-        return np.array([self._sequences[slot].inputs[name][frame] for slot, frame in frames])
+        return np.array(
+            [np.asarray(self._sequences[slot].inputs[name])[frame] for slot, frame in frames]
+        )
 
     def check(
         self, slots: Array, steps: Array, limits: Array, outputs: Mapping[str, Array]

@@ -8,13 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from sonant.arrays import Floats
 from sonant.audio.recordings import Recording
 from sonant.audio.resample import resample
 from sonant.backends.graph import Program
 from sonant.errors import ModelError, VoiceError
 from sonant.layers.ecapa import SpeakerEncoder
-from sonant.models import draws
 from sonant.models.base import (
     Encode,
     GenerationParams,
@@ -23,11 +21,12 @@ from sonant.models.base import (
     Sampling,
     Sequence,
     SequenceSpec,
+    StepInput,
     StopRule,
     VoiceSource,
 )
 from sonant.models.cloning import fitted_clip
-from sonant.models.codes import sampler_rows
+from sonant.models.codes import sampler_blocks
 from sonant.models.maya2 import network
 from sonant.models.maya2.config import CODEBOOKS
 from sonant.models.maya2.loading import Sources
@@ -153,7 +152,7 @@ class Maya(Model[Voice]):
         # Upstream boosts and penalises after the temperature, and the sampler does so before it.
         scale = params.sampling.temperature or 1.0
         stop = StopParams(settings, max(minimum, spec.minimum), exempt, settings.loop_boost * scale)
-        inputs = {"samplers": _samplers(spec, frames, scale)}
+        inputs = {"samplers": _samplers(spec, scale)}
         reason = "cap_guard" if frames == cap < loose else "cap"
         return Sequence(prefix, [prompt], inputs, frames, stop, reason)
 
@@ -169,14 +168,13 @@ def depth_seed(seed: int) -> int:
     return (seed * 69_069 + 1) % _SEED_MODULUS
 
 
-def _samplers(spec: SequenceSpec, frames: int, scale: float) -> Floats:
+def _samplers(spec: SequenceSpec, scale: float) -> StepInput:
     sampling, settings = spec.params.sampling, spec.params.settings
     penalty = (sampling.repetition_penalty or 0) * scale
     depth = Sampling(sampling.temperature and settings.depth_temperature, settings.depth_top_k)
     samplers = [replace(sampling, repetition_penalty=penalty), *[depth] * (CODEBOOKS - 1)]
-    first_draws = draws.uniform(spec.seed, frames, 1)
-    depth_draws = draws.uniform(depth_seed(spec.seed), frames, CODEBOOKS - 1)
-    return sampler_rows(samplers, np.hstack([first_draws, depth_draws]), additive=True)
+    streams = [(spec.seed, 1), (depth_seed(spec.seed), CODEBOOKS - 1)]
+    return partial(sampler_blocks, samplers, streams, True)
 
 
 def _placed(reference: Reference, target: str, raw: bool) -> Reference:

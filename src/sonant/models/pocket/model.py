@@ -137,7 +137,7 @@ class Pocket(Model[Prefix]):
         ids, mimi = self._prompter.tokens(spec.text, spec.params.raw), self._config.mimi
         frames = spec.frames(math.ceil((len(ids) / 3 + 2) * mimi.frame_rate))
         size, deviation = mimi.quantizer.dimension, math.sqrt(spec.params.sampling.temperature)
-        noise = draws.normal(spec.seed, frames, size, deviation, settings.noise_clamp)
+        noise = partial(draws.normal_blocks, spec.seed, size, deviation, settings.noise_clamp)
         usual_tail = 5 if len(spec.text.split()) <= FEW_WORDS else 3
         tail = usual_tail if settings.frames_after_eos is None else settings.frames_after_eos
         stop = settings.eos_threshold, max(_FRAMES_BEFORE_ANY_END, spec.minimum - tail), tail

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from sonant.arrays import Floats
+from sonant.arrays import Floats, end_to_end
 from sonant.models.base import Segment
 from sonant.models.pocket.config import Config
 from sonant.models.tokenizing import Tokenizer
@@ -73,7 +73,7 @@ class Prompter:
 
 
 def _segment(*parts: Floats) -> Segment:
-    rows = np.concatenate(parts)
+    rows = end_to_end(parts).reshape(-1, parts[0].shape[1])
     return Segment("prefill", {"rows": rows}, len(rows))
 
 

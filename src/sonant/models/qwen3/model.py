@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from sonant.arrays import Array
@@ -10,7 +11,6 @@ from sonant.audio.recordings import Recording
 from sonant.backends.graph import Program
 from sonant.errors import InputError, VoiceError
 from sonant.layers.bounds import Range, Share, Temperature, TopK
-from sonant.models import draws
 from sonant.models.base import (
     END,
     Encode,
@@ -21,12 +21,13 @@ from sonant.models.base import (
     Segment,
     Sequence,
     SequenceSpec,
+    StepInput,
     Stop,
     StopRule,
     VoiceSource,
 )
 from sonant.models.cloning import example_voice
-from sonant.models.codes import end_bans, sampler_rows
+from sonant.models.codes import end_bans, sampler_blocks
 from sonant.models.qwen3 import network
 from sonant.models.qwen3.codec import streaming_decoder
 from sonant.models.qwen3.config import CONFIGS, FAMILY
@@ -152,9 +153,9 @@ class Qwen3Tts(Model[Voice]):
         # Upstream counts the draw that ends speech as a token.
         frames = spec.frames(self._sources.generation.max_new_tokens - 1)
         samplers = _samplers(params, talker.num_code_groups)
-        inputs: dict[str, Array] = {
+        inputs: dict[str, StepInput] = {
             "text": self._prompter.streamed_text(queue, frames),
-            "samplers": sampler_rows(samplers, draws.uniform(spec.seed, frames, len(samplers))),
+            "samplers": partial(sampler_blocks, samplers, [(spec.seed, len(samplers))], False),
             "end_bias": end_bans(frames, max(settings.min_frames, spec.minimum)),
         }
         prompt = [self._prompter.segment(own, heard)]
