@@ -12,6 +12,7 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
+include(CheckCXXCompilerFlag)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
@@ -19,7 +20,7 @@ find_package(Threads REQUIRED)
 # Only the multiply-adds that the source spells out may be fused: a compiler's own choices differ
 # between tile shapes, and a row's bits would then depend on its batch.
 function(set_options target)
-  set(options -ffp-contract=off -Wall -Wextra ${ARGN})
+  set(options -ffp-contract=off -fno-math-errno -Wall -Wextra ${ARGN})
   if(MSVC)  # This is clang-cl, which takes Clang's own options behind a prefix.
     list(TRANSFORM options PREPEND /clang:)
   endif()
@@ -50,6 +51,10 @@ else()
 endif()
 if(PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   add_kernels(avx2 -mavx2 -mfma)
+  check_cxx_compiler_flag(-mavxvnni HAS_AVXVNNI)  # From GCC 11 and Clang 12
+  if(HAS_AVXVNNI)
+    add_kernels(avxvnni -mavx2 -mfma -mavxvnni)
+  endif()
   add_kernels(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mfma -mprfchw)
 elseif(PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
   add_kernels(neon -march=armv8.2-a+dotprod)

@@ -16,7 +16,11 @@ constexpr int kTaskPanels = 4;
 constexpr int kTaskColumns = kTaskPanels * kPanel;
 constexpr int kTaskRows = 72;
 
-enum class Format { fp32, bf16, int16, int8, int4 };
+// `fp32_row` is a matrix with one output. `bf16x3` needs AMX.
+enum class Format { fp32, bf16, fp32_row, bf16x3, int16, int8, int4 };
+
+// Whether inputs are converted to blocks.
+constexpr bool is_blocked(Format format) { return format >= Format::bf16x3; }
 
 enum class Function {
   none,
@@ -59,6 +63,11 @@ struct Block8 {
 struct Block16 {
   int16_t levels[kBlock];
   float scale;
+};
+
+// For bf16x3: each value's bf16, and the bf16 of the rest. Word i holds values i and i + 16.
+struct SplitBlock {
+  uint32_t high[kBlock / 2], low[kBlock / 2];
 };
 
 // Rows of floats, or none if `data` is null.
@@ -133,9 +142,10 @@ constexpr int kMaxHeadSize = 512;
 struct Kernels {
   const char* name;
   bool fast_int16;
+  bool has_tiles;  // AMX
   void (*matmul)(const MatmulTask&);
-  // `count` rows, a stride apart, become one row for each point, side by side.
-  void (*to_points)(const Winograd&, Rows x, int count, int channels, float* points);
+  // `count` rows, a stride apart, become one row for each point.
+  void (*to_points)(const Winograd&, Rows x, int count, int channels, Rows points);
   // The matmul has a row for each tile and a tap for each point. `sums` is working space.
   void (*winograd_matmul)(const MatmulTask&, const Winograd&, const RowTile*, int dilation,
                           float* sums);
@@ -143,10 +153,11 @@ struct Kernels {
   // Adds to `out` the softmax, over `count` positions from `first`, of the task's first query.
   void (*add_scores)(const AttentionTask&, int first, int count);
   void (*normalize)(const float* x, float* y, int count, const Norm&);
-  void (*activate)(const float* x, float* y, int count, const Activation&);
+  // Over contiguous rows.
+  void (*activate)(const float* x, float* y, int channels, int rows, const Activation&);
   // y = a * b + c
   void (*multiply_add)(const float* a, const float* b, const float* c, float* y, int count);
-  void (*quantize)(const float* x, int count, Format weights, void* blocks);
+  void (*quantize)(Rows x, int channels, int rows, Format weights, char* to, size_t row_bytes);
   // Of floats that are not NaN. `spare` is working space for count + kPanel floats.
   float (*kth_largest)(const float* x, int count, int k, void* spare);
   // Loops for measuring the machine. The second returns how many multiply-adds it did.

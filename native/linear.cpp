@@ -27,31 +27,37 @@ struct RowBlock {
   size_t row_bytes = 0;
 };
 
-void multiply(const Forward& forward, const Linear& op, int depth, const RowBlock& block,
-              int group) {
-  std::span rows(block.inputs, block.count);
-  TaskInputs inputs{rows, op.taps.count, op.taps.dilation * block.row_bytes, depth};
-  forward.kernels.matmul(matmul_task(forward, op, inputs, block.begin, group));
+// Narrower groups of panels give every thread a few tasks when a matmul is small.
+int panels_per_task(const Linear& op, int blocks, int threads) {
+  int panels = kTaskPanels, fewest = op.gated ? 2 : 1;
+  while (panels > fewest && blocks * op.panels < 2 * threads * panels) panels /= 2;
+  return panels;
 }
 
 void multiply_directly(const Linear& op, Forward& forward) {
-  constexpr size_t kCachedWeightBytes = 320 << 10;
+  constexpr size_t kCachedWeightBytes = 700 << 10;
   Stager stager(forward, op.x, op.taps, op.format, op.norm, op.before);
   Pool& pool = forward.device.pool;
-  int rows = forward.rows(op.out), groups = divide_up(op.panels, kTaskPanels);
-  int height = block_height(rows);
-  int blocks = divide_up(rows, height);
+  int rows = forward.rows(op.out), height = block_height(forward, rows);
+  int blocks = divide_up(rows, height), width = panels_per_task(op, blocks, pool.threads());
+  int groups = divide_up(op.panels, width);
   auto block_at = [&](int index) {
     return RowBlock(forward, op, stager, index * height, std::min(rows, (index + 1) * height));
   };
+  auto multiply = [&](const RowBlock& block, int group) {
+    std::span rows(block.inputs, block.count);
+    TaskInputs inputs{rows, op.taps.count, op.taps.dilation * block.row_bytes, stager.depth()};
+    forward.kernels.matmul(matmul_task(forward, op, inputs, block.begin, group, width));
+  };
 
-  size_t bytes = stager.row_bytes();
-  bool tall = blocks >= 3 * pool.threads() && op.panels * op.panel_bytes <= kCachedWeightBytes;
-  if (tall && !stager.is_needless()) {
+  size_t bytes = stager.row_bytes(), weight_bytes = op.panels * op.panel_bytes;
+  // Threads divide either the rows or the weights, and each reads all of the other.
+  bool by_rows = rows * bytes > weight_bytes;
+  bool balanced = blocks >= 3 * pool.threads() || blocks % pool.threads() == 0;
+  if (by_rows && balanced && weight_bytes <= kCachedWeightBytes && !stager.is_needless()) {
     // Each task stages its own rows and uses them while they are still in its cache.
     int sequences = std::min(forward.size(), height);
-    size_t room =
-        (height * op.taps.stride + sequences * op.taps.context()) * bytes / 128 * 128 + 128;
+    size_t room = whole_lines((height * op.taps.stride + sequences * op.taps.context()) * bytes);
     char* staging = forward.device.staging.reserve(room * pool.threads());
     pool.prefetch_when_idle(op.next_weights);
     pool.run(blocks, [&](int index, int thread) {
@@ -60,8 +66,7 @@ void multiply_directly(const Linear& op, Forward& forward) {
       stager.stage(first, last + op.taps.context() + op.taps.stride, staging + thread * room,
                    thread);
       block.locate(staging + thread * room, first, bytes);
-      for (int group = 0; group < groups; group++)
-        multiply(forward, op, stager.depth(), block, group);
+      for (int group = 0; group < groups; group++) multiply(block, group);
     });
   } else {
     const char* staged =
@@ -69,9 +74,9 @@ void multiply_directly(const Linear& op, Forward& forward) {
     if (stager.is_needless()) bytes = sizeof(float) * op.x.stride;
     pool.prefetch_when_idle(op.next_weights);
     pool.run(blocks * groups, [&](int task, int) {
-      RowBlock block = block_at(tall ? task / groups : task % blocks);
+      RowBlock block = block_at(by_rows ? task / groups : task % blocks);
       block.locate(staged, 0, bytes);
-      multiply(forward, op, stager.depth(), block, tall ? task % groups : task / blocks);
+      multiply(block, by_rows ? task % groups : task / blocks);
     });
   }
   stager.update_history();

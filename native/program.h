@@ -100,7 +100,7 @@ class Forward {
   const std::vector<Sequence> sequences;
 
  private:
-  static constexpr int kElementsPerTask = 4096;
+  static constexpr int kElementsPerTask = 2048;
   int steps_ = 0;
 };
 

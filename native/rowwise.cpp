@@ -34,7 +34,7 @@ void execute(const Normalize& op, Forward& forward) {
 
 void execute(const Activate& op, Forward& forward) {
   forward.for_rows(op.out, [&](int row) {
-    forward.kernels.activate(forward.row(op.x, row), forward.row(op.out, row), op.x.channels,
+    forward.kernels.activate(forward.row(op.x, row), forward.row(op.out, row), op.x.channels, 1,
                              op.activation);
   });
 }

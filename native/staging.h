@@ -12,28 +12,28 @@ namespace sonant {
 class Stager {
  public:
   Stager(Forward& forward, const View& x, const Taps& taps, Format format, Norm norm,
-         Activation before)
+         Activation before, size_t more_scratch = 0)
       : forward_(forward),
         x_(x),
         taps_(taps),
-        format_(format),
+        format_{format, x.channels},
         norm_(norm),
         before_(before),
         context_(taps.context()),
-        scratch_(forward.scratch(x.channels)) {}
+        more_scratch_(more_scratch),
+        scratch_(forward.scratch(more_scratch + std::max(x.channels, kFloatsAtOnce))) {}
 
-  bool quantised() const { return format_ >= Format::int16; }
-  int depth() const { return quantised() ? divide_up(x_.channels, kBlock) : x_.channels; }
+  bool quantised() const { return is_blocked(format_.weights); }
+  int depth() const { return format_.depth(); }
+  size_t row_bytes() const { return format_.row_bytes(); }
   int rows() const { return forward_.rows(x_) + forward_.size() * context_; }
 
   bool is_needless() const {
     return !quantised() && !context_ && !norm_.present && before_.function == Function::none;
   }
 
-  size_t row_bytes() const {
-    if (!quantised()) return sizeof(float) * depth();
-    return depth() * (format_ == Format::int16 ? sizeof(Block16) : sizeof(Block8));
-  }
+  // The `more_scratch` floats that a thread has for the caller's use.
+  float* scratch(int thread) const { return scratch_.data + thread * scratch_.stride; }
 
   // The staged row under the first tap of an output row.
   int first_tap(int sequence, int output_row) const {
@@ -41,16 +41,21 @@ class Stager {
   }
 
   void stage(int begin, int end, char* to, int thread) const {
-    float* spare = scratch_.data + thread * scratch_.stride;
-    for (int index = begin, sequence = 0; index < end; index++, to += row_bytes()) {
+    float* spare = scratch(thread) + more_scratch_;
+    size_t channels = x_.channels, bytes = row_bytes();
+    for (int index = begin, sequence = 0; index < end;) {
       while (sequence + 1 < forward_.size() && index >= start_of(sequence + 1)) sequence++;
-      float* row = quantised() ? spare : (float*)to;
-      const float* ready = padded_row(sequence, index - start_of(sequence), row);
+      int place = index - start_of(sequence);
+      int count = std::min(rows_at_once(sequence, place), end - index);
+      float* own = quantised() ? spare : (float*)to;
+      const float* ready = padded_rows(sequence, place, count, own);
       if (quantised()) {
-        forward_.kernels.quantize(ready, x_.channels, format_, to);
-      } else if (ready != row) {
-        memcpy(row, ready, row_bytes());
+        forward_.kernels.quantize({(float*)ready, channels}, channels, count, format_.weights, to,
+                                  bytes);
+      } else if (ready != own) {
+        memcpy(own, ready, count * bytes);
       }
+      index += count, to += count * bytes;
     }
   }
 
@@ -63,17 +68,19 @@ class Stager {
   }
 
   void update_history() const {
-    if (centred()) return;
-    for (int sequence = 0; sequence < forward_.size(); sequence++) {
+    if (centred() || !context_) return;
+    forward_.device.pool.run(forward_.size(), [&](int sequence, int) {
       for (int i = 0; i < context_; i++) {
         float* row = history(sequence, i);
-        const float* ready = padded_row(sequence, forward_.rows(x_, sequence) + i, row);
+        const float* ready = padded_rows(sequence, forward_.rows(x_, sequence) + i, 1, row);
         if (ready != row) memcpy(row, ready, sizeof(float) * x_.channels);
       }
-    }
+    });
   }
 
  private:
+  static constexpr int kFloatsAtOnce = 2048;
+
   bool centred() const { return taps_.padding >= Padding::centred_zeros; }
   int start_of(int sequence) const {
     return forward_.first_row(x_, sequence) + sequence * context_;
@@ -82,9 +89,18 @@ class Stager {
     return (float*)forward_.state(sequence, taps_.history) + (size_t)index * x_.channels;
   }
 
-  // A row of a sequence's padded input, either where it already lies or computed into `spare`.
-  const float* padded_row(int sequence, int index, float* spare) const {
-    int count = forward_.rows(x_, sequence), row = index - (centred() ? context_ / 2 : context_);
+  int input_row(int index) const { return index - (centred() ? context_ / 2 : context_); }
+
+  // Narrow rows that lie end to end are staged together, since a call for each would cost more.
+  int rows_at_once(int sequence, int index) const {
+    if (input_row(index) < 0 || norm_.present || x_.stride != (size_t)x_.channels) return 1;
+    int left = forward_.rows(x_, sequence) - input_row(index);
+    return std::max(1, std::min(left, kFloatsAtOnce / x_.channels));
+  }
+
+  // Rows of a sequence's padded input, either where they already lie or computed into `spare`.
+  const float* padded_rows(int sequence, int index, int rows, float* spare) const {
+    int count = forward_.rows(x_, sequence), row = input_row(index);
     if (row < 0 || row >= count) {
       if (!centred() && forward_.sequences[sequence].start > 0) return history(sequence, index);
       if (taps_.padding == Padding::repeat) {
@@ -102,17 +118,18 @@ class Stager {
       x = spare;
     }
     if (before_.function == Function::none) return x;
-    forward_.kernels.activate(x, spare, x_.channels, before_);
+    forward_.kernels.activate(x, spare, x_.channels, rows, before_);
     return spare;
   }
 
   Forward& forward_;
   const View& x_;
   const Taps& taps_;
-  const Format format_;
+  const InputFormat format_;
   const Norm norm_;
   const Activation before_;
   const int context_;
+  const size_t more_scratch_;
   const Rows scratch_;
 };
 

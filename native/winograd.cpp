@@ -1,4 +1,6 @@
-// Long fp32 convolutions in fewer multiply-adds. cpu/winograd.py chooses them and gives the method.
+// Long convolutions in fewer multiply-adds. cpu/winograd.py chooses them and gives the method.
+#include <climits>
+
 #include "staging.h"
 
 namespace sonant {
@@ -11,6 +13,9 @@ class Tiling {
       : rows_(op.out.rows), dilation_(op.taps.dilation), span_(kWinogradRows * dilation_) {}
 
   int each_step() const { return rows_ / span_ * dilation_ + std::min(rows_ % span_, dilation_); }
+
+  // The most rows, padding aside, that `tiles` tiles in a row can reach over.
+  int reach(int tiles) const { return kWinogradRows * tiles + 2 * span_; }
 
   RowTile operator[](int index) const {
     int step = index / each_step(), place = index % each_step();
@@ -32,37 +37,64 @@ struct alignas(128) TileBlock {
 }  // namespace
 
 void execute(const Linear& op, const Winograd& winograd, Forward& forward) {
-  Stager stager(forward, op.x, op.taps, Format::fp32, op.norm, op.before);
-  float* staged = (float*)stager.stage_all();
+  Pool& pool = forward.device.pool;
   Tiling tiling(op);
-  size_t channels = op.x.channels, tile_floats = winograd.points * channels;
   int tiles = forward.rows(op.out) / op.out.rows * tiling.each_step();
-  int height = block_height(tiles), blocks = divide_up(tiles, height);
+  int height = block_height(forward, tiles), blocks = divide_up(tiles, height);
   int groups = divide_up(op.panels, kTaskPanels);
-  size_t sum_floats = winograd.points * (height * kTaskColumns + kPanel);
-  Rows scratch = forward.scratch(sum_floats + height * tile_floats);
-  std::vector<TileBlock> held(forward.device.pool.threads());
+  InputFormat format{op.format, op.x.channels};
+  size_t channels = op.x.channels, point_bytes = format.row_bytes();
 
-  auto hold = [&](TileBlock& block, int index, float* points) {
+  // Each thread's working memory, in floats: sums, points, one tile's floats, and staged rows.
+  bool own_rows = blocks >= pool.threads();  // Then threads stage rows where they will use them.
+  int staged_rows = tiling.reach(height) + std::min(forward.size(), height) * op.taps.context();
+  size_t points_at = winograd.points * (height * kTaskColumns + kPanel);
+  size_t floats_at =
+      points_at + whole_lines(height * winograd.points * point_bytes) / sizeof(float);
+  size_t staged_at = floats_at + winograd.points * channels;
+  Stager stager(forward, op.x, op.taps, Format::fp32, op.norm, op.before,
+                staged_at + own_rows * staged_rows * channels);
+  float* all_staged = own_rows ? nullptr : (float*)stager.stage_all();
+  std::vector<TileBlock> held(pool.threads());
+
+  auto hold = [&](TileBlock& block, int index, int thread) {
     block.index = index, block.count = std::min(height, tiles - index * height);
-    for (int i = 0; i < block.count; i++, points += tile_floats) {
+    int firsts[kTaskRows], begin = INT_MAX, end = 0;
+    for (int i = 0; i < block.count; i++) {
       RowTile tile = block.tiles[i] = tiling[index * height + i];
-      int first = stager.first_tap(forward.sequence_of(op.out, tile.first), tile.first);
-      Rows x{staged + first * channels, op.taps.dilation * channels};
-      forward.kernels.to_points(winograd, x, op.taps.count - 1 + tile.count, channels, points);
-      block.points[i] = (const char*)points;
+      firsts[i] = stager.first_tap(forward.sequence_of(op.out, tile.first), tile.first);
+      begin = std::min(begin, firsts[i]);
+      end = std::max(end, firsts[i] + (op.taps.count - 2 + tile.count) * op.taps.dilation + 1);
+    }
+    float *scratch = stager.scratch(thread), *floats = scratch + floats_at;
+    float* staged = own_rows ? scratch + staged_at : all_staged + begin * channels;
+    if (own_rows) stager.stage(begin, end, (char*)staged, thread);
+    // Points are grouped as the matmuls read them: [point][tile].
+    for (int i = 0; i < block.count; i++) {
+      Rows x{staged + (firsts[i] - begin) * channels, op.taps.dilation * channels};
+      int count = op.taps.count - 1 + block.tiles[i].count;
+      char* points = (char*)(scratch + points_at) + i * point_bytes;
+      block.points[i] = points;
+      if (!is_blocked(op.format)) {
+        Rows to{(float*)points, height * channels};
+        forward.kernels.to_points(winograd, x, count, channels, to);
+        continue;
+      }
+      forward.kernels.to_points(winograd, x, count, channels, {floats, channels});
+      forward.kernels.quantize({floats, channels}, channels, winograd.points, op.format, points,
+                               height * point_bytes);
     }
   };
 
-  forward.device.pool.prefetch_when_idle(op.next_weights);
-  forward.device.pool.run(blocks * groups, [&](int task, int thread) {
+  pool.prefetch_when_idle(op.next_weights);
+  pool.run(blocks * groups, [&](int task, int thread) {
     TileBlock& block = held[thread];
-    float* sums = scratch.data + thread * scratch.stride;
-    if (block.index != task / groups) hold(block, task / groups, sums + sum_floats);
+    if (block.index != task / groups) hold(block, task / groups, thread);
     std::span points(block.points, block.count);
-    TaskInputs inputs{points, winograd.points, sizeof(float) * channels, op.x.channels};
+    TaskInputs inputs{points, winograd.points, height * point_bytes, format.depth()};
     MatmulTask matmul = matmul_task(forward, op, inputs, 0, task % groups);
-    forward.kernels.winograd_matmul(matmul, winograd, block.tiles, op.taps.dilation, sums);
+    forward.kernels.winograd_matmul(matmul, winograd, block.tiles, op.taps.dilation,
+                                    stager.scratch(thread));
   });
   stager.update_history();
 }

@@ -37,9 +37,7 @@ class Head {
     float query[1][kMaxHeadSize];
     prepare(t_.queries, query[0], t_.query_norm, t_.first);
     int low = first % kPage, span = (low + count + kPage - 1) / kPage * kPage;
-    for (int at = 0; at < span; at += kPage) {
-      score(query, (first + at) / kPage, t_.scratch + at, span, at + kPage < span);
-    }
+    score(query, first / kPage, span);
     float share = 1 / softmax(t_.scratch, span, low, low + count - 1);
     for (int i = 0; i < count; i++) t_.out.data[i] += t_.scratch[low + i] * share;
   }
@@ -54,7 +52,7 @@ class Head {
   float* scales(int page) const { return (float*)(values(page) + padded_ * kPage); }
 
   void prepare(const float* x, float* y, const Norm& norm, int position) const {
-    norm.present ? normalize(x, y, size_, norm) : activate(x, y, size_, {});
+    norm.present ? normalize(x, y, size_, norm) : apply(x, y, size_, Function::none);
     if (!t_.frequencies) return;
     int half = size_ / 2;
     float sines[kMaxHeadSize / 2], cosines[kMaxHeadSize / 2];
@@ -118,9 +116,7 @@ class Head {
     }
     int low = oldest(rows[0]), high = newest(rows[Q - 1]);
     int first_page = low / kPage, span = (high / kPage + 1 - first_page) * kPage;
-    for (int at = 0; at < span; at += kPage) {
-      score(queries, first_page + at / kPage, t_.scratch + at, span, at + kPage < span);
-    }
+    score(queries, first_page, span);
     for (int q = 0; q < Q; q++) {
       if (t_.bias.data) add_bias(t_.scratch + q * span, rows[q], (first_query + q) % t_.group);
       int skipped = first_page * kPage;
@@ -139,29 +135,48 @@ class Head {
     }
   }
 
+  // Each score is one chain of multiply-adds, so several pages go together to hide its latency.
   template <int Q>
-  SONANT_INLINE void score(const float (&queries)[Q][kMaxHeadSize], int page, float* scores,
-                           int span, bool more) const {
-    Floats sums[Q][kPanelVectors] = {};
-    const T *key = keys(page), *value = values(page), *next = keys(page + more);
+  void score(const float (&queries)[Q][kMaxHeadSize], int first_page, int span) const {
+    constexpr int most = lesser(greater(8 / (Q * kPanelVectors), 1), 4);
+    int pages = span / kPage, done = 0;
+    for (; done + most <= pages; done += most) score_pages<most>(queries, first_page, done, span);
+    for (; done < pages; done++) score_pages<1>(queries, first_page, done, span);
+  }
+
+  template <int P, int Q>
+  SONANT_INLINE void score_pages(const float (&queries)[Q][kMaxHeadSize], int first_page, int done,
+                                 int span) const {
+    constexpr int V = P * kPanelVectors;
+    Floats sums[Q][V] = {};
+    const T *key[P], *next[P];
+    for (int page = 0; page < P; page++) {
+      key[page] = keys(first_page + done + page);
+      next[page] = keys(first_page + lesser(done + P + page, span / kPage - 1));
+    }
     for (int i = 0; i < size_; i++) {
-      if constexpr (Q < kMaxQueries) {  // Pages are scattered, and few queries cannot hide that.
-        __builtin_prefetch(next + i * kPage);
-        __builtin_prefetch(value + i * kPage, 0, 2);
-      }
       SONANT_UNROLL
-      for (int v = 0; v < kPanelVectors; v++) {
-        Floats k = load_stored(key + i * kPage + v * kLanes);
+      for (int v = 0; v < V; v++) {
+        int page = v / kPanelVectors, at = i * kPage + v % kPanelVectors * kLanes;
+        // Pages are scattered, and few queries cannot hide that. Values follow a page's keys.
+        if (Q < kMaxQueries && v % kPanelVectors == 0) {
+          __builtin_prefetch(next[page] + at);
+          __builtin_prefetch(key[page] + size_ * kPage + at, 0, 2);
+        }
+        Floats k = load_stored(key[page] + at);
         SONANT_UNROLL
         for (int q = 0; q < Q; q++) sums[q][v] = fma(k, splat(queries[q][i]), sums[q][v]);
       }
     }
     SONANT_UNROLL
-    for (int v = 0; v < kPanelVectors; v++) {
+    for (int v = 0; v < V; v++) {
       Floats scale = splat(1 / __builtin_sqrtf(size_));
-      if constexpr (kScaled) scale *= load(scales(page) + v * kLanes);
+      if constexpr (kScaled) {
+        scale *= load(scales(first_page + done + v / kPanelVectors) + v % kPanelVectors * kLanes);
+      }
+      float* scores = t_.scratch + done * kPage + v * kLanes;
       SONANT_UNROLL
-      for (int q = 0; q < Q; q++) store(scores + q * span + v * kLanes, sums[q][v] * scale);
+      for (int q = 0; q < Q; q++) store(scores + q * span, sums[q][v] * scale);
     }
   }
 
@@ -229,11 +244,11 @@ class Head {
   const int size_, padded_;
 };
 
-template <class Apply>
-void with_head(const AttentionTask& task, Apply apply) {
-  if (task.format == Format::int8) return apply(Head<int8_t>(task));
-  if (task.format == Format::bf16) return apply(Head<uint16_t>(task));
-  apply(Head<float>(task));
+template <class Body>
+void with_head(const AttentionTask& task, Body body) {
+  if (task.format == Format::int8) return body(Head<int8_t>(task));
+  if (task.format == Format::bf16) return body(Head<uint16_t>(task));
+  body(Head<float>(task));
 }
 
 void attend(const AttentionTask& task) {

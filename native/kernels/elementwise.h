@@ -1,4 +1,4 @@
-// Functions of one row: activations, norms and quantising. NaN in always gives NaN out.
+// Functions of one row: activations and norms. NaN in always gives NaN out.
 #pragma once
 
 #include "simd.h"
@@ -52,16 +52,25 @@ SONANT_INLINE Floats gelu(Floats x) {
   return x * (x > 0.0f ? 1.0f - tail : tail);
 }
 
-template <class Apply>
-SONANT_INLINE void map(const float* x, float* y, int count, Apply apply) {
+// Calls body(index, lanes) over `count` floats. Whole vectors get a loop with no tests in it.
+template <class Body>
+SONANT_INLINE void for_vectors(int count, Body body) {
   int i = 0;
-  for (; i + kLanes <= count; i += kLanes) store(y + i, apply(load(x + i)));
-  if (i < count) store_some(y + i, apply(load_some(x + i, count - i)), count - i);
+  for (; i + kLanes <= count; i += kLanes) body(i, kLanes);
+  if (i < count) body(i, count - i);
 }
 
-void activate(const float* x, float* y, int count, const Activation& activation) {
-  auto with = [&](auto apply) { map(x, y, count, apply); };
-  switch (activation.function) {
+template <class Body>
+SONANT_INLINE void map(const float* x, float* y, int count, Body body) {
+  for_vectors(count, [=](int i, int left) SONANT_INLINE_LAMBDA {
+    store_some(y + i, body(load_some(x + i, left)), left);
+  });
+}
+
+void apply(const float* x, float* y, int count, Function function) {
+  auto with = [&](auto body) { map(x, y, count, body); };
+  switch (function) {
+    case Function::snake:  // It has parameters, so `activate` does it.
     case Function::none:
       if (x != y) memcpy(y, x, count * sizeof(float));
       return;
@@ -92,13 +101,19 @@ void activate(const float* x, float* y, int count, const Activation& activation)
       return with([](Floats v) { return sine(v, 0.5f); });
     case Function::clamp:
       return with([](Floats v) { return lesser(splat(1.0f), greater(splat(-1.0f), v)); });
-    case Function::snake:
-      for (int i = 0; i < count; i += kLanes) {
-        Floats v = load_some(x + i, count - i);
-        Floats wave = sine(v * load_some(activation.frequency + i, count - i), 0);
-        store_some(y + i, fma(wave * wave, load_some(activation.gain + i, count - i), v),
-                   count - i);
-      }
+  }
+}
+
+// Over `rows` contiguous rows.
+void activate(const float* x, float* y, int channels, int rows, const Activation& activation) {
+  if (activation.function != Function::snake)
+    return apply(x, y, rows * channels, activation.function);
+  const float *frequency = activation.frequency, *gain = activation.gain;
+  for (int row = 0; row < rows; row++, x += channels, y += channels) {
+    for_vectors(channels, [=](int i, int left) SONANT_INLINE_LAMBDA {
+      Floats v = load_some(x + i, left), wave = sine(v * load_some(frequency + i, left), 0);
+      store_some(y + i, fma(wave * wave, load_some(gain + i, left), v), left);
+    });
   }
 }
 
@@ -127,47 +142,6 @@ void multiply_add(const float* a, const float* b, const float* c, float* y, int 
     Floats v = fma(load_some(a + i, left), load_some(b + i, left), load_some(c + i, left));
     store_some(y + i, v, left);
   }
-}
-
-template <class Block>
-SONANT_INLINE void quantize_block(const float* x, Block& block, int weight_offset) {
-  constexpr bool bytes = sizeof(block.levels) == kBlock;
-  constexpr int vectors = kBlock / kLanes;
-  constexpr float largest = bytes ? 127 : 8191;
-  // Magnitudes are compared as integers, where NaN is the largest.
-  Ints peak = (Ints)splat(1e-30f);
-  SONANT_UNROLL
-  for (int i = 0; i < vectors; i++) {
-    Floats v = load(x + i * kLanes);
-    peak = greater(peak, (Ints)magnitude(v));
-    // Bounding the sum of each pair too lets dot_bytes work in 16 bits without saturating.
-    if constexpr (bytes) peak = greater(peak, (Ints)magnitude(v + exchange<1>(v)));
-  }
-  Floats range = (Floats)max_lanes(peak), inverse = largest / range;
-  Words total = {};
-  SONANT_UNROLL
-  for (int i = 0; i < vectors; i++) {
-    Floats shifted = fma(load(x + i * kLanes), inverse, splat(kRounder));
-    Words levels = (Words)shifted - (Words)splat(kRounder);
-    store_levels(block.levels + i * kLanes, (Ints)levels);
-    total += levels;
-  }
-  block.scale = range[0] * (1 / largest);
-  if constexpr (bytes) block.correction = -weight_offset * sum_lanes(total)[0];
-}
-
-template <class Block>
-void quantize_row(const float* x, int count, Block* blocks, int weight_offset) {
-  for (; count >= kBlock; count -= kBlock, x += kBlock) quantize_block(x, *blocks++, weight_offset);
-  if (count == 0) return;
-  float padded[kBlock] = {};
-  memcpy(padded, x, count * sizeof(float));
-  quantize_block(padded, *blocks, weight_offset);
-}
-
-void quantize(const float* x, int count, Format weights, void* blocks) {
-  if (weights == Format::int16) return quantize_row(x, count, (Block16*)blocks, 0);
-  quantize_row(x, count, (Block8*)blocks, weights == Format::int4 ? 8 : kSignedBytes ? 0 : 128);
 }
 
 }  // namespace

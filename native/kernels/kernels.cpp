@@ -1,8 +1,12 @@
 // Built once for each instruction set, with SONANT_ISA set to its name.
 #include "attention.h"
 #include "matmul.h"
+#include "quantize.h"
 #include "ranking.h"
 #include "winograd.h"
+#if defined(SONANT_ISA_avx512)
+#include "amx.h"
+#endif
 
 #define SONANT_QUOTE(name) #name
 #define SONANT_NAME(name) SONANT_QUOTE(name)
@@ -39,23 +43,36 @@ double spin_multiply_adds(int rounds) {
   return (double)rounds * chains * kLanes;
 }
 
+template <Multiply multiply>
+constexpr Kernels kernels_with(const char* name, bool has_tiles) {
+  return {name,
+          kFastInt16,
+          has_tiles,
+          matmul<multiply>,
+          to_points<>,
+          winograd_matmul<multiply>,
+          attend,
+          add_scores,
+          normalize,
+          activate,
+          multiply_add,
+          quantize,
+          kth_largest,
+          read_memory,
+          spin_multiply_adds};
+}
+
 }  // namespace
 
 namespace SONANT_ISA {
 extern const Kernels kernels;
-const Kernels kernels = {SONANT_NAME(SONANT_ISA),
-                         kFastInt16,
-                         matmul,
-                         to_points<>,
-                         winograd_matmul,
-                         attend,
-                         add_scores,
-                         normalize,
-                         activate,
-                         multiply_add,
-                         quantize,
-                         kth_largest,
-                         read_memory,
-                         spin_multiply_adds};
+const Kernels kernels = kernels_with<multiply_any>(SONANT_NAME(SONANT_ISA), false);
 }  // namespace SONANT_ISA
+
+#if defined(SONANT_ISA_avx512)
+namespace amx {
+extern const Kernels kernels;
+const Kernels kernels = kernels_with<tiles::multiply_on_tiles>("amx", true);
+}  // namespace amx
+#endif
 }  // namespace sonant

@@ -14,6 +14,7 @@ constexpr bool is_integer(Format format) { return format >= Format::int16; }
 
 // A block of weights is kPanel bf16 scales, then lines that give each channel four bytes.
 constexpr int block_bytes(Format format) {
+  if (format == Format::bf16x3) return kPanel * sizeof(SplitBlock);  // It has no scales.
   return kPanel * (2 + (format == Format::int16 ? 64 : format == Format::int8 ? 32 : 16));
 }
 
@@ -240,32 +241,70 @@ void multiply(const MatmulTask& p, float* sums) {
   }
 }
 
-void finish_row(const MatmulTask& p, float* sums, int row) {
+// With one output, lanes hold inputs instead.
+void multiply_by_row(const MatmulTask& p, float* sums) {
+  for (int row = 0; row < p.rows; row++) {
+    Floats sum = {};
+    const float* weights = (const float*)p.weights;
+    for (int tap = 0; tap < p.taps; tap++, weights += p.depth) {
+      const float* x = (const float*)(p.inputs[row] + tap * p.tap_bytes);
+      for_vectors(p.depth, [&](int i, int left) SONANT_INLINE_LAMBDA {
+        sum = fma(load_some(x + i, left), load_some(weights + i, left), sum);
+      });
+    }
+    for (int i = 0; i < kPanel; i += kLanes)
+      store(sums + row * kTaskColumns + i, sum_lanes(sum) + p.bias[0]);
+  }
+}
+
+// Writes the task's sums, kTaskColumns to a row.
+using Multiply = void(const MatmulTask&, float* sums);
+
+void multiply_any(const MatmulTask& p, float* sums) {
+  constexpr Multiply* by_format[] = {
+      multiply<Format::fp32>,  multiply<Format::bf16>, multiply_by_row,       nullptr,
+      multiply<Format::int16>, multiply<Format::int8>, multiply<Format::int4>};
+  by_format[(int)p.format](p, sums);
+}
+
+// Applies the activation to `count` rows of sums, in place.
+void activate_sums(const MatmulTask& p, float* sums, int count) {
   if (p.gated) {
-    for (int column = 0; column < p.columns; column += kPanel) {
-      float* gate = sums + 2 * column;
-      activate(gate, gate, kPanel, {p.function});
-      for (int i = 0; i < kPanel; i += kLanes) {
-        store(sums + column + i, load(gate + i) * load(gate + kPanel + i));
+    for (int row = 0; row < count; row++, sums += kTaskColumns) {
+      for (int column = 0; column < p.columns; column += kPanel) {
+        float* gate = sums + 2 * column;
+        apply(gate, gate, kPanel, p.function);
+        for (int i = 0; i < kPanel; i += kLanes) {
+          store(sums + column + i, load(gate + i) * load(gate + kPanel + i));
+        }
       }
     }
-  } else if (p.function != Function::none) {
-    activate(sums, sums, p.columns, {p.function});
+  } else if (p.columns == kTaskColumns) {
+    apply(sums, sums, count * kTaskColumns, p.function);
+  } else {
+    for (int row = 0; row < count; row++, sums += kTaskColumns) {
+      apply(sums, sums, p.panels * kPanel, p.function);
+    }
   }
-  const float* gate = p.gate.data ? p.gate.data + row * p.gate.stride : nullptr;
-  const float* add = p.add.data ? p.add.data + row * p.add.stride : nullptr;
-  float* out = p.out.data + row * p.out.stride;
-  for (int i = 0, left = p.columns; left > 0; i += kLanes, left -= kLanes) {
-    Floats v = load(sums + i);
-    if (gate) v *= load_some(gate + i, left);
-    if (add) v += load_some(add + i, left);
-    store_some(out + i, v, left);
+}
+
+// Turns `count` rows of sums into output rows, `step` apart from `first`.
+SONANT_INLINE void finish(const MatmulTask& p, float* sums, int count, int first, int step) {
+  if (p.function != Function::none) activate_sums(p, sums, count);
+  const Rows gate = p.gate, add = p.add, out = p.out;
+  for (int row = first, columns = p.columns; count--; row += step, sums += kTaskColumns) {
+    for_vectors(columns, [=](int i, int left) SONANT_INLINE_LAMBDA {
+      Floats v = load(sums + i);
+      if (gate.data) v *= load_some(gate.data + row * gate.stride + i, left);
+      if (add.data) v += load_some(add.data + row * add.stride + i, left);
+      store_some(out.data + row * out.stride + i, v, left);
+    });
   }
 }
 
 // These lines are often in another core's cache, and can cross over while the sums are made.
-SONANT_INLINE void fetch_outputs(const MatmulTask& p) {
-  for (int row = 0; row < p.rows; row++) {
+SONANT_INLINE void fetch_outputs(const MatmulTask& p, int count, int first, int step) {
+  for (int row = first; count--; row += step) {
     for (int i = 0; i < p.columns; i += kLine / sizeof(float)) {
       __builtin_prefetch(p.out.data + row * p.out.stride + i, 1);
       if (p.add.data) __builtin_prefetch(p.add.data + row * p.add.stride + i, 0, 2);
@@ -273,14 +312,12 @@ SONANT_INLINE void fetch_outputs(const MatmulTask& p) {
   }
 }
 
+template <Multiply multiply>
 void matmul(const MatmulTask& p) {
   alignas(kLine) float sums[kTaskRows * kTaskColumns];
-  constexpr void (*by_format[])(const MatmulTask&, float*) = {
-      multiply<Format::fp32>, multiply<Format::bf16>, multiply<Format::int16>,
-      multiply<Format::int8>, multiply<Format::int4>};
-  fetch_outputs(p);
-  by_format[(int)p.format](p, sums);
-  for (int row = 0; row < p.rows; row++) finish_row(p, sums + row * kTaskColumns, row);
+  fetch_outputs(p, p.rows, 0, 1);
+  multiply(p, sums);
+  finish(p, sums, p.rows, 0, 1);
 }
 
 }  // namespace

@@ -8,6 +8,10 @@
 
 #include "../kernels.h"
 
+#if defined(SONANT_ISA_avxvnni)
+#define SONANT_ISA_avx2  // It differs only in its dot products.
+#endif
+
 #if defined(SONANT_ISA_avx512) || defined(SONANT_ISA_avx2)
 #include <immintrin.h>
 #elif defined(SONANT_ISA_neon)
@@ -15,6 +19,7 @@
 #endif
 
 #define SONANT_INLINE inline __attribute__((always_inline))
+#define SONANT_INLINE_LAMBDA __attribute__((always_inline))
 #define SONANT_UNROLL _Pragma("GCC unroll 16")
 
 namespace sonant {
@@ -106,6 +111,14 @@ SONANT_INLINE Ints load_bytes(const void* from) {
 
 constexpr bool kFastInt16 = true, kSignedBytes = false;
 SONANT_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+#if defined(SONANT_ISA_avxvnni)
+SONANT_INLINE Ints dot_bytes(Ints sum, Ints weights, Ints levels) {
+  return (Ints)_mm256_dpbusd_avx_epi32((__m256i)sum, (__m256i)weights, (__m256i)levels);
+}
+SONANT_INLINE Ints dot_halves(Ints sum, Ints weights, Ints levels) {
+  return (Ints)_mm256_dpwssd_avx_epi32((__m256i)sum, (__m256i)weights, (__m256i)levels);
+}
+#else
 SONANT_INLINE Ints dot_halves(Ints sum, Ints weights, Ints levels) {
   sum += (Ints)_mm256_madd_epi16((__m256i)weights, (__m256i)levels);
   // Stops the compiler from regrouping a block's additions into a tree that spills.
@@ -117,6 +130,7 @@ SONANT_INLINE Ints dot_bytes(Ints sum, Ints weights, Ints levels) {
   Ints pairs = (Ints)_mm256_maddubs_epi16((__m256i)weights, (__m256i)levels);
   return dot_halves(sum, pairs, splat(0x00010001));
 }
+#endif
 SONANT_INLINE Ints load_halves(const void* from) {
   return (Ints)_mm256_cvtepu16_epi32(load<__m128i>(from));
 }
@@ -161,7 +175,7 @@ SONANT_INLINE Ints dot_bytes(Ints sum, Ints weights, Ints levels) {
 
 // With 4-bit weights, a whole block's sums fit 16 bits. On AVX2 that halves the multiplications:
 // dot_nibbles keeps two such sums in each lane.
-#if defined(SONANT_ISA_avx2)
+#if defined(SONANT_ISA_avx2) && !defined(SONANT_ISA_avxvnni)
 constexpr bool kNarrowNibbles = true;
 SONANT_INLINE Ints dot_nibbles(Ints sums, Ints weights, Ints levels) {
   sums = (Ints)((Halves)sums + (Halves)_mm256_maddubs_epi16((__m256i)weights, (__m256i)levels));

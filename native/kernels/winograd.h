@@ -17,7 +17,7 @@ SONANT_INLINE void mix(Floats (&sums)[N], const float* factors, Rows x, int coun
 }
 
 template <int N = kMaxPoints>
-void to_points(const Winograd& w, Rows x, int count, int channels, float* points) {
+void to_points(const Winograd& w, Rows x, int count, int channels, Rows points) {
   if constexpr (N > kWinogradRows + 1) {
     if (w.points < N) return to_points<N - 1>(w, x, count, channels, points);
   }
@@ -25,10 +25,12 @@ void to_points(const Winograd& w, Rows x, int count, int channels, float* points
     Floats sums[N] = {};
     mix(sums, w.to_points, {x.data + at, x.stride}, count, channels - at);
     SONANT_UNROLL
-    for (int i = 0; i < N; i++) store_some(points + i * channels + at, sums[i], channels - at);
+    for (int i = 0; i < N; i++)
+      store_some(points.data + i * points.stride + at, sums[i], channels - at);
   }
 }
 
+template <Multiply multiply>
 void winograd_matmul(const MatmulTask& p, const Winograd& w, const RowTile* tiles, int dilation,
                      float* sums) {
   alignas(kLine) static constexpr float no_bias[kTaskColumns] = {};
@@ -38,7 +40,11 @@ void winograd_matmul(const MatmulTask& p, const Winograd& w, const RowTile* tile
   each.bias = no_bias, each.inputs = inputs, each.taps = 1, each.panel_bytes /= p.taps;
   for (int point = 0; point < w.points; point++, each.weights += p.panels * each.panel_bytes) {
     for (int i = 0; i < p.rows; i++) inputs[i] = p.inputs[i] + point * p.tap_bytes;
-    multiply<Format::fp32>(each, sums + point * point_stride);
+    // Outputs are prefetched a few at a time, so that none holds up the arithmetic.
+    for (int tile = point; tile < p.rows; tile += w.points) {
+      fetch_outputs(p, tiles[tile].count, tiles[tile].first, dilation);
+    }
+    multiply(each, sums + point * point_stride);
   }
   for (int tile = 0; tile < p.rows; tile++) {
     alignas(kLine) float rows[kWinogradRows][kTaskColumns];
@@ -49,9 +55,7 @@ void winograd_matmul(const MatmulTask& p, const Winograd& w, const RowTile* tile
       mix(outputs, w.to_outputs, points, w.points, kLanes);
       for (int i = 0; i < kWinogradRows; i++) store(rows[i] + at, outputs[i]);
     }
-    for (int i = 0; i < tiles[tile].count; i++) {
-      finish_row(p, rows[i], tiles[tile].first + i * dilation);
-    }
+    finish(p, rows[0], tiles[tile].count, tiles[tile].first, dilation);
   }
 }
 

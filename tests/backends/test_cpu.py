@@ -28,7 +28,7 @@ def runner(backend, program, origin, precision):
 
 
 @pytest.mark.parametrize("instruction_set", INSTRUCTION_SETS)
-@pytest.mark.parametrize("format", ["int16", "int8", "int4"])
+@pytest.mark.parametrize("format", ["int8", "int4"])
 @pytest.mark.parametrize("activation", [None, "swiglu"])
 def test_both_ways_of_reading_give_the_same_bits_and_one_is_kept(
     instruction_set, format, activation
@@ -46,7 +46,7 @@ def test_both_ways_of_reading_give_the_same_bits_and_one_is_kept(
 
 def test_the_shared_table_reaches_every_tiled_convolution():
     matmuls = [op for case in CASES for op in case.program().ops if isinstance(op, ops.Linear)]
-    tiled = {op.taps.count for op in matmuls if winograd.suits(op, "fp32")}
+    tiled = {op.taps.count for op in matmuls if winograd.suits(op, "int16")}
     assert tiled == set(winograd._POINTS)
 
 

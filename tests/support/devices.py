@@ -15,7 +15,7 @@ INSTRUCTION_SETS = [
         name,
         marks=pytest.mark.skipif(name not in instruction_sets(), reason=f"this CPU has no {name}"),
     )
-    for name in (("neon",) if _ARM else ("avx512", "avx2")) + ("portable",)
+    for name in (("neon",) if _ARM else ("amx", "avx512", "avxvnni", "avx2")) + ("portable",)
 ]
 
 

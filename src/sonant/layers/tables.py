@@ -48,4 +48,4 @@ def _normalize(rows: Floats, norm: Norm) -> Floats:
         rows = rows - rows.mean(1, keepdims=True)
     rows = rows / np.sqrt(np.square(rows).mean(1, keepdims=True) + np.float32(norm.eps))
     rows = rows if norm.gain is None else rows * norm.gain
-    return rows if norm.bias is None else rows + norm.bias
+    return np.asarray(rows if norm.bias is None else rows + norm.bias)

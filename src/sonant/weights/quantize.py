@@ -5,8 +5,10 @@ import numpy as np
 from sonant.arrays import Array, Floats
 
 BLOCK = 32
-# int16 stops at 14 bits so that a block of products cannot overflow a 32-bit sum.
-LARGEST_LEVEL = {"int16": 8191, "int8": 127, "int4": 7}
+# An int16 block's Euclidean length. Inputs keep to half of it, so no dot product overflows 32 bits.
+_INT16_LENGTH = 65_000
+# The levels that a block's peak may get in int4. Past 8, the peak is clipped for a finer step.
+_INT4_PEAK_LEVELS = (7.0, 7.5, 8.0, 8.5, 9.0)
 
 
 def to_bf16(values: Floats) -> Array:
@@ -23,16 +25,37 @@ def from_bf16(bits: Array) -> Floats:
 
 def quantize(blocks: Floats, format: str) -> tuple[Array, Array]:
     """Levels (int16) and bf16 scales for an array whose last axis is one block."""
-    largest = LARGEST_LEVEL[format]
     high, low = blocks.max(-1), blocks.min(-1)
     if format == "int4":
         # With so few levels the spare one, -8, matters: the sign of the scale gives it the peak.
-        scales = to_bf16(np.where(high > -low, high, low) / np.float32(-8))
-        smallest = -8
-    else:
-        # The margin outweighs rounding to bf16, so that the peak is never clipped.
-        scales = to_bf16(np.maximum(high, -low) * np.float32(1.004 / largest))
-        smallest = -largest
-    steps = from_bf16(scales)
-    levels = np.rint(blocks / np.where(steps == 0, np.float32(1), steps)[..., None])
-    return np.clip(levels, smallest, largest, out=levels).astype(np.int16), scales
+        scales = to_bf16(_fitted_int4_steps(blocks, np.where(high > -low, high, low)))
+        return _levels(blocks, from_bf16(scales), -8, 7).astype(np.int16), scales
+    largest = 127 if format == "int8" else 32767
+    steps = np.maximum(high, -low) / np.float32(largest)
+    if format == "int16":
+        steps = np.maximum(steps, np.sqrt(np.vecdot(blocks, blocks)) / np.float32(_INT16_LENGTH))
+    # The margin outweighs rounding to bf16, so that the peak is never clipped.
+    scales = to_bf16(steps * np.float32(1.004))
+    return _levels(blocks, from_bf16(scales), -largest, largest).astype(np.int16), scales
+
+
+def _levels(blocks: Floats, steps: Floats, smallest: int, largest: int) -> Floats:
+    levels: Floats = blocks / np.where(steps == 0, np.float32(1), steps)[..., None]
+    return np.clip(np.rint(levels, out=levels), smallest, largest, out=levels)
+
+
+def _fitted_int4_steps(blocks: Floats, peaks: Floats) -> Floats:
+    """Tries several roundings of each block, fits a step to each by least squares, and keeps the
+    step that leaves the least error."""
+    best_steps: Array = np.zeros_like(peaks)
+    best_fits: Array = np.zeros_like(peaks)
+    for peak_level in _INT4_PEAK_LEVELS:
+        levels = _levels(blocks, peaks / np.float32(-peak_level), -8, 7)
+        overlap = np.vecdot(levels, blocks)
+        steps = overlap / np.maximum(np.vecdot(levels, levels), 1)
+        fits = steps * overlap  # The block's energy, less the squared error.
+        best_steps, best_fits = (
+            np.where(fits > best_fits, steps, best_steps),
+            np.maximum(fits, best_fits),
+        )
+    return best_steps

@@ -61,7 +61,7 @@ def test_an_overflow_is_an_error_and_not_noise(layers, device, tmp_path):
         sonant.load(folder, device=device, kv_memory_mb=100)
 
 
-@pytest.mark.parametrize(("precision", "codec"), [("auto", "fp32"), ("int8,codec=int16", "int16")])
-def test_on_a_cpu_the_codec_is_quantised_only_on_request(precision, codec, outlier):
+@pytest.mark.parametrize(("precision", "codec"), [("auto", "int16"), ("int8,codec=fp32", "fp32")])
+def test_on_a_cpu_the_codec_has_16_bits_unless_told_otherwise(precision, codec, outlier):
     with sonant.load(outlier, device="cpu", precision=precision) as engine:
         assert f"head=int8,codec={codec}" in engine.precision

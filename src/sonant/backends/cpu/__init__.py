@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -12,7 +13,7 @@ from sonant.backends.cpu import _native
 from sonant.backends.cpu.lowering import Lowering, native_ops
 from sonant.backends.cpu.memory import Layout, aligned_zeros
 from sonant.backends.cpu.threads import default_threads
-from sonant.backends.graph import Program, has_snake_codec
+from sonant.backends.graph import Program
 from sonant.backends.ops import Op
 from sonant.backends.slots import PAGE
 from sonant.errors import InputError
@@ -44,7 +45,17 @@ class CpuBackend(Backend):
         self._device = _native.Device(_pool(os.getpid()), self._threads, self._instruction_set)
 
     def fast_codec(self, programs: Iterable[Program]) -> str:
-        return "int16" if self._device.fast_int16 and not has_snake_codec(programs) else "fp32"
+        return "int16" if self._device.fast_int16 else "fp32"
+
+    def capacity(self, slots: int, kv_bytes: int | None) -> Capacity:
+        """Calls grow with the threads, so that each has work and a call takes no longer."""
+        least, threads = super().capacity(slots, kv_bytes), self._threads
+        return replace(
+            least,
+            batch=max(least.batch, 4 * threads),
+            prefill_steps=max(least.prefill_steps, 16 * threads),
+            codec_steps=max(least.codec_steps, 2 * threads),
+        )
 
     def load(
         self,
@@ -79,7 +90,7 @@ class CpuRuntime(Runtime):
         self._device, self._programs = device, programs
         self._states = aligned_zeros(self.slots.count, layout.state_bytes)
         self._pages = aligned_zeros(self.slots.pages, layout.page_bytes)
-        self._lowering = Lowering(programs.values(), origin, precision, layout)
+        self._lowering = Lowering(programs.values(), origin, precision, layout, device.has_tiles)
         storage = {
             "states": self._states.ctypes.data,
             "state_bytes": layout.state_bytes,

@@ -17,10 +17,11 @@ from sonant.weights.checkpoint import Matrix, Origin
 from sonant.weights.precision import Precision
 
 # In the order of the enums in native/kernels.h and native/ops.h.
-_FORMATS = ("fp32", "bf16", "int16", "int8", "int4")
+_FORMATS = ("fp32", "bf16", "fp32_row", "bf16x3", "int16", "int8", "int4")
 _FUNCTIONS = (None, *get_args(ops.Function), "snake")
 _PADDINGS = get_args(ops.Padding)
 _REDUCTIONS = ("last", "mean", "max")
+_AUDIO_RATE_ROWS = 256  # in a step
 
 Description = dict[str, Any]
 
@@ -30,13 +31,29 @@ def native_ops(program: Program) -> list[ops.Op]:
     return [op for op in program.ops if not isinstance(op, ops.Columns | ops.Reshape)]
 
 
+def weight_format(op: ops.Linear, precision: Precision, has_tiles: bool) -> str:
+    format = precision.of(op.weight.part)
+    # A codec's last convolutions are exact to keep out the hiss of 8 bits. int16 has none.
+    is_last = op.weight.part == "exact" and op.out.stepped and op.out.rows >= _AUDIO_RATE_ROWS
+    if is_last and precision.codec == "int16" and op.weight.outputs > 1:
+        format = "int16"
+    if format == "fp32" and op.weight.outputs == 1:
+        return "fp32_row"
+    return "bf16x3" if format == "int16" and has_tiles else format
+
+
 class Lowering:
     """Owns every array whose address it hands out, so it must outlive the native programs."""
 
     def __init__(
-        self, programs: Collection[Program], origin: Origin, precision: Precision, layout: Layout
+        self,
+        programs: Collection[Program],
+        origin: Origin,
+        precision: Precision,
+        layout: Layout,
+        has_tiles: bool,
     ) -> None:
-        self._precision, self._layout = precision, layout
+        self._precision, self._layout, self._has_tiles = precision, layout, has_tiles
         self._kept: list[Array] = []
         weighted = [op for p in programs for op in p.ops if isinstance(op, ops.Linear | ops.Embed)]
         self._weights = cached_arrays(origin, dict(map(self._recipe, weighted)))
@@ -56,11 +73,11 @@ class Lowering:
             if self._is_halved(table):
                 return f"{name} bf16", lambda: packing.halve(table.values())
             return name, table.values
-        matrix, format = op.weight, self._precision.of(op.weight.part)
+        matrix, format = op.weight, weight_format(op, self._precision, self._has_tiles)
         shape = f"{matrix.outputs}x{matrix.taps}x{matrix.inputs}{' gated' * op.gated}"
         name = f"{matrix.name} {shape} {format} {packing.LAYOUT}"
         if winograd.suits(op, format):
-            return f"{name} {winograd.LAYOUT}", lambda: winograd.pack(matrix.values())
+            return f"{name} {winograd.LAYOUT}", lambda: winograd.pack(matrix.values(), format)
         return name, lambda: packing.pack(matrix.values(), format, op.gated)
 
     def _is_halved(self, table: Matrix) -> bool:
@@ -110,7 +127,7 @@ class Lowering:
         raise TypeError(f"the CPU back end has no {type(op).__name__} op")
 
     def _linear(self, op: ops.Linear) -> Description:
-        matrix, format = op.weight, self._precision.of(op.weight.part)
+        matrix, format = op.weight, weight_format(op, self._precision, self._has_tiles)
         bias = np.zeros(matrix.outputs, np.float32) if matrix.bias is None else matrix.bias
         tiled = self._winograd(matrix.taps) if winograd.suits(op, format) else None
         taps = tiled["points"] if tiled else matrix.taps

@@ -3,16 +3,17 @@
 Outputs go in panels of 16. A float panel is [tap][input][output]. An integer panel is, for each
 tap and block of 32 inputs, 16 bf16 scales and then lines that hold four bytes for each output:
 two int16 levels, four int8 levels plus 128, or eight int4 levels plus 8 (low nibbles first).
+A bf16x3 block is 16 lines of high parts and then 16 of low parts; line i pairs inputs i and i + 16.
 """
 
 import numpy as np
 
 from sonant.arrays import Array, Floats
-from sonant.weights.quantize import BLOCK, quantize, to_bf16
+from sonant.weights.quantize import BLOCK, from_bf16, quantize, to_bf16
 
 PANEL = 16
 # Part of every cached array's name. Change it with the layout or the quantiser.
-LAYOUT = "cpu1"
+LAYOUT = "cpu2"
 _PANELS_AT_ONCE = 8
 
 
@@ -21,6 +22,10 @@ def panel_count(outputs: int, gated: bool) -> int:
 
 
 def panel_bytes(taps: int, inputs: int, format: str) -> int:
+    if format == "fp32_row":
+        return 4 * taps * inputs
+    if format == "bf16x3":
+        return PANEL * taps * -(-inputs // BLOCK) * BLOCK * 4
     if format in ("fp32", "bf16"):
         return PANEL * taps * inputs * (4 if format == "fp32" else 2)
     bits = int(format.removeprefix("int"))
@@ -35,6 +40,8 @@ def to_panels(values: Floats, gated: bool) -> Floats:
 
 
 def pack(values: Floats, format: str, gated: bool) -> Array:
+    if format == "fp32_row":
+        return values.astype(np.float32)
     panels = to_panels(values, gated)
     parts = range(0, len(panels), _PANELS_AT_ONCE)  # Small enough to stay in cache.
     return np.concatenate([_pack_panels(panels[i : i + _PANELS_AT_ONCE], format) for i in parts])
@@ -50,7 +57,13 @@ def _pack_panels(panels: Floats, format: str) -> Array:
     if format in ("fp32", "bf16"):
         columns = np.ascontiguousarray(panels.reshape(count, PANEL, -1).swapaxes(1, 2))
         return to_bf16(columns) if format == "bf16" else columns
-    levels, scales = quantize(_pad(panels, 3, BLOCK).reshape(count, PANEL, -1, BLOCK), format)
+    blocks = _pad(panels, 3, BLOCK).reshape(count, PANEL, -1, BLOCK)
+    if format == "bf16x3":
+        high = to_bf16(blocks)
+        parts = np.stack([high, to_bf16(blocks - from_bf16(high))], 3).astype(np.uint32)
+        pairs = parts[..., : BLOCK // 2] | parts[..., BLOCK // 2 :] << 16
+        return np.ascontiguousarray(np.moveaxis(pairs, 1, -1))
+    levels, scales = quantize(blocks, format)
     if format == "int8":
         levels = (levels + 128).astype(np.uint8)
     elif format == "int4":

@@ -1,7 +1,7 @@
-"""Winograd's fast convolution, for the long fp32 convolutions that bound a codec.
+"""Winograd's fast convolution, for the long convolutions that bound a codec.
 
 Filter and outputs are polynomials, known by their values at a few points. With seven taps, a tile
-of four rows takes ten products in place of 28, and rounding errors grow a few times.
+of four rows takes ten matmuls in place of 28, and rounding errors grow a few times.
 """
 
 from functools import cache
@@ -22,6 +22,7 @@ _TASK_PANELS = 4
 # rounding least in a search, and are short enough that the rows' transforms are exact in fp32.
 _POINTS = {
     2: (0, 3 / 4, -3 / 4, 2),
+    3: (0, 5 / 8, -5 / 8, 3 / 2, -3 / 2),
     7: (0, 3 / 8, -3 / 8, 3 / 4, -3 / 4, 11 / 8, -11 / 8, 5 / 2, -5 / 2),
 }
 _FEWEST_CHANNELS = 32  # The fewer there are, the larger the transforms' share of the work.
@@ -36,7 +37,10 @@ class Transforms(NamedTuple):
 
 def suits(op: ops.Linear, format: str) -> bool:
     taps = op.taps
-    if format != "fp32" or op.gated or taps is None or taps.stride > 1:
+    if format not in ("fp32", "int16", "bf16x3") or op.gated or taps is None or taps.stride > 1:
+        return False
+    # Encoders run in fp32, and stored narration is keyed by the bits of their direct sums.
+    if format == "fp32" and taps.count == 3:
         return False
     return (
         taps.count in _POINTS
@@ -59,11 +63,11 @@ def transforms(taps: int) -> Transforms:
     return Transforms(basis, powers(taps) / own_values[:, None], powers(_TILE_ROWS))
 
 
-def pack(values: Floats) -> Array:
+def pack(values: Floats, format: str) -> Array:
     """For each task's outputs, their panels at one point after another."""
     factors, width = transforms(values.shape[1]).weights, _TASK_PANELS * packing.PANEL
     tasks = (values[first : first + width] for first in range(0, len(values), width))
     at_points = (at for task in tasks for at in np.einsum("pt,oti->poi", factors, task))
     return np.concatenate(
-        [packing.pack(at[:, None].astype(np.float32), "fp32", gated=False) for at in at_points]
+        [packing.pack(at[:, None].astype(np.float32), format, gated=False) for at in at_points]
     )

@@ -16,7 +16,7 @@ from sonant.weights.precision import Precision
 from sonant.weights.quantize import BLOCK, from_bf16, quantize, to_bf16
 
 # Part of every cached array's name. Change it with the layout or the quantiser.
-_LAYOUT = "mlx1"
+_LAYOUT = "mlx2"
 # Bits, and inputs for each scale. MLX holds scales in the activations' type, which is fp32 here,
 # so 8 bits take its usual block of 64 to keep them a small share of the bytes.
 _INTEGERS = {"int8": (8, 64), "int4": (4, BLOCK)}
