@@ -11,11 +11,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
 _LATEST = "f" * 40
+_STORE = "/store"
 
 
 class StandInHub:
     """`files` maps (repo, path) to bytes, at any revision. `requests` logs (method, path).
 
+    As on the real one, a file's address redirects. The log has both requests under that address.
     `TOKEN` opens the `gated` repositories. `faults` maps the end of a URL to (status, headers).
     """
 
@@ -24,6 +26,7 @@ class StandInHub:
     def __init__(self, home):
         self.files, self.gated, self.faults, self.requests = {}, set(), {}, []
         self.silent = False  # Accepts connections and never answers.
+        self.delay_s = 0  # before each reply
         self._home, self._closing = home, threading.Event()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), type("_", (_Handler,), {"hub": self}))
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
@@ -74,7 +77,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         path = unquote(urlsplit(self.path).path)
+        redirected, path = path.startswith(_STORE), path.removeprefix(_STORE)
         self.hub.requests.append((self.command, path))
+        self.hub._closing.wait(self.hub.delay_s)
         if self.hub.silent:
             self.hub._closing.wait()
         elif faults := [fault for end, fault in self.hub.faults.items() if path.endswith(end)]:
@@ -82,7 +87,7 @@ class _Handler(BaseHTTPRequestHandler):
         elif match := re.fullmatch(r"/api/models/([^/]+/[^/]+)(/.*)?", path):
             self._describe(match[1], match[2] or "")
         elif match := re.fullmatch(r"/([^/]+/[^/]+)/resolve/([^/]+)/(.+)", path):
-            self._resolve(*match.groups())
+            self._resolve(*match.groups(), redirected)
         else:
             self._reply(404)
 
@@ -99,13 +104,21 @@ class _Handler(BaseHTTPRequestHandler):
             body = {"id": repo, "sha": _LATEST, "siblings": [{"rfilename": path} for path in files]}
         return self._reply(200, {"Content-Type": "application/json"}, json.dumps(body).encode())
 
-    def _resolve(self, repo, revision, path):
+    def _resolve(self, repo, revision, path, redirected):
         if repo in self.hub.gated and self.headers["Authorization"] != f"Bearer {self.hub.TOKEN}":
             return self._reply(401, {"X-Error-Code": "GatedRepo"})
         commit = {"X-Repo-Commit": _LATEST if revision == "main" else revision.ljust(40, "0")}
         if (data := self.hub.files.get((repo, path))) is None:
             return self._reply(404, commit | {"X-Error-Code": "EntryNotFound"})
-        return self._reply(200, commit | {"ETag": f'"{_etag(data)}"'}, data)
+        etag = f'"{_etag(data)}"'
+        if redirected:
+            return self._reply(200, commit | {"ETag": etag}, data)
+        if not path.endswith((".safetensors", ".gguf")):
+            return self._reply(307, commit | {"Location": _STORE + self.path})
+        # A large file is served from elsewhere, and the redirect describes it.
+        linked = {"X-Linked-Etag": etag, "X-Linked-Size": len(data)}
+        location = f"http://127.0.0.1:{self.server.server_port}{_STORE}{self.path}"
+        return self._reply(302, commit | linked | {"Location": location})
 
     def _reply(self, status, headers=None, body=b""):
         self.send_response(status)

@@ -42,6 +42,17 @@ def test_a_damaged_cache_is_rebuilt(load, tmp_path):
         assert load() == 2
 
 
+def test_two_swapped_blocks_are_noticed(tmp_path, monkeypatch):
+    monkeypatch.setenv("SONANT_HOME", str(tmp_path))
+    values = np.arange(4096, dtype=np.int32)
+    cached_arrays(ORIGIN, {"a": values.copy})
+    [path] = tmp_path.glob("cache/weights/*")
+    whole = path.read_bytes()
+    path.unlink()
+    path.write_bytes(whole[4096:8192] + whole[:4096] + whole[8192:])
+    assert np.array_equal(cached_arrays(ORIGIN, {"a": values.copy})["a"].view(np.int32), values)
+
+
 def test_an_interrupted_write_leaves_nothing(load, tmp_path):
     def interrupt():
         raise KeyboardInterrupt

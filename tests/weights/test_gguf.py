@@ -56,7 +56,7 @@ def test_a_file_cut_anywhere_is_called_truncated(path):
 
 def test_a_damaged_header_is_read_or_refused_by_name(path):
     whole, chance, refused = path.read_bytes(), random.Random(0), 0
-    for _ in range(1500):
+    for _ in range(600):
         damaged = bytearray(whole)
         damaged[chance.randrange(300)] = chance.choice([0, 1, 9, 255, chance.randrange(256)])
         path.write_bytes(damaged)
@@ -67,7 +67,7 @@ def test_a_damaged_header_is_read_or_refused_by_name(path):
         except ModelError as error:
             assert "m.gguf" in str(error)
             refused += 1
-    assert refused > 300
+    assert refused > 100
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,11 @@ import json
 import os
 import shutil
 import termios
+from importlib.util import find_spec
 
 import pytest
 
-from sonant.models.pocket.config import GATED_REPO, OPEN_REPO
+from sonant.models.pocket.config import GATED_REPO, OPEN_REPO, PRESETS
 from sonant.weights.checkpoint import random_tensor
 from sonant.weights.hub import HubFile, cached
 from sonant.weights.tensors import open_tensors
@@ -15,6 +16,12 @@ from tests.support.hub import StandInHub
 
 VARIANT = "english_2m_2026-10"
 PREFIX = f"languages/{VARIANT}/"
+EVERY_VOICE = """
+import sys, sonant
+with sonant.load(sys.argv[1], device="cpu") as engine:
+    for voice in (*engine.voices, sys.argv[2]):
+        print(engine.generate("Hi.", voice=voice, max_frames=1).stats.frames)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +70,32 @@ def test_a_model_is_fetched_at_its_revision_and_cloning_waits_for_access(hub, pu
     assert say(hub, tmp_path, *model, "-v", CLIP).returncode == 0
 
 
+def test_after_a_pull_every_preset_speaks_with_the_hub_gone(hub, published, tmp_path):
+    alba = published[OPEN_REPO, f"{PREFIX}embeddings/alba.safetensors"]
+    voices = {(OPEN_REPO, f"{PREFIX}embeddings/{name}.safetensors"): alba for name in PRESETS}
+    hub.files, model = published | voices, f"pocket-tts:{VARIANT}"
+    home = {"SONANT_HOME": str(tmp_path / "home")}
+    pulled = hub.sonant("pull", model, "--device", "cpu", **home)
+    assert "with 27 preset voices" in pulled.stdout, pulled.stderr
+    packed = {path: path.stat().st_ino for path in tmp_path.glob("home/cache/weights/*")}
+
+    hub.files, hub.requests = {}, []
+    run = hub.python("-c", EVERY_VOICE, model, CLIP, **home)
+    assert (run.stdout.split(), hub.requests) == (["1"] * 28, []), run.stderr
+    assert packed == {path: path.stat().st_ino for path in tmp_path.glob("home/cache/weights/*")}
+
+    [entry] = json.loads(hub.sonant("cache", "--json", **home).stdout)
+    assert (entry["model"], entry["repositories"]) == (model, [GATED_REPO])
+    assert entry["packed_bytes"] == sum(path.stat().st_size for path in packed)
+    assert entry["downloaded_bytes"] == len(published[GATED_REPO, f"{PREFIX}model.safetensors"])
+    assert f"hf cache rm model/{GATED_REPO}" in hub.sonant("cache", "remove", model, **home).stdout
+
+
+def test_a_pull_never_settles_for_the_built_in_model(hub):
+    run = hub.sonant("pull", "--device", "cpu")
+    assert run.returncode == 1 and "cannot download" in run.stderr
+
+
 @pytest.mark.parametrize("trouble", ["silent", "refusing", "offline"])
 def test_with_no_model_named_tiny_speaks_after_one_line(trouble, hub, tmp_path):
     hub.silent = trouble == "silent"
@@ -71,6 +104,7 @@ def test_with_no_model_named_tiny_speaks_after_one_line(trouble, hub, tmp_path):
     )
     [line] = result.stderr.splitlines()
     assert "pocket-tts" in line and "'tiny'" in line
+    assert ("within 1 s" in line) == (trouble == "silent")
     assert json.loads(result.stdout)["frames"] == 2
 
 
@@ -138,6 +172,21 @@ def test_each_failure_names_its_cause(hub):
     }
     for line, cause in zip(fetch(hub, *causes), causes.values(), strict=True):
         assert cause in line
+
+
+@pytest.mark.accept
+def test_a_slow_link_is_not_a_missing_one(hub):
+    hub.files, hub.delay_s = {("a/b", "x.json"): b"{}"}, 2.1
+    assert fetch(hub, "hf://a/b/x.json")[0].endswith("/x.json")
+
+
+@pytest.mark.skipif(bool(find_spec("socksio")), reason="the client can use a SOCKS proxy")
+def test_a_proxy_that_the_client_cannot_use_is_named(hub):
+    port = hub._server.server_port
+    for scheme, message in ("socks5", "pip install socksio"), ("socks", "unknown scheme"):
+        proxy = f"{scheme}://ann:secret@127.0.0.1:{port}"
+        [line] = fetch(hub, "hf://a/b/c", ALL_PROXY=proxy, all_proxy=proxy)
+        assert message in line and "secret" not in line
 
 
 def test_a_cache_that_cannot_be_read_holds_nothing(monkeypatch):

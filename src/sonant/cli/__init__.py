@@ -20,6 +20,8 @@ _COMMANDS = {
     "serve": "Serve OpenAI, Cartesia, Maya and Home Assistant clients.",
     "voices": "Add, list and remove your own voices.",
     "models": "List the models, or describe one.",
+    "pull": "Download and prepare a model, so that it works offline.",
+    "cache": "Show the disk space that models use, and free it.",
     "check": "Compare a model's fast path with fp32.",
     "bench": "Measure speed and memory.",
 }
@@ -30,6 +32,7 @@ class _Commands(HintingGroup):
         "speak": "say",
         "tts": "say",
         "clone": "voices add",
+        "download": "pull",
         "help": "--help",
         "version": "--version",
     }

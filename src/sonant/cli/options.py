@@ -144,7 +144,7 @@ def _with_choice(command: Command, default: str) -> Command:
         choice = ModelChoice(*(given.pop(field.name) for field in fields(ModelChoice)))
         command(choice=choice, **given)
 
-    help = f"A name from `sonant models`, a hub id or a folder.  {default}"
+    help = f"A name from `sonant models`, a hub id, a folder or a GGUF file.  {default}"
     model = click.option("-m", "--model", metavar="MODEL", help=help)
     return _decorate(gathered, [model, *_ENGINE_OPTIONS])
 

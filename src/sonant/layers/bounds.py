@@ -12,6 +12,8 @@ class Range:
 
 Size = Annotated[int, Range(1, 1 << 20)]
 HeadSize = Annotated[int, Range(2, 256)]
+# Every open request keeps keys and values for a whole attention window.
+Window = Annotated[int, Range(1, 8192)]
 Share = Annotated[float, Range(0, 1)]
 Epsilon = Annotated[float, Range(0, 1)]
 RotaryBase = Annotated[float, Range(1, 1e12)]

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from sonant.arrays import Floats
 from sonant.backends.graph import Graph
 from sonant.backends.ops import Attention, KvCache, Norm, State, Value
-from sonant.layers.bounds import Epsilon, HeadSize, Range, RotaryBase, Share, Size
+from sonant.layers.bounds import Epsilon, HeadSize, Range, RotaryBase, Share, Size, Window
 from sonant.layers.convolution import depthwise_taps
 from sonant.layers.transformer import Block, Mixer, SelfAttention, rms_norm, rotary_frequencies
 from sonant.weights.checkpoint import Checkpoint, Matrix, stack
@@ -78,7 +78,7 @@ class Stack:
     vocab_size: Size = 1
     conv_L_cache: Annotated[int, Range(2, 64)] = 3
     norm_eps: Epsilon = 1e-5
-    sliding_window: Size | None = None
+    sliding_window: Window | None = None
 
     def final_norm(self, w: Checkpoint) -> Norm:
         return rms_norm(w, "embedding_norm", self.hidden_size, self.norm_eps)

@@ -10,7 +10,7 @@ import numpy as np
 from sonant.arrays import Array, Floats, Ints
 from sonant.backends.graph import Graph, Program
 from sonant.backends.ops import Attention, KvCache, Value
-from sonant.layers.bounds import Epsilon, HeadSize, Range, RotaryBase, Size
+from sonant.layers.bounds import Epsilon, HeadSize, Range, RotaryBase, Size, Window
 from sonant.layers.codebooks import Quantizer, codebook, dequantize
 from sonant.layers.convolution import convolution, depthwise_upsample
 from sonant.layers.seanet import Seanet
@@ -61,7 +61,7 @@ class Mimi:
     head_dim: HeadSize = 64
     norm_eps: Epsilon = 1e-5
     rope_theta: RotaryBase = 1e4
-    sliding_window: Size | None = 250
+    sliding_window: Window | None = 250
     num_filters: Size = 64
     upsampling_ratios: tuple[Annotated[int, Range(2, 64)], ...] = (8, 6, 5, 4)
     num_quantizers: Annotated[int, Range(2, 256)] = 32

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from sonant.backends.ops import Attention, KvCache
-from sonant.layers.bounds import Size
+from sonant.layers.bounds import Size, Window
 from sonant.layers.transformer import Block, SelfAttention, layer_norm, rotary_frequencies
 from sonant.weights.checkpoint import Checkpoint
 
@@ -17,7 +17,7 @@ class Transformer:
     hidden_scale: Size = 4
     attn_dim: Size | None = None
     num_kv_heads: Size | None = None
-    context: Size | None = None
+    context: Window | None = None
     max_period: float = 10000.0
 
     @property

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -90,6 +91,7 @@ def load_random(name: str | None, options: Mapping[str, object]) -> Model[Any]:
 
 def _reloadable(model: Model[Any], load: Callable[..., Model[Any]], *given: object) -> Model[Any]:
     model.reload = partial(load, *given)
+    model.origin = replace(model.origin, model=model.name)
     return model
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -39,6 +40,7 @@ class JsonTokenizer:
             raise _unreadable(source, error) from error
         self.size: int = self._tokenizer.get_vocab_size()
         self.unknown = self.token_id("<unk>")
+        self._source, self._rows = source, sys.maxsize
 
     @classmethod
     def read(cls, path: Path) -> "JsonTokenizer":
@@ -81,12 +83,21 @@ class JsonTokenizer:
         }
         return cls(json.dumps(description), source)
 
+    def require_rows(self, rows: int) -> None:
+        """Listing every id would slow each load, so `encode` refuses a stray one when it comes."""
+        if self.size > rows:
+            raise _too_large(self._source, f"has {self.size} tokens", rows)
+        self._rows = rows
+
     def token_id(self, token: str) -> int | None:
         found: int | None = self._tokenizer.token_to_id(token)
         return found
 
     def encode(self, text: str) -> list[int]:
-        return list(self._tokenizer.encode(_encodable(text), **self._options).ids)
+        ids = list(self._tokenizer.encode(_encodable(text), **self._options).ids)
+        if (largest := max(ids, default=0)) >= self._rows:
+            raise _too_large(self._source, f"has the id {largest}", self._rows)
+        return ids
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._tokenizer.decode(list(ids)))
@@ -103,6 +114,11 @@ class SentencePieceTokenizer:
             raise _unreadable(path, error) from error
         self.size: int = self._processor.vocab_size()
         self.unknown: int | None = self._processor.unk_id()
+        self._source = path
+
+    def require_rows(self, rows: int) -> None:
+        if self.size > rows:
+            raise _too_large(self._source, f"has {self.size} tokens", rows)
 
     def encode(self, text: str) -> list[int]:
         return list(self._processor.encode(_encodable(text)))
@@ -139,12 +155,11 @@ def encode_typed(tokenizer: Tokenizer, text: str, markers: str = r"\|") -> list[
     return [id for part in re.split(f"(?<=<)(?={markers})", text) for id in tokenizer.encode(part)]
 
 
-def require_rows(tokenizer_path: Path, tokens: int, rows: int) -> None:
-    if tokens > rows:
-        raise ModelError(
-            f"{tokenizer_path} has {tokens} tokens, but the model has {rows}; "
-            "use the tokenizer that belongs with these weights"
-        )
+def _too_large(source: Path, problem: str, rows: int) -> ModelError:
+    return ModelError(
+        f"{source} {problem}, but the model has {rows}; "
+        "use the tokenizer that belongs with these weights"
+    )
 
 
 def _encodable(text: str) -> str:

@@ -72,6 +72,7 @@ class Origin:
     # them on loading. Narration's first keys hold this class's repr, so these stay out of it.
     paths: tuple[Path, ...] = field(default=(), repr=False, compare=False)
     changes: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    model: str = field(default="", repr=False, compare=False)  # its name, for `sonant cache`
 
     @classmethod
     def of_files(cls, paths: Iterable[Path]) -> "Origin":
@@ -90,6 +91,7 @@ class Origin:
             f"{self.version} {other.version}",
             self.paths + other.paths,
             self.changes + other.changes,
+            self.model or other.model,
         )
 
     def changed_by(self, change: str) -> "Origin":

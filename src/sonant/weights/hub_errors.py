@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from sonant.errors import DownloadError
 
-_BY_HAND = "or pass a folder that holds the model"
+_BY_HAND = "or pass a local copy"
 
 
 class RefusedError(DownloadError):

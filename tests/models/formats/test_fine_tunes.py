@@ -196,6 +196,7 @@ def test_lfm2_as_its_trainer_saves_it(source, expected, tmp_path):
         registry.load_model(tmp_path, {"base_model": "tiny"})
 
 
+@pytest.mark.accept
 def test_fine_tunes_fetch_only_what_they_lack_from_their_published_base(source, base, tmp_path):
     trained = write_trained_lfm2(source("lfm2"), tmp_path / "final")
     recorded = r"C:\cache\Qwen\Qwen3-TTS-12Hz-1___7B-Base"
@@ -214,9 +215,12 @@ def test_fine_tunes_fetch_only_what_they_lack_from_their_published_base(source, 
 
 def test_pocket_as_transformers_saves_it_gives_transformers_audio(tmp_path):
     folder, recorded = transformers_files.write(tmp_path), np.load(transformers_files.RECORDED)
+    cache = {name: recorded[name] for name in recorded if name.startswith("layers.")}
+    write_tensors(folder / "voices/ann.safetensors", cache)
     with sources.load(folder) as engine:
-        audio = sources.speech(engine, "pocket", voice=transformers_files.VOICE, temperature=0)
-    assert decibels(audio[::THINNING], recorded["audio"]) > 80
+        for voice in transformers_files.VOICE, "ann":
+            audio = sources.speech(engine, "pocket", voice=voice, temperature=0)
+            assert decibels(audio[::THINNING], recorded["audio"]) > 80
 
 
 def test_pocket_from_transformers_keeps_its_settings_and_asks_for_its_codec(tmp_path):

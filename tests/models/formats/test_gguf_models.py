@@ -106,6 +106,17 @@ def test_a_fine_tunes_speaker_is_found_among_the_tokens(source, tmp_path):
         assert engine.generate("Hi.", max_frames=2, raw=True).stats.frames == 2
 
 
+def test_an_older_mmproj_clones_by_the_speaker_vector(source, tmp_path, caplog):
+    def change(prefix, metadata, tensors):
+        drop(tensors, "a.gen.enc.", "a.seanet.", "a.downsample.")
+
+    with sources.load(write_gguf("qwen3", source("qwen3"), tmp_path, change=change)) as engine:
+        audio = sources.speech(engine, "qwen3")
+    assert "clones without the transcript" in caplog.text
+    with sources.load(source("qwen3")) as engine:
+        assert decibels(audio, sources.speech(engine, "qwen3", ref_text=None)) > 80
+
+
 def chosen(files, wanted=None):
     """The main file's name and its mmproj's."""
     asked = []
@@ -220,6 +231,7 @@ def test_a_file_with_a_key_or_a_tensor_amiss_loads_or_is_explained(family, conve
     assert refused > 3
 
 
+@pytest.mark.accept
 def test_a_repository_gives_only_the_chosen_files_and_then_works_offline(converted, tmp_path):
     with StandInHub(tmp_path / "hf") as hub:
         for kind in "F32", "Q8_0", "Q4_0":

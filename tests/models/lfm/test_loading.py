@@ -69,6 +69,7 @@ def test_damaged_folders_name_the_cause(copy, generation):
         (lambda c: c.pop("lfm") and None, "lfm is missing"),
         (lambda c: c["lfm"].update(hidden_size="wide"), "lfm.hidden_size must be a whole number"),
         (lambda c: c["lfm"].update(layer_types=["mamba"]), "layer_types must be one of"),
+        (lambda c: c["lfm"].update(sliding_window=10**6), "sliding_window must be from 1 to"),
         (lambda c: c["lfm"].update(layer_types=[]), "do not fit together"),
     ]:
         edit_config(copy, change)

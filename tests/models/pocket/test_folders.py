@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import numpy as np
@@ -37,6 +38,7 @@ def change_weights(folder, change):
         ("depth: 2", "depth: [", "not a usable Pocket TTS config"),
         ("num_heads: 2", "num_heads: 0", "num_heads must be from 1"),
         ("pad_mode: constant", "pad_mode: reflect", "constant, replicate"),
+        ("context: 250", "context: 1000000", "context must be from 1 to 8192"),
         ("- 6", "- 7", "do not fit the frame rate"),
         ("n_bins: 4000", "n_bins: 400", "4000 tokens"),
         ("tokenizer.json", "config.yaml", "cannot read the tokenizer"),
@@ -75,6 +77,17 @@ def test_without_presets_or_an_encoder_the_message_says_so(folder):
 def test_without_presets_a_model_warms_up_on_a_recording(folder):
     with sonant.load(folder, device="cpu") as engine:
         assert engine.generate("Hi.", max_frames=1, **model_of(engine).example()).stats.frames == 1
+
+
+def test_a_token_whose_id_has_no_row_is_explained(folder):
+    vocabulary = {"<unk>": 0, "Hi": 1, "stray": 10**6}
+    model = {"type": "WordLevel", "vocab": vocabulary, "unk_token": "<unk>"}
+    description = {"pre_tokenizer": {"type": "Whitespace"}, "model": model, "added_tokens": []}
+    (folder / "tokenizer.json").write_text(json.dumps(description))
+    with sonant.load(folder, device="cpu") as engine:
+        with pytest.raises(sonant.ModelError, match=r"tokenizer\.json has the id 1000000"):
+            engine.generate("Hi stray.", voice=CLIP)
+        assert engine.generate("Hi.", voice=CLIP, max_frames=1).stats.frames == 1
 
 
 def test_weights_that_hold_nan_are_refused(folder):

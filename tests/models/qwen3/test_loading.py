@@ -92,6 +92,23 @@ def test_a_config_that_does_not_fit_is_explained(change, problem, folder):
         family.load_path(folder, {})
 
 
+@pytest.mark.parametrize(
+    ("name", "change", "problem"),
+    [
+        ("vocab.json", lambda ids: ids.update({"!": 10**6}), "has the id 1000000"),
+        (
+            "speech_tokenizer/config.json",
+            lambda config: config["decoder_config"].update(sliding_window=10**6),
+            "sliding_window must be from 1 to",
+        ),
+    ],
+)
+def test_a_number_out_of_range_is_explained(name, change, problem, folder):
+    edit(folder / name, change)
+    with pytest.raises(sonant.ModelError, match=problem):
+        family.load_path(folder, {})
+
+
 def test_heads_that_cannot_be_grouped_are_explained(monkeypatch):
     sources = random_sources("", CONFIGS["0.6b-base"])
     talker = replace(sources.config.talker_config, num_key_value_heads=3)

@@ -8,16 +8,18 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from sonant import voices as stored
 from sonant.audio.recordings import Recording, read_voice_clip
 from sonant.engine.core.prefix_cache import PREFIXES
 from sonant.engine.request import Request
-from sonant.errors import VoiceError
+from sonant.errors import ModelError, VoiceError
 from sonant.models.base import Encode, Model, VoiceSource
 from sonant.storage import user_path
 from sonant.text import language_code
+from sonant.weights import hub
 
 _STATE_SUFFIXES = (".safetensors", ".npy")
 _Found = tuple[Hashable, Callable[[], VoiceSource]]
@@ -76,6 +78,8 @@ class VoiceCache:
             for preset in self._model.presets:
                 if preset.casefold() == voice.casefold():
                     return preset, partial(str, preset)
+            if hub.is_address(voice):
+                voice = _downloaded(voice)
         if isinstance(voice, str | os.PathLike):
             return self._find_file(voice, request)
         return _clip(voice if isinstance(voice, Recording) else read_voice_clip(voice), request)
@@ -107,6 +111,13 @@ class VoiceCache:
         advice = f"did you mean {close[0]}?" if close else f"{choices} a recording"
         advice = self._model.voice_advice(name) or advice
         return VoiceError(f"{self._model.name} has no voice {name!r:.80}; {advice}")
+
+
+def _downloaded(address: str) -> Path:
+    try:
+        return hub.fetch(hub.HubFile.parse(address))
+    except ModelError as error:
+        raise VoiceError(str(error)) from error
 
 
 def _labelled(recording: Recording, request: Request) -> Recording:

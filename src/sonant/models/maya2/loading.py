@@ -26,7 +26,7 @@ from sonant.models.maya2.config import (
 from sonant.models.maya2.prompt import CONTROLS, Vocabulary
 from sonant.models.maya2.voices import Preset, parse_presets
 from sonant.models.settings import from_config
-from sonant.models.tokenizing import JsonTokenizer, StandInTokenizer, require_rows
+from sonant.models.tokenizing import JsonTokenizer, StandInTokenizer
 from sonant.weights.checkpoint import Checkpoint, Origin, Tensor
 from sonant.weights.pickles import open_pickle
 
@@ -153,5 +153,10 @@ def _vocabulary(tokenizer: JsonTokenizer, path: Path, rows: int) -> Vocabulary:
         known = tokenizer.token_id(f"<|{name}|>")
         controls[name] = size if known is None else known
         size += known is None
-    require_rows(path, size, rows)
+    tokenizer.require_rows(rows)
+    if size > rows:
+        raise ModelError(
+            f"{path} has {size} tokens with Maya's own, but the model has {rows}; "
+            "use the tokenizer that belongs with these weights"
+        )
     return Vocabulary(tokenizer, controls)

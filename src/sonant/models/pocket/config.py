@@ -122,6 +122,7 @@ def checked_config(keys: Mapping[str, object]) -> Config:
 FAMILY = "pocket-tts"
 GATED_REPO = "kyutai/pocket-tts"
 OPEN_REPO = "kyutai/pocket-tts-without-voice-cloning"
+FALLBACK_CLIP = HubFile("kyutai/tts-voices", "alba-mackenna/casual.wav")
 PRESETS = (
     "alba", "anna", "azelma", "bill_boerst", "caro_davy", "charles", "cosette", "daan", "eponine",
     "estelle", "eve", "fantine", "george", "giovanni", "jane", "javert", "jean", "juergen", "lola",

@@ -13,12 +13,11 @@ from typing import Any
 
 from sonant.arrays import Floats
 from sonant.errors import ModelError
-from sonant.layers.bounds import RotaryBase, Size
+from sonant.layers.bounds import RotaryBase, Size, Window
 from sonant.models.files import CONFIG, Files, Folder, Repo
 from sonant.models.pocket.config import Config, checked_config
 from sonant.models.pocket.loading import ENCODER_TENSORS, TEXT_TABLE, Sources, voices_in
 from sonant.models.published import config_text, folder_of
-from sonant.models.tokenizing import require_rows
 from sonant.weights import views
 from sonant.weights.checkpoint import Checkpoint, Origin
 from sonant.weights.views import Tensor
@@ -75,7 +74,7 @@ class _Stack:
     head_dim: Size
     latent_dim: Size
     rope_parameters: _Rope = field(default_factory=_Rope)
-    sliding_window: Size | None = None
+    sliding_window: Window | None = None
 
     def upstream_keys(self) -> dict[str, Any]:
         return {
@@ -152,7 +151,7 @@ def read_transformers(path: Path) -> Sources | None:
         return None
     files = Folder(folder, "the model that it was trained from")
     lm, tokenizer, codec_files = files.config(CONFIG, _Backbone), files.tokenizer(), _codec(files)
-    require_rows(files.path("tokenizer.json"), tokenizer.size, lm.vocab_size)
+    tokenizer.require_rows(lm.vocab_size)
     codec = codec_files.config(CONFIG, _AudioTokenizer)
     usual = _Generation() if files.lacks(_GENERATION) else files.config(_GENERATION, _Generation)
     head, voice_token = lm.flow_head_config, lm.audio_prompt_bos_token_id

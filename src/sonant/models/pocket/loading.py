@@ -29,7 +29,6 @@ from sonant.models.tokenizing import (
     SentencePieceTokenizer,
     StandInTokenizer,
     Tokenizer,
-    require_rows,
 )
 from sonant.storage import user_path
 from sonant.weights import hub
@@ -96,7 +95,7 @@ class Addresses:
         path = self._locate(table.tokenizer_path)
         as_json = path.suffix == ".json" or table.tokenizer in ("tokenizers", "json")
         tokenizer = JsonTokenizer.read(path) if as_json else SentencePieceTokenizer(path)
-        require_rows(path, tokenizer.size, table.n_bins + 1)
+        tokenizer.require_rows(table.n_bins + 1)
         return tokenizer
 
     def _bundle(self, address: str, spare: str | None) -> Path:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from sonant.arrays import Array, Floats
-from sonant.audio.recordings import Recording, cut_at_pause
+from sonant.audio.recordings import Recording, cut_at_pause, read_voice_clip
 from sonant.audio.resample import resample
 from sonant.backends.graph import Program
 from sonant.errors import DownloadError, VoiceError
@@ -31,11 +31,12 @@ from sonant.models.base import (
 )
 from sonant.models.cloning import example_voice
 from sonant.models.pocket import codec, network
-from sonant.models.pocket.config import FAMILY, GATED_REPO, VARIANTS
+from sonant.models.pocket.config import FALLBACK_CLIP, FAMILY, GATED_REPO, VARIANTS
 from sonant.models.pocket.loading import Sources
 from sonant.models.pocket.prompt import FEW_WORDS, PIECE_TOKENS, Prompter, split_like_upstream
 from sonant.models.pocket.voices import end_in_pause, read_voice_file
 from sonant.models.settings import FIXED, configure
+from sonant.weights import hub
 from sonant.weights.checkpoint import Origin
 
 _LONGEST_CLIP_S = 30
@@ -112,7 +113,7 @@ class Pocket(Model[Prefix]):
 
     def voice(self, source: VoiceSource, encode: Encode, raw: bool) -> Prefix:
         if source is None:
-            raise VoiceError(f"{self.name} has no preset voice; pass a recording or a voice file")
+            source = self._fallback_voice()
         if isinstance(source, Recording):
             found: Path | Floats = self._clone(source, encode, raw)
         else:
@@ -124,6 +125,19 @@ class Pocket(Model[Prefix]):
             return Prefix(None, lambda: [unused.pop() if unused else read()])
         segment = self._prompter.voice(found)
         return Prefix(None, lambda: [segment])
+
+    def _fallback_voice(self) -> Recording:
+        """The presets suit only Kyutai's weights, so upstream clones a clip for any others."""
+        advice = "pass a recording or a voice file"
+        if not self._has_encoder:
+            raise VoiceError(f"{self.name} has no preset voice; {advice}")
+        try:
+            return read_voice_clip(hub.fetch(FALLBACK_CLIP))
+        except DownloadError as error:
+            raise VoiceError(
+                f"{self.name} has no preset voice, and the usual recording cannot be downloaded "
+                f"({error.cause}); {advice}"
+            ) from error
 
     def _clone(self, clip: Recording, encode: Encode, raw: bool) -> Floats:
         clip = clip if raw else cut_at_pause(clip, _LONGEST_CLIP_S)

@@ -25,6 +25,8 @@ def read_voice_file(path: Path, shape: Transformer) -> Segment:
         program, name, rows = "prefill", "rows", _oldest_format(tensors["audio_prompt"], shape)
     elif any(name.endswith("self_attn/cache") for name in tensors):
         program, name, rows = "restore", "keys_and_values", _keys_and_values(tensors, shape)
+    elif "layers.0.keys" in tensors:
+        program, name, rows = "restore", "keys_and_values", _transformers_cache(tensors, shape)
     else:
         raise VoiceError(f"{path} is not a Pocket TTS voice file; pass one, or a recording")
     if rows is None:
@@ -58,6 +60,21 @@ def _keys_and_values(tensors: Mapping[str, StoredTensor], shape: Transformer) ->
         return None
     width = 2 * shape.num_layers * shape.kv_heads * shape.head_size
     return np.concatenate(layers, 1).reshape(-1, width)
+
+
+def _transformers_cache(tensors: Mapping[str, StoredTensor], shape: Transformer) -> Floats | None:
+    """Each tensor is [1, heads, positions, size], with the keys' rotating pairs in two halves."""
+    positions = tensors["layers.0.keys"].shape[2:3]
+    expected, parts = (1, shape.kv_heads, *positions, shape.head_size), []
+    names = [f"layers.{i}.{kind}" for i in range(shape.num_layers) for kind in ("keys", "values")]
+    if set(names) != set(tensors) or any(tensor.shape != expected for tensor in tensors.values()):
+        return None
+    for name in names:
+        rows = tensors[name].read()[0].swapaxes(0, 1)
+        if name.endswith("keys"):
+            rows = np.stack(np.split(rows, 2, -1), -1)
+        parts.append(rows.reshape(len(rows), shape.kv_heads * shape.head_size))
+    return np.concatenate(parts, 1)
 
 
 def end_in_pause(audio: Floats, rate: int, frame_samples: int) -> Floats:

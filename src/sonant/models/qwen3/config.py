@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from sonant.errors import InputError
-from sonant.layers.bounds import Range, Share, Size, Temperature, TopK
+from sonant.layers.bounds import Range, Share, Size, Temperature, TopK, Window
 from sonant.layers.mimi import Mimi
 from sonant.layers.qwen3 import Qwen3
 from sonant.models.base import Variant
@@ -105,7 +105,7 @@ class Decoder(Qwen3):
     codebook_dim: Size = 512
     latent_dim: Size = 1024
     decoder_dim: Size = 1536
-    sliding_window: Annotated[int, Range(1, 4096)] = 72
+    sliding_window: Window = 72
     upsampling_ratios: tuple[Size, ...] = (2, 2)
     upsample_rates: tuple[Size, ...] = (8, 5, 4, 3)
 

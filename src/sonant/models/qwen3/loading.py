@@ -109,7 +109,13 @@ def read_tokenizer(vocabulary: Path, merges: Path, most_tokens: int) -> JsonToke
         raise ModelError(
             f"{vocabulary} and {merges.name} do not fit each other or the model; download both"
         )
-    return bpe_tokenizer(ids, pairs, vocabulary.parent)
+    tokenizer = bpe_tokenizer(ids, pairs, vocabulary.parent)
+    if (largest := max(ids.values(), default=0)) >= most_tokens:
+        raise ModelError(
+            f"{vocabulary} has the id {largest}, but the model has {most_tokens} tokens; "
+            "use the vocabulary that belongs with these weights"
+        )
+    return tokenizer
 
 
 def bpe_tokenizer(ids: Mapping[str, int], merges: Sequence[str], source: Path) -> JsonTokenizer:

@@ -1,8 +1,9 @@
 """What each Qwen3-TTS checkpoint can be asked for, as the engine sees it."""
 
+import logging
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -41,6 +42,7 @@ _PIECE_TOKENS = 80
 # A described voice is drawn afresh for each piece, so its pieces are long.
 _DESIGNED_PIECE_TOKENS = 200
 _USUAL_PRESET = "ryan"
+_log = logging.getLogger("sonant")
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,13 @@ class Qwen3Tts(Model[Voice]):
         if isinstance(source, Recording):
             if self._cloner is None:
                 raise VoiceError(f"{self.name} cannot clone a voice; use {self._sibling('base')}")
+            if source.text and not self._sources.has_codec_encoder:
+                _log.warning(
+                    "%s has no codec encoder, so it clones without the transcript; "
+                    "a newer mmproj has one",
+                    self.name,
+                )
+                source = replace(source, text=None)
             return self._cloner.clone(source, encode, raw)
         if source is not None:
             raise VoiceError(f"{self.name} cannot read the voice file {source}; pass a recording")

@@ -96,6 +96,7 @@ def holds_only_weights(folder: Path) -> bool:
 
 def read_sources(name: str, variant: str, files: Files) -> Sources:
     config, tokenizer = files.config(CONFIG, Config), files.tokenizer()
+    tokenizer.require_rows(config.lfm.vocab_size)
     detokenizer = None if variant == "2" else files.config(f"{CODEC_FOLDER}/{CONFIG}", Lfm2Stack)
     codec_file = f"{CODEC_FOLDER}/{WEIGHTS}" if detokenizer else mimi.FILE
     (codec, main), origin = files.weights(codec_file, WEIGHTS)

@@ -8,7 +8,7 @@ import numpy as np
 
 from sonant.arrays import Floats
 from sonant.backends.graph import Graph, Program
-from sonant.layers.bounds import Range, Size
+from sonant.layers.bounds import Range, Size, Window
 from sonant.layers.lfm import Lfm3Stack
 from sonant.layers.transformer import transformer
 from sonant.models.lfm.codec import CODEC_LAYERS, FFT, ROWS_A_FRAME, repeat_rows, waveform
@@ -21,7 +21,7 @@ class Codec:
     encoder_conv_dim: Size = 256
     quantizer_dim: Size = 256
     fsq_levels: tuple[Annotated[int, Range(2, 64)], ...] = (8, 7, 6, 6)
-    decoder_window: Size = 30
+    decoder_window: Window = 30
 
     def decoder(self, w: Checkpoint, codebooks: int) -> Program:
         g, digits, shape = Graph("codec"), len(self.fsq_levels), self._stack()

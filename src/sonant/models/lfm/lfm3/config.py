@@ -88,6 +88,6 @@ PUBLISHED = Published(
         LANGUAGES,
         ["female", "male", "uk-female", "uk-male"],
     ),
-    Repo("LiquidAI/LFM3-Audio-2B", "9d49701"),
+    Repo("LiquidAI/LFM3-Audio-2B", "9d49701c372d6011d900f6abb40c6b296fb706dd"),
     (CONFIG, GENERATION_CONFIG, TOKENIZER, CODEC_CONFIG, CODEC_WEIGHTS, WEIGHTS),
 )

@@ -10,7 +10,7 @@ from sonant.audio.mel import filtered, hann, power_spectrogram, slaney_filters
 from sonant.audio.recordings import Recording
 from sonant.audio.resample import resample
 from sonant.backends.graph import Graph, Program
-from sonant.layers.bounds import Size
+from sonant.layers.bounds import Size, Window
 from sonant.layers.convolution import convolution
 from sonant.layers.lfm import Lfm2Stack
 from sonant.layers.subsampling import FRAMES_A_STEP, Subsampler, subsampler_inputs
@@ -26,7 +26,7 @@ class Lfm3Encoder:
 
     lfm: Lfm2Stack
     dim_conv: Size = 256
-    sliding_window: Size = 32
+    sliding_window: Window = 32
 
     def programs(self, w: Checkpoint, width: int) -> dict[str, Program]:
         g, own, trunk = Graph("codec"), w.at("encoder.downsample"), w.at("encoder.lfm.lfm")

@@ -62,6 +62,7 @@ def read_sources(name: str, files: Files) -> Sources:
     if not files.lacks(GENERATION_CONFIG):
         generation = files.config(GENERATION_CONFIG, Generation)
     tokenizer = files.tokenizer()
+    tokenizer.require_rows(config.lfm.vocab_size)
     (codec, main), origin = files.weights(CODEC_WEIGHTS, WEIGHTS)
     weights = joined(rewritten(main, _RESAVED_TENSORS), rewritten(codec, _NEWER_CODEC), origin)
     return Sources(name, config, codec_config, generation, weights, tokenizer)
