@@ -3,7 +3,7 @@
 python benchmarks/server.py first-audio
 python benchmarks/server.py listeners --streams 10
 python benchmarks/server.py overload
-python benchmarks/server.py throughput --device cuda --streams 256 --clients 4
+python benchmarks/server.py throughput --device cuda --streams 256 --clients 4 --workers 8
 
 Other flags go to `sonant serve`.
 """
@@ -57,7 +57,7 @@ def server(arguments, *flags):
 
 def metric(url, name):
     with urllib.request.urlopen(f"{url}/metrics") as reply:
-        return float(re.search(rf"^{name} (\S+)", reply.read().decode(), re.MULTILINE)[1])
+        return sum(map(float, re.findall(rf"^{name} (\S+)", reply.read().decode(), re.MULTILINE)))
 
 
 def first_audio(arguments):
@@ -116,15 +116,20 @@ def _client(url, streams, seconds):
     return began, time.monotonic(), report
 
 
+def _cpu_seconds(url):
+    """Of all the front ends, and of the engine's process."""
+    return [metric(url, f"{prefix}process_cpu_seconds_total") for prefix in ("", "sonant_engine_")]
+
+
 def throughput(arguments):
     streams, seconds, clients = arguments.streams, arguments.seconds, arguments.clients
     load = ["bench", "--json", "--streams", str(streams), "--seconds", str(seconds)]
     direct = json.loads(subprocess.check_output(sonant(arguments, *load)))
     with server(arguments, "--max-requests", str(streams)) as url:
-        busy = metric(url, "process_cpu_seconds_total")
+        before = _cpu_seconds(url)
         with multiprocessing.Pool(clients) as pool:
             runs = pool.starmap(_client, [(url, streams // clients, seconds)] * clients)
-        busy = metric(url, "process_cpu_seconds_total") - busy
+        front, core = (after - b for after, b in zip(_cpu_seconds(url), before, strict=True))
     began, ended, reports = zip(*runs, strict=True)
     wall_s = max(ended) - min(began)
     served = sum(report["audio_s"] for report in reports) / wall_s
@@ -133,7 +138,8 @@ def throughput(arguments):
         "in_process_audio_s_per_s": direct["audio_s_per_s"],
         "http_audio_s_per_s": served,
         "share_kept": served / direct["audio_s_per_s"],
-        "front_end_cores": busy / wall_s,
+        "front_end_cores": front / wall_s,
+        "engine_process_cores": core / wall_s,
         "in_process_underruns": direct.get("underruns"),
         **{key: sum(r[key] for r in reports) for key in ("underruns", "refused", "failed")},
         "first_byte_ms": reports[0]["first_byte_ms"],

@@ -3,7 +3,6 @@ import pytest
 from sonant.engine.frontend.stream import Pipeline
 from sonant.errors import GenerationError
 from tests.server.servers import serving, wait_until
-from tests.support.scripted import is_idle
 
 
 @pytest.fixture(autouse=True)
@@ -19,10 +18,9 @@ def _shared_server():
 
 @pytest.fixture
 def server(_shared_server):
-    """Whatever a test does, every seat and every slot of the engine must come back."""
+    """Whatever a test does, every lease and every slot of the engine must come back."""
     yield _shared_server
-    service = _shared_server.service
-    wait_until(lambda: not service.seats.active and is_idle(service._engine))
+    wait_until(_shared_server.is_idle)
 
 
 @pytest.fixture

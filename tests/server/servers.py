@@ -1,5 +1,6 @@
 """Servers on ports of their own, and small clients for them."""
 
+import asyncio
 import json
 import os
 import re
@@ -9,6 +10,7 @@ import sys
 import threading
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import httpx2
@@ -17,9 +19,11 @@ from websockets.sync.client import connect
 
 from sonant.engine.loading import open_engine
 from sonant.models import registry
-from sonant.server.running import Server, listen
+from sonant.server.ports import listen
+from sonant.server.running import Server
 from sonant.server.service import Service
-from sonant.server.settings import Settings
+from sonant.server.settings import ModelSpec, Settings
+from tests.support.scripted import is_idle
 
 CLIP = (Path(__file__).parents[1] / "data" / "john.wav").read_bytes()
 SHORT = "Hello there."
@@ -117,11 +121,17 @@ class Client:
             yield Wyoming(file)
 
     @contextmanager
-    def occupying_a_seat(self):
-        with self.socket("/tts/websocket") as held:
-            held.send(context_id="held", transcript="Hi.", flush=True, **{"continue": True})
-            held.until("flush_done")
-            yield held
+    def busy(self):
+        """Has one stream admitted, which cannot finish because nobody reads it."""
+        with self.stream("[pause 30s] " * 100) as reply:
+            assert reply.is_success
+            yield reply
+
+    def is_idle(self):
+        """For a server in this process: nothing is admitted, and its engines hold nothing."""
+        engines = [found for found, _ in list(self.service._engines.values())]
+        local = [engine for engine in engines if not isinstance(engine, str)]
+        return not self.service.leases and not self.service.host.keys() and all(map(is_idle, local))
 
     def health(self):
         return self.http.get("/health").json()
@@ -132,12 +142,13 @@ class Client:
 
 
 @contextmanager
-def serving(opener=open_tiny, *, wait=True, **settings):
+def serving(opener=open_tiny, *, wait=True, defaults=None, settings=None, **chosen):
     """In this process, so that a test can reach `service`."""
-    service = Service(opener, Settings(**{"max_requests": 8} | settings))
+    usual = {"max_requests": 8, "models": [ModelSpec(opener, defaults=defaults or {})]}
+    service = Service(settings or Settings(**usual | chosen))
     with listen("127.0.0.1", 0) as web, listen("127.0.0.1", 0) as wyoming:
         client = Client(web.getsockname()[1], wyoming.getsockname()[1])
-        server, client.service = Server(service, wyoming, lambda: None), service
+        server, client.service = Server(service, wyoming, partial(asyncio.sleep, 0)), service
         thread = threading.Thread(target=server.run, args=([web],), daemon=True)
         thread.start()
         try:

@@ -26,7 +26,7 @@ def test_leading_silence_counts_towards_first_audio(server):
 
 
 def test_refusals_are_counted():
-    with serving(max_requests=1, max_queue=0) as server, server.occupying_a_seat():
+    with serving(max_requests=1, max_queue=0) as server, server.busy():
         report = json.loads(bench(server.url, "--streams", "2", "--seconds", "0.1").output)
     assert (report["refused"], report["completed"], report["first_byte_ms"]) == (2, 0, None)
 

@@ -135,7 +135,7 @@ def test_a_context_outlasts_a_pause_and_its_times_count_on(server, socket, monke
     settings = {"max_buffer_delay_ms": 0, "add_timestamps": True, **MORE}
     socket.send(context_id="a", transcript="Let me look. ", **settings)
     messages = [socket.next()]
-    wait_until(lambda: server.metric("sonant_active_streams") == 0)
+    wait_until(lambda: not server.service.leases)
     socket.send(context_id="a", transcript="It is <spell>b2</spell>.")
     messages += socket.until("done", "error")
     assert timings(messages, "words") == ["Let", "me", "look.", "It", "is", "b2."]

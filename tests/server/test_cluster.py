@@ -131,7 +131,7 @@ def test_a_config_files_arguments_are_checked(ray):
     example = Path(__file__).parents[2] / "examples" / "ray_serve.yaml"
     (entry,) = ServeDeploySchema(**yaml.safe_load(example.read_text())).applications
     assert application(entry.args)._bound_deployment.num_replicas == 2
-    with pytest.raises(ValueError, match="'modle' is not an argument"):
+    with pytest.raises(ValueError, match=r"modle: .* did you mean model"):
         application({"modle": "tiny"})
 
 

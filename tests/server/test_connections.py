@@ -39,7 +39,7 @@ def test_a_stalled_listener_loses_its_socket_and_its_reply(server, protocol, mon
     monkeypatch.setattr(connections, "STALL_S", 0.2)
     caplog.set_level("INFO", "sonant.server")
     with listening(server, protocol, FIVE_MINUTES) as reply:
-        wait_until(lambda: "read nothing" in caplog.text and not server.service.seats.active)
+        wait_until(lambda: "read nothing" in caplog.text and not server.service.leases)
         with pytest.raises(CUT_SHORT):
             sum(reply)
 

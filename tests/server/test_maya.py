@@ -85,7 +85,7 @@ def test_a_voice_is_cloned_in_the_mode_it_was_registered_in(tmp_path):
         listed = server.http.get("/v1/voices").json()["voices"][-3:]
         assert tuple(voice["mode"] for voice in listed) == modes
         heard = [server.speak(voice=mode, **said).content for mode in ("icl", "icl_spk")]
-        engine = server.service._engine
+        ((engine, _),) = server.service._engines.values()
         meant = engine.generate(SHORT, voice="icl_spk", options={"clone": "icl"}, **said)
     assert heard[1] != heard[0] == meant.encode("pcm")
 

@@ -138,7 +138,7 @@ def test_a_disconnect_cancels_a_whole_reply(server):
     before, body = server.metric("sonant_audio_seconds_total"), {"input": "Go on. " * 2800}
     with pytest.raises(httpx2.ReadTimeout):
         server.http.post("/v1/audio/speech", json=body | {"stream": False}, timeout=0.2)
-    wait_until(lambda: not server.service.seats.active)
+    wait_until(lambda: not server.service.leases)
     assert server.metric("sonant_audio_seconds_total") - before < 300
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from sonant.audio.recordings import read_recording
+from sonant.server.config import read_config
 from tests.server.servers import LONG, floats, serving, wait_until
 
 CLIP_PATH = Path(__file__).parents[1] / "data" / "john.wav"
@@ -98,10 +99,10 @@ def test_it_plays_while_the_reply_arrives_and_stop_cancels(page, server):
     page.fill("#text", LONG * 3)
     page.click("#speak")
     page.wait_for_selector("#length:text-matches('[0-9]')")
-    assert server.service.seats.active
+    assert server.service.leases
     page.fill("#text", "")
     page.click("#speak:text('Stop')")
-    wait_until(lambda: not server.service.seats.active)
+    wait_until(lambda: not server.service.leases)
     assert page.inner_text("#pace") == "–"
     assert page.is_hidden("#problem")
 
@@ -221,3 +222,21 @@ def test_the_last_clip_chosen_is_saved_and_saving_cannot_be_cancelled(page, serv
     page.wait_for_selector("#remove")
     saved = server.http.get("/v1/voices").json()["voices"][-1]["meta"]["seconds"]
     assert saved == read_recording(CLIP_PATH, max_seconds=30).seconds
+
+
+@pytest.mark.accept
+def test_the_choice_of_model_decides_the_voices(page):
+    assert page.is_hidden("#model")
+    quick = {"quick": {"model": "spare", "speed": 1.5}}
+    config = {"models": {"spare": {"model": "tiny"}}, "model": "tiny", "voices": quick}
+    with serving(settings=read_config(config | {"max_requests": 2}).settings()) as several:
+        page.goto(several.url)
+        page.wait_for_selector("#status.ready:text('tiny')")
+        assert "quick" not in page.inner_text("#voice")
+        page.select_option("#model", "spare")
+        page.select_option("#voice", "quick")
+        assert page.input_value("#speed") == "1.5"
+        page.fill("#text", "Hello.")
+        page.click("#speak")
+        page.wait_for_selector("#download:enabled")
+        assert several.health()["models"][1]["loaded"]

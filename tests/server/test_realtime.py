@@ -78,7 +78,7 @@ def test_cancelling_ends_a_response_once(server, socket):
         assert (done["id"], done["status"]) == (id, "cancelled")
     socket.send(type="response.cancel", response_id=first)
     assert socket.next()["error"]["code"] == "response_cancel_not_active"
-    assert not server.service.seats.active
+    assert not server.service.leases
 
 
 def test_a_failed_response_says_so(socket, breaking):

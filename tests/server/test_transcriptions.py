@@ -12,7 +12,6 @@ from sonant.models.lfm.decoding import LfmStopRule
 from tests.models.lfm.cases import tone
 from tests.models.lfm.checkpoints import write_lfm2
 from tests.server.servers import PATIENCE_S, serving, wait_until
-from tests.support.scripted import is_idle
 
 CLIP = encode(*tone(0.5), "flac")
 
@@ -71,9 +70,9 @@ def test_a_client_that_leaves_cancels_its_transcription(load, expected, monkeypa
             connection.sendall(f"POST /v1/audio/transcriptions HTTP/1.1\r\n{head}\r\n".encode())
             connection.sendall(request.read())
             wait_until(lambda: steps)
-        wait_until(lambda: not server.service.seats.active, PATIENCE_S / 2)
+        wait_until(lambda: not server.service.leases, PATIENCE_S / 2)
         resume.set()
-        wait_until(lambda: is_idle(server.service._engine))
+        wait_until(lambda: server.is_idle())
         assert steps == [0]
         assert transcribe(server).json() == {"text": expected}
 

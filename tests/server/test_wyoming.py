@@ -32,7 +32,7 @@ def test_a_whole_text_has_one_start_and_one_stop(peer):
 
 
 def test_ssml_is_not_read_out_by_a_server_that_does_not_normalise(server, peer, monkeypatch):
-    monkeypatch.setitem(server.service.settings.defaults, "normalize", False)
+    monkeypatch.setitem(server.service.settings.models[0].defaults, "normalize", False)
     peer.send("synthesize", text='<speak><break time="9s"/></speak>', text_format="ssml")
     audio = peer.until("audio-stop")[1]
     assert len(audio) >= 9 * 48000 and not any(audio)

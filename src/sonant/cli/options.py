@@ -129,6 +129,10 @@ def audio_options(command: Command) -> Command:
     return _decorate(command, _AUDIO_OPTIONS)
 
 
+def engine_options(command: Command) -> Command:
+    return _decorate(command, _ENGINE_OPTIONS)
+
+
 def model_options(command: Command) -> Command:
     """Gives the command `choice`, a ModelChoice."""
     return _with_choice(command, f"[default: {registry.DEFAULT}]")

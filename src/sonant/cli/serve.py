@@ -1,45 +1,49 @@
 """`sonant serve`: speech over HTTP, WebSockets and Wyoming."""
 
+import logging
 import os
 from dataclasses import replace
-from functools import partial
+from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from sonant.backends import wants_cuda
 from sonant.cli.mistakes import no_more_arguments
-from sonant.cli.options import (
-    ModelChoice,
-    model_options,
-    random_weights_option,
-    read_pairs,
-    speech_options,
-)
-from sonant.engine.api import Engine
-from sonant.engine.request import Options
-from sonant.server.settings import KEY_VARIABLE, Settings
+from sonant.cli.options import engine_options, random_weights_option, read_pairs, speech_options
+from sonant.models import registry
+from sonant.server.settings import Settings
 
-_PORT = click.IntRange(0, 65535)
 _SECONDS = click.FloatRange(min=0)
+_COUNT = click.IntRange(1, 4096)
+_MOST_WORKERS = 8
 
 
-def _lowered(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(item.lower().removesuffix("/") for item in given)
+class _Serve(click.Command):
+    """Each option's variable is named after its flag: --max-wait has SONANT_MAX_WAIT."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        for option in self.params:
+            if isinstance(option, click.Option):
+                name = f"SONANT_{max(option.opts, key=len)[2:].replace('-', '_').upper()}"
+                # Kubernetes sets SONANT_PORT to such an address for a service named sonant.
+                option.envvar = None if os.environ.get(name, "").startswith("tcp://") else name
+        return super().parse_args(ctx, args)
 
 
-def _address(
-    context: click.Context, parameter: click.Parameter, given: str | None
-) -> tuple[str, int] | None:
-    if given is None:
-        return None
-    host, _, port = given.rpartition(":")
-    return host.strip("[]") or Settings.host, _PORT(port, parameter, context)
-
-
-@click.command()
+@click.command(cls=_Serve)
 @no_more_arguments("a model needs -m before it")
-@model_options
+@click.option(
+    "-m",
+    "--model",
+    multiple=True,
+    metavar="MODEL",
+    help="A name from `sonant models`, a hub id or a folder. Repeat it to serve several; the last "
+    f"is the default.  [default: {registry.DEFAULT}]",
+)
+@click.option("--config", metavar="FILE", help="A TOML file of these options, models and voices.")
+@engine_options
 @click.option(
     "--host",
     metavar="HOST",
@@ -50,7 +54,7 @@ def _address(
 @click.option(
     "--port",
     metavar="PORT",
-    type=_PORT,
+    type=click.IntRange(0, 65535),
     default=8000,
     show_default=True,
     help="0 takes any that is free.",
@@ -58,15 +62,13 @@ def _address(
 @click.option(
     "--api-key",
     metavar="KEY",
-    default=lambda: os.environ.get(KEY_VARIABLE),
-    help=f"Require this key to speak or to change anything.  [default: ${KEY_VARIABLE}]",
+    help="Require this key to speak or to change anything.",
 )
 @click.option(
     "--allow-host",
     "allow_hosts",
     multiple=True,
     metavar="NAME",
-    callback=_lowered,
     help="Another name by which a server with no key is reached.",
 )
 @click.option(
@@ -74,15 +76,14 @@ def _address(
     "allow_origins",
     multiple=True,
     metavar="URL",
-    callback=_lowered,
     help="Let pages from this origin use the server.",
 )
 @click.option(
     "--wyoming",
     metavar="[HOST:]PORT",
-    callback=_address,
     help="Serve Home Assistant too, usually on 0.0.0.0:10200.",
 )
+@click.option("--zeroconf", is_flag=True, help="Announce the Wyoming port to Home Assistant.")
 @click.option(
     "--alias",
     "aliases",
@@ -94,7 +95,7 @@ def _address(
 @click.option(
     "--max-requests",
     metavar="N",
-    type=click.IntRange(1, 4096),
+    type=_COUNT,
     help="Streams at once.  [default: as many as stay gapless, measured]",
 )
 @click.option(
@@ -109,9 +110,7 @@ def _address(
     "--max-wait",
     type=_SECONDS,
     metavar="SECONDS",
-    default=Settings.max_wait,
-    show_default=True,
-    help="How long they may wait.",
+    help="How long they may wait.  [default: enough for a burst, but not for lasting overload]",
 )
 @click.option(
     "--max-characters",
@@ -125,7 +124,13 @@ def _address(
     "--idle-unload",
     type=_SECONDS,
     metavar="SECONDS",
-    help="Free the model when it is idle for this long.",
+    help="Free a model when it is idle for this long.",
+)
+@click.option(
+    "--max-memory",
+    type=click.FloatRange(min=0, min_open=True),
+    metavar="MB",
+    help="Free idle models to keep the loaded weights within this.",
 )
 @click.option(
     "--drain",
@@ -141,54 +146,65 @@ def _address(
     help="Run the engine in a process of its own.  [default: on a GPU]",
 )
 @click.option(
-    "--ray", "cluster", metavar="ADDRESS", help="Serve from a running Ray cluster, such as auto."
+    "--workers",
+    metavar="N",
+    type=_COUNT,
+    help="Processes for text, audio and HTTP, around one engine process.  "
+    f"[default: on a GPU one for every two cores, at most {_MOST_WORKERS}; else 1]",
 )
+@click.option("--ray", metavar="ADDRESS", help="Serve from a running Ray cluster, such as auto.")
 @click.option(
     "--replicas",
     metavar="N",
-    type=click.IntRange(1, 4096),
+    type=_COUNT,
     help="With --ray.  [default: one for each GPU, or else for each node]",
 )
 @random_weights_option
 @speech_options
-def serve(
-    choice: ModelChoice,
-    speech: Options,
-    port: int,
-    wyoming: tuple[str, int] | None,
-    cluster: str | None,
-    replicas: int | None,
-    random_weights: bool,
-    **chosen: Any,
-) -> None:
-    """Serve speech to OpenAI, Cartesia, Maya and Home Assistant clients.
+def serve(**_: Any) -> None:
+    """Serve speech to OpenAI, ElevenLabs, Cartesia, Maya and Home Assistant clients.
 
     Once it is ready, its address shows a page to try it on.
 
-    The options from --voice on apply to requests that leave them out.
+    The options from --voice on apply to requests that leave them out. Every option can also be set
+    by a variable, such as SONANT_API_KEY for --api-key.
     """
-    settings = Settings(defaults=speech, **chosen)
-    opener = partial(_open, choice, random_weights, settings.max_requests)
-    if cluster is None:
-        from sonant.server import running
-        from sonant.server.service import Service
+    from sonant.server.config import read_config
+    from sonant.server.errors import log
 
-        if replicas:
-            raise click.UsageError("--replicas needs --ray")
-        if settings.engine_process is None:
-            settings = replace(settings, engine_process=wants_cuda(choice.device))
-        running.run(Service(partial(opener, choice.threads), settings), port, wyoming)
+    config = read_config(_given(click.get_current_context()))
+    log.setLevel(logging.INFO)
+    if config.ray is not None:
+        if not config.port:
+            raise click.UsageError("--ray needs a fixed --port")
+        from sonant.server.cluster import replicas
+
+        replicas.run(config.ray, config)
         return
-    if wyoming or not port:
-        raise click.UsageError("--ray needs a fixed --port, and cannot serve --wyoming")
-    from sonant.server.cluster.placement import place
-    from sonant.server.cluster.replicas import run
+    if config.replicas:
+        raise click.UsageError("--replicas needs --ray")
+    from sonant.server import ports, running, workers
 
-    run(cluster, opener, settings, port, partial(place, choice.device, replicas, choice.threads))
+    on_gpu = config.engine_process is None and any(map(wants_cuda, config.devices()))
+    count = config.workers or (min(_cores() // 2, _MOST_WORKERS) if on_gpu else 0) or 1
+    if count > 1 and config.engine_process is False:
+        raise click.UsageError("--workers needs the engine in a process of its own")
+    settings = replace(
+        config.settings(), engine_process=count > 1 or on_gpu or config.engine_process
+    )
+    wyoming = config.wyoming_address()
+    with ports.Ports(settings, config.port, count, wyoming, zeroconf=config.zeroconf) as opened:
+        (workers.run if count > 1 else running.run)(settings, opened)
 
 
-def _open(
-    choice: ModelChoice, random_weights: bool, max_requests: int | None, threads: int | None
-) -> Engine:
-    choice = replace(choice, threads=threads)
-    return choice.open(random_weights=random_weights, max_requests=max_requests)
+def _given(context: click.Context) -> dict[str, Any]:
+    """Without the defaults, which would override a config file."""
+    return {
+        "options" if name == "settings" else name: str(value) if isinstance(value, Path) else value
+        for name, value in context.params.items()
+        if context.get_parameter_source(name) is not ParameterSource.DEFAULT
+    }
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -43,21 +43,7 @@ class Engine:
         kv_bytes: int | None,
     ) -> None:
         self._loaded = loaded = LoadedModel(model, backend, precision, max_requests, kv_bytes)
-        info = ModelInfo(
-            name=model.name,
-            sample_rate=model.sample_rate,
-            frame_s=model.frame_s,
-            voices=tuple(model.presets),
-            default_voice=model.default_voice,
-            languages=tuple(model.languages),
-            clones=model.clones,
-            takes_instruction=model.takes_instruction,
-            listens=model.dialogue is not None,
-            device=backend.name,
-            hardware=backend.describe(),
-            precision=str(precision),
-            max_requests=max_requests,
-        )
+        info = describe_model(model, backend, precision, max_requests)
         limits = Limits(max_requests, loaded.bulk_limit, loaded.room)
         self._start(info, Client(model, loaded.connect, limits), loaded.close)
 
@@ -209,6 +195,26 @@ class Engine:
             return PreparedRequest(request, self._client)
         except SonantError as error:
             return error
+
+
+def describe_model(
+    model: Model[Any], backend: Backend, precision: Precision, max_requests: int
+) -> ModelInfo:
+    return ModelInfo(
+        name=model.name,
+        sample_rate=model.sample_rate,
+        frame_s=model.frame_s,
+        voices=tuple(model.presets),
+        default_voice=model.default_voice,
+        languages=tuple(model.languages),
+        clones=model.clones,
+        takes_instruction=model.takes_instruction,
+        listens=model.dialogue is not None,
+        device=backend.name,
+        hardware=backend.describe(),
+        precision=str(precision),
+        max_requests=max_requests,
+    )
 
 
 def _request(text: object, options: Options) -> Request:

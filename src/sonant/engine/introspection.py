@@ -1,6 +1,6 @@
 """What sonant's other packages may ask of an engine beyond its public methods."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sonant.engine.api import Engine
 from sonant.engine.core.loaded import LoadedModel
@@ -8,6 +8,9 @@ from sonant.engine.frontend.client import Client
 from sonant.engine.frontend.prepare import Attempt, PreparedRequest
 from sonant.engine.request import Request
 from sonant.models.base import Model, Sequence
+
+if TYPE_CHECKING:
+    from sonant.engine.frontend.async_stream import AsyncStream
 
 
 class Usage(NamedTuple):
@@ -34,6 +37,11 @@ def loaded_model(engine: Engine) -> LoadedModel:
 def usage(engine: Engine) -> Usage:
     slots, pages = engine._loaded.call(lambda scheduler: scheduler.cache.in_use())
     return Usage(engine._client.open_requests, slots, pages)
+
+
+def waits_for_text(stream: "AsyncStream") -> bool:
+    """Whether a live stream has said all that it can, and so uses none of the device."""
+    return stream._starved
 
 
 def prepare(engine: Engine, request: Request) -> PreparedRequest:

@@ -9,13 +9,14 @@ from numbers import Integral, Real
 from typing import Any
 
 from sonant.backends import open_backend
+from sonant.backends.base import Backend
 from sonant.engine.api import Engine
 from sonant.engine.introspection import loaded_model
 from sonant.engine.request import check_number
 from sonant.errors import DownloadError, InputError
 from sonant.models import registry
 from sonant.models.base import Model
-from sonant.weights.precision import parse_precision
+from sonant.weights.precision import Precision, parse_precision
 
 _WARM_UP_TEXT = "Warming up for 1 second."
 _WARM_UP_FRAMES = 3
@@ -55,17 +56,24 @@ def open_engine(
     max_requests: int | None = None,
     kv_memory_mb: float | None = None,
 ) -> Engine:
-    """Settings are checked before `find` is called, since that may download gigabytes."""
-    check_number("threads", threads, Integral, 1, 1024)
     check_number("max_requests", max_requests, Integral, 1, 4096)
     check_number("kv_memory_mb", kv_memory_mb, Real, 1, 2**24)
+    model, backend, formats = open_model(find, device, precision, threads)
+    kv_bytes = None if kv_memory_mb is None else math.ceil(kv_memory_mb * 1e6)
+    return Engine(model, backend, formats, int(max_requests or backend.max_requests), kv_bytes)
+
+
+def open_model(
+    find: Callable[[], Model[Any]], device: str, precision: str, threads: int | None
+) -> tuple[Model[Any], Backend, Precision]:
+    """Settings are checked before `find` is called, since that may download gigabytes."""
+    check_number("threads", threads, Integral, 1, 1024)
     backend = open_backend(device, threads and int(threads))
     read_precision = partial(parse_precision, precision, auto=backend.auto_precision)
     read_precision(fast_codec="fp32")  # Only to refuse a bad one before `find`.
     model = find()
     formats = read_precision(fast_codec=backend.fast_codec(model.programs.values()))
-    kv_bytes = None if kv_memory_mb is None else math.ceil(kv_memory_mb * 1e6)
-    return Engine(model, backend, formats, int(max_requests or backend.max_requests), kv_bytes)
+    return model, backend, formats
 
 
 def warm_up(engine: Engine) -> None:

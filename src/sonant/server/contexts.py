@@ -1,11 +1,12 @@
 """A context is one text that arrives in many messages, and is spoken as it comes."""
 
 import asyncio
+import re
 import time
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -14,16 +15,17 @@ from starlette.websockets import WebSocket
 from sonant.audio.subtitles import TimedWord
 from sonant.engine.request import FLUSH, Fragment, Options
 from sonant.server.errors import HTTPError, invalid
-from sonant.server.seats import Seat
 from sonant.server.service import Service
-from sonant.server.settings import WORDS_EVERY_S
 from sonant.server.sockets import Event, Session, usable_id
-from sonant.server.speaking import Coding, StreamEncoder, check_length
+from sonant.server.speaking import Coding, Speaking, StreamEncoder, check_length
 
 # After this long without text, a context closes its stream in the engine. More text opens another.
 PAUSE_S = 10.0
 # LiveKit abandons a context without a word, so one that gets no text for this long is ended.
 IDLE_S = 600.0
+SENTENCE_END = re.compile(r"[.!?…。！？।]\W{0,3}\Z")
+# How soon a context notices that it has nothing to do, or has words that came with no audio.
+_CHECK_EVERY_S = 0.1
 _MAX_OPEN = 64
 _MAX_FAILED = 1024
 
@@ -39,16 +41,26 @@ class TextPart:
 
 
 class Context(ABC):
-    """Its audio is one file, and its words count time and characters from its start."""
+    """Its audio is one file, and its words count time and characters from its start.
+
+    It has a share of the device only while it has something to say."""
 
     protocol: str
     flush_after_s: float | None = None  # without text
 
     def __init__(
-        self, service: Service, voice: str | None, options: Options, coding: Coding
+        self,
+        service: Service,
+        model: str | None,
+        voice: str | None,
+        options: Options,
+        coding: Coding,
     ) -> None:
-        self._service, self._voice, self._options = service, voice, options
-        self._encoder = StreamEncoder(coding, service.facts.sample_rate)
+        self._service, self._model, self._voice, self._options = service, model, voice, options
+        self._coding, self._lease = coding, service.lease()
+        self._encoder: StreamEncoder | None = None
+        self._waiting = False  # for the client's next part
+        self._sending_words = asyncio.Lock()
         self._inbox = asyncio.Queue[TextPart | HTTPError]()
         self._part = TextPart()  # the latest that was taken
         self._characters, self._over = 0, False
@@ -85,84 +97,97 @@ class Context(ABC):
         self._inbox.put_nowait(error)
 
     async def run(self) -> None:
-        with ExitStack() as held:
-            seat = None
+        patience = IDLE_S
+        try:
             while not self._part.last or not self._inbox.empty():
-                if seat is None:
-                    self._part = await self._take(IDLE_S) or TextPart(last=True)
-                elif part := await self._take(PAUSE_S):
-                    self._part = part
-                else:
-                    held.close()
-                    seat = None
+                if (part := await self._take(patience)) is None and patience < IDLE_S:
+                    self._lease.release()
+                    patience = IDLE_S
                     continue
+                self._part = part = part or TextPart(last=True)
                 # A context with nothing to say still gives a silence, as clients need some audio.
-                if self._part.text.strip() or (self._part.last and not self.audio_s):
-                    seat = seat or held.enter_context(
-                        await self._service.seat(self.protocol, self._options.get("speed"))
-                    )
-                    await self._speak(seat)
+                if part.text.strip() or (part.last and not self.audio_s):
+                    if part.last and not self.audio_s:  # It is whole, so nobody is mid-turn.
+                        self._lease = self._service.lease("whole")
+                    await self._speak()
+                    self._lease.park()
+                    patience = PAUSE_S if self._part.sync else 0
                 else:
-                    self.text += self._part.text
+                    self.text += part.text
                 if self._part.sync:
                     await self.send_synced()
+        finally:
+            self._lease.release()
         self._over = True
-        if data := self._encoder.finish():
+        if self._encoder and (data := self._encoder.finish()):
             await self.send_audio(data)
 
     async def _take(self, patience: float) -> TextPart | None:
+        self._waiting = True
         try:
             async with asyncio.timeout(patience):
                 part = await self._inbox.get()
         except TimeoutError:
             return None
+        finally:
+            self._waiting = False
         if isinstance(part, HTTPError):
             raise part
         return part
 
     async def _fragments(self) -> AsyncIterator[Fragment]:
         """Ends at a `sync` too, since only a stream's end shows that its audio is complete."""
+        unfinished = False  # The engine holds the start of a sentence.
         while True:
-            self.text += self._part.text
-            yield self._part.text
+            text = self._part.text
+            self.text += text
+            if text.strip():
+                unfinished = not SENTENCE_END.search(text.rstrip())
+                await self._lease.resume(len(text))
+            yield text
             if self._part.sync or self._part.last:
-                return
+                break
             delay = 0 if self._part.flush else self.flush_after_s
             part = await self._take(delay) if delay else None
             if part is None and delay is not None:
+                if unfinished:
+                    await self._lease.resume(0)
+                unfinished = False
                 yield FLUSH
             if (part := part or await self._take(PAUSE_S)) is None:
-                return
+                break
             self._part = part
+        if unfinished:
+            await self._lease.resume(0)
 
-    async def _speak(self, seat: Seat) -> None:
-        start, start_s = len(self.text), self.audio_s
-        speech = self._service.speak(
-            self.protocol, self._fragments(), self._voice, self._options, seat
-        )
+    async def _speak(self) -> None:
+        start = len(self.text), self.audio_s
+        request = self.protocol, self._fragments(), self._voice, self._options, self._lease
+        speech = self._service.speak(*request, model=self._model, characters=len(self._part.text))
         async with speech as speaking:
-            sending = asyncio.Lock()  # Words must go out in order.
-
-            async def send_new_words() -> None:
-                async with sending:
-                    if words := speaking.new_words():
-                        await self.send_words([_moved(word, start, start_s) for word in words])
-
-            async def keep_sending_words() -> None:
-                while self._options.get("word_timings"):
-                    await asyncio.sleep(WORDS_EVERY_S)
-                    await send_new_words()
-
-            timer = asyncio.create_task(keep_sending_words())
+            self._encoder = self._encoder or StreamEncoder(self._coding, speaking.sample_rate)
+            checker = asyncio.create_task(self._keep_checking(speaking, start))
             try:
                 async for chunk in speaking.chunks():
                     if data := await self._encoder.encode(chunk):
                         await self.send_audio(data)
-                    await send_new_words()
-                await send_new_words()
+                    await self._send_new_words(speaking, start)
+                await self._send_new_words(speaking, start)
             finally:
-                timer.cancel()
+                checker.cancel()
             self.audio_s += speaking.audio_s
+
+    async def _keep_checking(self, speaking: Speaking, start: tuple[int, float]) -> None:
+        while True:
+            await asyncio.sleep(_CHECK_EVERY_S)
+            if self._waiting and speaking.waits_for_text:
+                self._lease.park()
+            await self._send_new_words(speaking, start)
+
+    async def _send_new_words(self, speaking: Speaking, start: tuple[int, float]) -> None:
+        async with self._sending_words:
+            if words := speaking.new_words():
+                await self.send_words([_moved(word, *start) for word in words])
 
 
 def _moved(word: TimedWord, characters: int, seconds: float) -> TimedWord:

@@ -12,10 +12,10 @@ from sonant.errors import InputError
 _SERVICE = "_wyoming._tcp.local."
 
 
-def check_announceable(host: str) -> None:
+def check_announceable(host: str | None) -> None:
     if importlib.util.find_spec("zeroconf") is None:
         raise InputError("--zeroconf needs the `zeroconf` extra: pip install 'sonant[zeroconf]'")
-    if not _addresses(host):
+    if not (host and _addresses(host)):
         raise InputError("--zeroconf needs a port that others can reach: --wyoming 0.0.0.0:10200")
 
 

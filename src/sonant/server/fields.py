@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Self, cast
 
 from fastapi import Depends
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import from_json
 from starlette.datastructures import UploadFile
 from starlette.requests import HTTPConnection, Request
@@ -16,6 +16,8 @@ from sonant.server.settings import MAX_UPLOAD_BYTES
 
 JSON, FORM = "application/json", "multipart/form-data"
 Name = Annotated[str, Field(max_length=128)]
+# Requests have always been free to put anything here, and what is not our name means the default.
+ModelName = Annotated[str | None, BeforeValidator(lambda v: v if isinstance(v, str) else None)]
 Speed = Annotated[float, Field(ge=0.25, le=4)]
 Instruction = Annotated[str, Field(max_length=10_000)]
 _MAX_FORM_FIELDS = 32

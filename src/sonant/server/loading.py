@@ -1,64 +1,97 @@
-"""Gets an engine ready to serve, and finds out what it can do. Everything here blocks."""
+"""Gets engines ready to serve, in the process that owns the device. Everything here blocks."""
 
 import ctypes
 import gc
-import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from string import ascii_lowercase
+from typing import Any, NamedTuple
 
-from sonant.engine.api import Engine
-from sonant.engine.introspection import model_of
-from sonant.engine.loading import warm_up
-from sonant.engine.results import Stats
+from sonant.backends.graph import resources
+from sonant.engine.api import Engine, describe_model
+from sonant.engine.introspection import loaded_model, model_of
+from sonant.engine.loading import open_engine, open_model, warm_up
+from sonant.engine.results import ModelInfo, Stats
 from sonant.errors import DownloadError, InputError
-from sonant.server.seats import seats_at
-from sonant.server.settings import Settings
-
-Opener = Callable[[], Engine]
+from sonant.models import registry
+from sonant.models.base import Model
+from sonant.server.admission import streams_at
+from sonant.weights.checkpoint import Matrix
+from sonant.weights.precision import Precision
 
 _PACE_TEXT, _PACE_FRAMES = "Finding the pace here.", 16
 _WORTH_ANOTHER_ROUND = 1.5
 
 
-@dataclass(frozen=True)
-class Facts:
-    """What stays known of a model while it is unloaded."""
+class Description(NamedTuple):
+    """What stays known of a model while it is not loaded."""
 
-    name: str
-    sample_rate: int
-    frame_s: float
-    voices: Sequence[str]
-    languages: Sequence[str]
+    info: ModelInfo
+    weight_bytes: float
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    """Calling it opens the engine."""
+
+    model: str | None
+    options: Mapping[str, object]
     device: str
     precision: str
-    max_requests: int
-    listens: bool
-    takes_instructions: bool
+    threads: int | None
+    max_requests: int | None
+    random_weights: bool
 
-    def rate(self, runs: Sequence[Stats]) -> float | None:
-        """Seconds of audio for each second of the device, at the batch size that these met."""
-        frames = sum(run.frames for run in runs)
-        seconds = sum(sum(run.stages.values()) for run in runs)
-        return frames * self.frame_s / seconds if frames and seconds else None
+    def __call__(self) -> Engine:
+        return open_engine(self._find, self.device, self.precision, self.threads, self.max_requests)
 
+    def describe(self) -> Description:
+        """Downloads the model if need be, but reads none of its weights."""
+        model, backend, precision = open_model(
+            self._find, self.device, self.precision, self.threads
+        )
+        info = describe_model(model, backend, precision, self.max_requests or backend.max_requests)
+        return Description(info, _weight_bytes(model, precision))
 
-def load(open_engine: Opener, settings: Settings, measure: bool) -> tuple[Engine, Facts, float]:
-    """Last comes the device's rate, or 0 if it is not to be measured."""
-    with ExitStack() as on_failure:
-        engine = on_failure.enter_context(open_engine())
-        warm_up(engine)
-        _check_defaults(engine, settings)
-        facts = _facts(engine)
-        rate = _measure_rate(engine, facts) if measure else 0
-        on_failure.pop_all()
-    return engine, facts, rate
+    def _find(self) -> Model[Any]:
+        loader = registry.load_random if self.random_weights else registry.load_model
+        return loader(self.model, self.options)
 
 
-def import_codecs() -> None:
-    with suppress(InputError):  # PyAV loads too slowly for a request to wait on it.
-        importlib.import_module("sonant.audio.ffmpeg")
+class Loaded(NamedTuple):
+    description: Description
+    rate: float
+    # In another process, this is the path of a socket at which the engine's core is served.
+    engine: Engine | str
+
+
+class Engines:
+    """The loaded engines, each under a number of the caller's."""
+
+    def __init__(self) -> None:
+        self._engines: dict[int, Engine] = {}
+
+    def describe(self, source: ModelSource) -> Description:
+        return source.describe()
+
+    def load(self, number: int, source: Callable[[], Engine], full: bool) -> Loaded:
+        """The rate is measured with a `full` device, or else with one stream."""
+        with ExitStack() as on_failure:
+            engine = on_failure.enter_context(source())
+            warm_up(engine)
+            rate = _measure_rate(engine, full)
+            on_failure.pop_all()
+        self._engines[number] = engine
+        size = _weight_bytes(model_of(engine), loaded_model(engine).precision)
+        return Loaded(Description(engine.info, size), rate, engine)
+
+    def unload(self, number: int) -> None:
+        if engine := self._engines.pop(number, None):
+            engine.close()
+            del engine
+            return_memory()
 
 
 def return_memory() -> None:
@@ -67,47 +100,42 @@ def return_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def _measure_rate(engine: Engine, facts: Facts) -> float:
+def device_rate(info: ModelInfo, runs: Sequence[Stats]) -> float | None:
+    """Seconds of audio for each second of the device, at the batch size that these met."""
+    frames = sum(run.frames for run in runs)
+    seconds = sum(sum(run.stages.values()) for run in runs)
+    return frames * info.frame_s / seconds if frames and seconds else None
+
+
+def _weight_bytes(model: Model[Any], precision: Precision) -> float:
+    """A format's name ends in its bits, and the scales of integer formats are left out."""
+    return sum(
+        each.outputs
+        * each.taps
+        * each.inputs
+        * int(precision.of(each.part).lstrip(ascii_lowercase))
+        / 8
+        for each in resources(model.programs.values(), Matrix)
+    )
+
+
+def _measure_rate(engine: Engine, full: bool) -> float:
     """Runs as many streams as seem to fit, until that stops growing. A round lasts about 1 s."""
     streams, rate, example = 1, 0.0, model_of(engine).example()
+    run = partial(engine.stream, _PACE_TEXT, max_frames=_PACE_FRAMES, **example)
     with suppress(DownloadError, InputError):  # As in warming up, there may be no default voice.
         while True:
-            rate = max(rate, facts.rate(_run_together(engine, streams, example)) or 0)
-            fitting = min(seats_at(rate), engine.max_requests)
-            if fitting == engine.max_requests or fitting < _WORTH_ANOTHER_ROUND * streams:
+            together = [run() for _ in range(streams)]
+            for stream in together:
+                for _ in stream:
+                    pass
+            rate = max(rate, device_rate(engine.info, [each.stats for each in together]) or 0)
+            fitting = min(streams_at(rate), engine.max_requests)
+            if (
+                not full
+                or fitting == engine.max_requests
+                or fitting < _WORTH_ANOTHER_ROUND * streams
+            ):
                 break
             streams = fitting
     return rate
-
-
-def _run_together(engine: Engine, count: int, example: dict[str, Any]) -> list[Stats]:
-    streams = [engine.stream(_PACE_TEXT, max_frames=_PACE_FRAMES, **example) for _ in range(count)]
-    for stream in streams:
-        for _ in stream:
-            pass
-    return [stream.stats for stream in streams]
-
-
-def _check_defaults(engine: Engine, settings: Settings) -> None:
-    """A bad flag should stop the server, not fail each request. This prepares the voices too."""
-    if any(value not in (None, True) for value in settings.defaults.values()):
-        example = {} if settings.defaults.get("voice") else model_of(engine).example()
-        given: dict[str, Any] = {k: v for k, v in settings.defaults.items() if v is not None}
-        engine.stream("", **example | given).close()
-    for voice in settings.aliases.values():
-        engine.stream("", voice=voice).close()
-
-
-def _facts(engine: Engine) -> Facts:
-    return Facts(
-        engine.name,
-        engine.sample_rate,
-        engine.info.frame_s,
-        engine.voices,
-        engine.languages,
-        engine.device,
-        engine.precision,
-        engine.max_requests,
-        engine.listens,
-        engine.info.takes_instruction,
-    )

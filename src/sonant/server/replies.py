@@ -2,7 +2,7 @@
 
 import asyncio
 import base64
-from collections.abc import AsyncGenerator, Coroutine, Mapping
+from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping
 from contextlib import AbstractAsyncContextManager, aclosing
 from typing import Any, TypeVar
 
@@ -11,6 +11,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
+from sonant.server.catalog import Route
 from sonant.server.errors import HTTPError, as_http_error
 from sonant.server.speaking import Coding, Speaking
 
@@ -49,10 +50,10 @@ class SpeechReply(Response):
         self,
         speech: AbstractAsyncContextManager[Speaking],
         body: Body,
-        headers: Mapping[str, str] | None = None,
+        headers: Callable[[Route], Mapping[str, str]] = lambda _: {},
     ) -> None:
         self._speech, self._body, coding = speech, body, body.coding
-        self.status_code, self.background = 200, None
+        self.status_code, self.background, self._more_headers = 200, None, headers
         stated = {
             "Content-Type": body.media_type or coding.media_type,
             "Cache-Control": "no-store",
@@ -60,7 +61,6 @@ class SpeechReply(Response):
             "X-Sample-Rate": str(coding.rate),
             "X-Channels": "1",
             "X-Encoding": "pcm_s16le" if coding.format in ("pcm", "wav") else coding.format,
-            **(headers or {}),
         }
         self.init_headers(stated)
 
@@ -71,6 +71,7 @@ class SpeechReply(Response):
     async def _reply(self, send: Send) -> None:
         async with self._speech as speaking, aclosing(self._body.parts(speaking)) as parts:
             first = await anext(parts, b"")
+            self.headers.update(self._more_headers(speaking.route))
             if self._body.whole:
                 self.headers["Content-Length"] = str(len(first))
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})

@@ -5,19 +5,16 @@ import gc
 import logging
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from functools import partial
 from types import FrameType
 
 import uvicorn
 
-from sonant.errors import InputError
-from sonant.server.access import is_loopback
 from sonant.server.app import create_app
 from sonant.server.connections import UVICORN_PROTOCOLS, finish_sending
 from sonant.server.errors import log
+from sonant.server.ports import Ports
 from sonant.server.protocols.wyoming import serve_wyoming
 from sonant.server.service import Service
 from sonant.server.settings import THREADS, Settings
@@ -31,7 +28,10 @@ class Server(uvicorn.Server):
     """Answers /health while the model loads. The first signal drains, and a second does not."""
 
     def __init__(
-        self, service: Service, wyoming: socket.socket | None, on_ready: Callable[[], None]
+        self,
+        service: Service,
+        wyoming: socket.socket | None,
+        on_ready: Callable[[], Awaitable[None]],
     ) -> None:
         super().__init__(
             uvicorn.Config(
@@ -48,6 +48,8 @@ class Server(uvicorn.Server):
                 **UVICORN_PROTOCOLS,
             )
         )
+        logging.getLogger("uvicorn.error").addFilter(_is_news)
+        logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # It quotes bad bodies.
         self._service, self._wyoming, self._on_ready = service, wyoming, on_ready
         self._starting: asyncio.Task[None] | None = None
 
@@ -62,8 +64,8 @@ class Server(uvicorn.Server):
         assert self._starting
         failure = self._starting.exception() if self._starting.done() else None
         self._starting.cancel()
-        if self._service.seats.active:
-            log.info("finishing %d streams; a second signal stops them", self._service.seats.active)
+        if leases := self._service.leases:
+            log.info("finishing %d streams; a second signal stops them", len(leases))
         until = time.monotonic() + self._service.settings.drain
         await self._service.drain(hurry=lambda: self.force_exit)
         await finish_sending(until, hurry=lambda: self.force_exit)
@@ -77,60 +79,23 @@ class Server(uvicorn.Server):
     async def _start(self) -> None:
         try:
             await self._service.start()
+            # A full collection would otherwise walk every imported module while streams wait.
+            if not (self._service.settings.idle_unload or self._service.settings.max_memory):
+                gc.freeze()
+            await self._on_ready()
         except Exception:
             self.should_exit = True
             raise
-        self._on_ready()
 
 
-def run(service: Service, port: int, wyoming: tuple[str, int] | None = None) -> None:
-    log.setLevel(logging.INFO)
-    logging.getLogger("uvicorn.error").addFilter(_is_news)
-    logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # It quotes bad bodies.
-    with ExitStack() as stack:
-        web = stack.enter_context(listen(service.settings.host, port))
-        home = stack.enter_context(listen(*wyoming)) if wyoming else None
-        warn_if_open(service.settings)
-        if wyoming and not is_loopback(wyoming[0]):
-            log.warning("Wyoming has no keys, so anyone who can reach its port can use it")
-        log.info("loading; http://%s/health says when the server is ready", _address(web))
-        Server(service, home, partial(_begin, service, web, home)).run([web])
+def run(settings: Settings, ports: Ports) -> None:
+    """With one front end, which shares this process with the host."""
+    service = Service(settings)
 
+    async def announce() -> None:
+        await ports.announce(service.catalog.models, (await service.host.usage()).capacity)
 
-def _begin(service: Service, web: socket.socket, wyoming: socket.socket | None) -> None:
-    # A full collection would otherwise walk every imported module while streams wait.
-    if not service.settings.idle_unload:
-        gc.freeze()
-    also = f" and tcp://{_address(wyoming)} (Wyoming)" if wyoming else ""
-    log.info(
-        "serving %s on %s at http://%s%s, with room for %d streams",
-        *(service.facts.name, service.facts.device, _address(web), also, service.seats.limit),
-    )
-
-
-def warn_if_open(settings: Settings) -> None:
-    if not settings.api_key and not is_loopback(settings.host):
-        log.warning("anyone who can reach this server can use it; set --api-key to prevent that")
-
-
-def listen(host: str, port: int) -> socket.socket:
-    if host.count(":") == 1:  # An IPv6 address has more.
-        raise InputError(f"{host!r:.80} is not a host; give a name or an address, and use --port")
-    try:
-        family, kind, protocol, _, address = min(
-            socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-        )
-        bound = socket.create_server(address[:2], family=family)
-    except (OSError, UnicodeError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise InputError(f"cannot listen on {host}:{port}: {cause}; choose another") from None
-    # asyncio turns off Nagle's algorithm only for a socket that names its protocol.
-    return socket.socket(family, kind, protocol, bound.detach())
-
-
-def _address(bound: socket.socket) -> str:
-    host, port = bound.getsockname()[:2]
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    Server(service, ports.wyoming, announce).run(ports.web)
 
 
 def _is_news(record: logging.LogRecord) -> bool:

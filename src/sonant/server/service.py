@@ -1,94 +1,171 @@
-"""What every protocol speaks through: the engine's life, admission and accounting."""
+"""What every protocol speaks through: routing, admission and accounting in one front end."""
 
 import asyncio
+import importlib
+import itertools
+import socket
 import time
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager
-from functools import partial
-from typing import cast
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Hashable, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from dataclasses import replace
+from typing import Any, Protocol, Self
 
-from sonant.audio.recordings import Source
+from prometheus_client import Metric
+
+from sonant.audio.recordings import Recording
 from sonant.background import in_background
 from sonant.engine.api import Engine
 from sonant.engine.dialogue.transcription import Transcript
+from sonant.engine.introspection import client_of, model_of
+from sonant.engine.remote import RemoteEngine
 from sonant.engine.request import Fragment, Options
-from sonant.server import loading
-from sonant.server.catalog import Catalog, Store, local_store
+from sonant.engine.results import ModelInfo
+from sonant.errors import DownloadError, InputError, SonantError
+from sonant.server.admission import Demand, Urgency
+from sonant.server.catalog import Catalog, Route, Store, local_store
 from sonant.server.errors import HTTPError, as_http_error, log, overloaded, request_id
-from sonant.server.isolation.front import EngineProcess
+from sonant.server.host import FrontEnd, Host, Usage
+from sonant.server.loading import device_rate
 from sonant.server.metrics import Metrics
-from sonant.server.seats import Seat, Seats
 from sonant.server.settings import MAX_UPLOADS, Settings
 from sonant.server.speaking import Speaking, check_length
 
-_Engine = Engine | EngineProcess
 _DRAIN_POLL_S = 0.05
+_CHARACTERS_A_SECOND = 15
+# A model writes a transcript in about a quarter of the steps that the audio would take.
+_TRANSCRIPTION_COST = 0.25
+# Streams that wait for text are not admitted, but an engine counts them as open.
+_WAITING_STREAMS = 4096
+
+
+class Shared(Protocol):
+    """`Host`, in this process or another."""
+
+    front_ends: list[FrontEnd]
+
+    async def start(self) -> list[ModelInfo]: ...
+    async def close(self) -> None: ...
+    async def admit(self, key: Hashable, demand: Demand) -> Engine | str: ...
+    def park(self, key: Hashable, rate: float | None = None) -> None: ...
+    def release(self, key: Hashable, rate: float | None = None) -> None: ...
+    async def usage(self) -> Usage: ...
+    async def scrape(self) -> list[Metric]: ...
+
+
+class Lease:
+    """One reply's hold on a model, which may span many streams. Once it has been admitted it goes
+    first in the queue and a drain waits for it, so that a reply is not refused halfway."""
+
+    _keys = itertools.count()
+
+    def __init__(self, service: "Service", urgency: Urgency) -> None:
+        self._service, self._urgency = service, urgency
+        self._key = next(self._keys)
+        self._demand: Demand | None = None
+        self._engine: Engine | None = None
+        self.rate: float | None = None  # that its last stream found the device to have
+
+    async def admit(self, demand: Demand) -> Engine:
+        """Waits for a share of the device, unless it has one. The model is loaded if need be."""
+        service = self._service
+        if self._demand and self._demand.model != demand.model:
+            self.release()
+        if self._engine and service.is_current(demand.model, self._engine):
+            return self._engine
+        self.park()
+        if self._urgency != "resumed" or service.status == "stopped":
+            service.require_ready()
+        self._demand = demand
+        service.leases.add(self)
+        try:
+            found = await service.host.admit(self._key, replace(demand, urgency=self._urgency))
+            self._engine = await service.attach(demand.model, found)
+        except BaseException:
+            self.release()
+            raise
+        self._urgency = "resumed"
+        return self._engine
+
+    async def resume(self, characters: int) -> None:
+        if self._demand and not self._engine:
+            await self.admit(replace(self._demand, audio_s=characters / _CHARACTERS_A_SECOND))
+
+    def park(self) -> None:
+        """Gives back its share of the device, and keeps the model loaded."""
+        if self._engine:
+            self._service.host.park(self._key, self.rate)
+            self._engine = self.rate = None
+
+    def release(self) -> None:
+        if self._demand:
+            self._service.host.release(self._key, self.rate)
+            self._service.leases.discard(self)
+            self._key, self._demand, self._engine, self.rate = next(self._keys), None, None, None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
 
 
 class Service:
     """For one event loop."""
 
     def __init__(
-        self, open_engine: loading.Opener, settings: Settings, store: Store = local_store
+        self,
+        settings: Settings,
+        store: Store = local_store,
+        host: Shared | None = None,
+        *,
+        restarted: bool = False,
     ) -> None:
-        self.settings, self.seats, self.metrics = settings, Seats(settings), Metrics()
-        self.status = "loading"
-        self._open_engine, self._store = open_engine, store
-        self._engine: _Engine | None = None
-        self._known: tuple[loading.Facts, Catalog] | None = None
-        self._reloading: asyncio.Task[_Engine] | None = None
-        self._unloader: asyncio.Task[None] | None = None
-        self._uploads = 0
-        self.metrics.watch("active_streams", "Streams with a seat", lambda: self.seats.active)
-        self.metrics.watch("queued_streams", "Streams that await one", lambda: self.seats.queued)
-        self.metrics.watch("seats", "Streams that may run at once", lambda: self.seats.limit)
-        self.metrics.watch("model_loaded", "1 while the model is in memory", lambda: self.loaded)
-        self.metrics.watch_engine(lambda: getattr(self._engine, "pid", 0))
-
-    @property
-    def loaded(self) -> bool:
-        return self._engine is not None
-
-    @property
-    def facts(self) -> loading.Facts:
-        return self._require_known()[0]
+        """One that is `restarted` beside others must serve, even if a voice has gone meanwhile."""
+        self._restarted = restarted
+        self.settings, self.metrics, self.status = settings, Metrics(), "loading"
+        self.host: Shared = host or Host(settings)
+        self.host.front_ends.append(self)
+        self.leases = set[Lease]()
+        self._store, self._uploads = store, 0
+        self._catalog: Catalog | None = None
+        self._engines: dict[str, tuple[Engine | str, asyncio.Future[Engine]]] = {}
 
     @property
     def catalog(self) -> Catalog:
-        return self._require_known()[1]
+        if self._catalog is None:
+            raise HTTPError(503, "unavailable", "the server is loading; try again shortly")
+        return self._catalog
 
     async def start(self) -> None:
-        await asyncio.to_thread(loading.import_codecs)
-        self._engine, facts, rate = await self._load(measure=not self.settings.max_requests)
-        self.seats.most, self.seats.rate = facts.max_requests, rate
-        self._known = facts, Catalog(facts.voices, self.settings.aliases, self._store)
-        self.status, self.seats.last_used = "ready", time.monotonic()
-        if self.settings.idle_unload:
-            self._unloader = asyncio.create_task(self._unload_when_idle(self.settings.idle_unload))
+        codecs = asyncio.create_task(asyncio.to_thread(_import_codecs))
+        catalog = Catalog(await self.host.start(), self.settings, self._store)
+        with suppress(*[SonantError] * self._restarted):
+            loaded = (await self.host.usage()).loaded
+            for route in await catalog.configured():
+                if route.model.name in loaded:
+                    await self._try(route, await catalog.options(route))
+        await codecs
+        self._catalog, self.status = catalog, "ready"
 
     async def drain(self, hurry: Callable[[], bool] = lambda: False) -> None:
         """Refuses new work and lets the rest finish. Whatever outlasts the time allowed fails."""
         self.status, until = "draining", time.monotonic() + self.settings.drain
-        if self._unloader:
-            self._unloader.cancel()
-        while (self.seats.active or self._uploads) and time.monotonic() < until and not hurry():
+        while (self.leases or self._uploads) and time.monotonic() < until and not hurry():
             await asyncio.sleep(_DRAIN_POLL_S)
-        await self._unload()
-        if self.seats.active:
+        self.status = "stopped"
+        for model in list(self._engines):
+            self.forget(model)
+        await self.host.close()
+        if self.leases:
             await asyncio.sleep(_DRAIN_POLL_S)  # Their clients are being told.
 
-    async def seat(self, protocol: str, speed: float | None = None) -> Seat:
-        try:
-            self._require_ready()
-            return await self.seats.take(speed or self.settings.defaults.get("speed") or 1)
-        except HTTPError as failure:
-            self.metrics.speeches.labels(protocol, failure.code).inc()
-            raise
+    def lease(self, urgency: Urgency = "live") -> Lease:
+        return Lease(self, urgency)
 
     @contextmanager
     def upload(self) -> Iterator[None]:
         """Bounds the memory that recordings take while they arrive and are decoded."""
-        self._require_ready()
+        self.require_ready()
         if self._uploads >= MAX_UPLOADS:
             raise overloaded(f"{MAX_UPLOADS} uploads are already under way")
         self._uploads += 1
@@ -97,14 +174,6 @@ class Service:
         finally:
             self._uploads -= 1
 
-    async def engine(self) -> _Engine:
-        """Only for the holder of a seat, since that is what keeps it loaded."""
-        if self._engine:
-            return self._engine
-        self._require_ready()
-        self._reloading = self._reloading or asyncio.create_task(self._reload())
-        return await asyncio.shield(self._reloading)
-
     @asynccontextmanager
     async def speak(
         self,
@@ -112,100 +181,109 @@ class Service:
         text: str | AsyncIterable[Fragment],
         voice: str | None,
         options: Options,
-        seat: Seat | None = None,
+        lease: Lease | None = None,
+        *,
+        model: str | None = None,
+        characters: int = 0,
     ) -> AsyncIterator[Speaking]:
-        """Takes a seat unless it is lent one. Leaving the block cancels whatever is left."""
-        asked_at = time.monotonic()
-        check_length(len(text) if isinstance(text, str) else 0, self.settings.max_characters)
-        options = await self._complete(voice, options)
+        """Has a lease of its own unless it is lent one. Leaving the block cancels what is left.
+        `characters` is how much of a live text has arrived."""
+        asked_at, characters = time.monotonic(), len(text) if isinstance(text, str) else characters
+        check_length(characters, self.settings.max_characters)
+        route = await self.catalog.route(model, voice, options)
+        audio_s, speed = characters / _CHARACTERS_A_SECOND, route.options.get("speed") or 1
         with ExitStack() as held:
-            if seat is None:
-                held.enter_context(await self.seat(protocol, options.get("speed")))
+            lease = lease or held.enter_context(self.lease("whole"))
             speaking, outcome = None, "cancelled"
             try:
-                async with (await self.engine()).astream(text, **options) as stream:
-                    yield (speaking := Speaking(stream, asked_at))
+                engine = await lease.admit(Demand(route.model.name, audio_s, speed))
+                async with engine.astream(text, **await self.catalog.options(route)) as stream:
+                    yield (speaking := Speaking(stream, route, asked_at))
                 outcome = "completed"
             except Exception as error:
                 failure = as_http_error(error)
                 outcome = failure.code
                 raise failure from None
             finally:
-                self._account(protocol, outcome, speaking)
+                self._account(protocol, outcome, speaking, lease)
 
-    async def transcribe(self, protocol: str, audio: Source, language: str | None) -> Transcript:
-        with await self.seat(protocol):
-            engine = await self.engine()
-            if isinstance(engine, EngineProcess):
-                return await engine.transcribe(audio, language)
-            return await engine.atranscribe(audio, language=language)
+    async def transcribe(
+        self, model: ModelInfo, recording: Recording, language: str | None
+    ) -> Transcript:
+        with self.lease("bulk") as lease:
+            engine = await lease.admit(Demand(model.name, _TRANSCRIPTION_COST * recording.seconds))
+            return await engine.atranscribe((recording.audio, recording.rate), language=language)
 
-    async def _complete(self, voice: str | None, asked: Options) -> Options:
-        options = self.settings.defaults.copy()
-        options.update(cast(Options, {k: v for k, v in asked.items() if v is not None}))
-        if voice:
-            options.update(await self.catalog.choose(voice))
-        if not self.facts.takes_instructions:  # Clients send them whatever the model.
-            options.pop("instruction", None)
-        return options
+    def require_ready(self) -> None:
+        if self.status != "ready":
+            raise HTTPError(503, "unavailable", f"the server is {self.status}; try again shortly")
 
-    def _account(self, protocol: str, outcome: str, speaking: Speaking | None) -> None:
+    async def attach(self, model: str, found: Engine | str) -> Engine:
+        """The engine that the host named, as this process can use it."""
+        if model not in self._engines or self._engines[model][0] != found:
+            self.forget(model)
+            opening = asyncio.wrap_future(in_background(lambda: _open(found), "sonant-load"))
+            self._engines[model] = found, opening
+        opening = self._engines[model][1]
+        try:
+            return opening.result() if opening.done() else await asyncio.shield(opening)
+        except Exception:
+            self.forget(model)
+            raise
+
+    def is_current(self, model: str, engine: Engine) -> bool:
+        opening = self._engines[model][1] if model in self._engines else None
+        return bool(opening and opening.done() and opening.result() is engine)
+
+    def forget(self, model: str) -> None:
+        found, opening = self._engines.pop(model, (None, None))
+        if opening and isinstance(found, str):
+            opening.add_done_callback(_close)
+
+    async def collect(self) -> list[Metric]:
+        return list(self.metrics.registry.collect())
+
+    async def _try(self, route: Route, options: Options) -> None:
+        """A bad flag should stop the server, not fail each request. This prepares the voice too."""
+        # With no settings to check, a model may lack its default voice and still serve others.
+        optional = (DownloadError, InputError) if all(v is True for v in options.values()) else ()
+        with self.lease("resumed") as lease, suppress(*optional):
+            engine = await lease.admit(Demand(route.model.name, 0))
+            example = {} if options.get("voice") else model_of(engine).example()
+            given: dict[str, Any] = example | options
+            async with engine.astream("", **given):
+                pass
+
+    def _account(
+        self, protocol: str, outcome: str, speaking: Speaking | None, lease: Lease
+    ) -> None:
         self.metrics.speeches.labels(protocol, outcome).inc()
         if speaking is None or speaking.first_audio_s is None:
             return
         self.metrics.audio.inc(speaking.audio_s)
         self.metrics.first_audio.observe(speaking.first_audio_s)
-        if rate := self.facts.rate([speaking.stats]):
-            self.seats.learn(rate)
+        lease.rate = device_rate(speaking.route.model, [speaking.stats])
         figures = speaking.audio_s, 1e3 * speaking.first_audio_s
         log.info(
             "%s %s speech %s: %.1f s, first audio in %.0f ms",
             *(request_id.get(), protocol, outcome, *figures),
         )
 
-    def _require_known(self) -> tuple[loading.Facts, Catalog]:
-        if self._known is None:
-            raise HTTPError(503, "unavailable", "the server is loading; try again shortly")
-        return self._known
 
-    def _require_ready(self) -> None:
-        if self.status != "ready":
-            raise HTTPError(503, "unavailable", f"the server is {self.status}; try again shortly")
+def _open(found: Engine | str) -> Engine:
+    if isinstance(found, str):
+        link = socket.socket(socket.AF_UNIX)
+        link.connect_ex(found)  # If that fails, the engine reports its process as ended.
+        found = RemoteEngine(link)
+    client_of(found).raise_limit(_WAITING_STREAMS)
+    return found
 
-    async def _load(self, *, measure: bool) -> tuple[_Engine, loading.Facts, float]:
-        if not self.settings.engine_process:
-            load = partial(loading.load, self._open_engine, self.settings, measure)
-            return await asyncio.wrap_future(in_background(load, "sonant-load"))
-        process = EngineProcess(self._open_engine, self.settings, self._note_death)
-        try:
-            return process, *await process.load(measure=measure)
-        except BaseException:
-            await asyncio.to_thread(process.close)
-            raise
 
-    def _note_death(self) -> None:
-        log.error("the engine's process has ended; the next request starts another")
-        self._engine = None
+def _close(opening: "asyncio.Future[Engine]") -> None:
+    if not opening.exception():
+        opening.result().close()
 
-    async def _reload(self) -> _Engine:
-        try:
-            engine, facts, _ = await self._load(measure=False)
-        finally:
-            self._reloading = None
-        self._engine, self.seats.last_used = engine, time.monotonic()
-        log.info("loaded %s again", facts.name)
-        return engine
 
-    async def _unload_when_idle(self, patience: float) -> None:
-        while True:
-            left = self.seats.last_used + patience - time.monotonic()
-            if left <= 0 and self.loaded and not self.seats.active:
-                await self._unload()
-                await asyncio.to_thread(loading.return_memory)
-                log.info("unloaded the model after %g s without a request", patience)
-            await asyncio.sleep(left if left > 0 else patience)
-
-    async def _unload(self) -> None:
-        engine, self._engine = self._engine, None
-        if engine:
-            await asyncio.to_thread(engine.close)
+def _import_codecs() -> None:
+    with suppress(InputError):  # PyAV loads too slowly for a request to wait on it.
+        importlib.import_module("sonant.audio.ffmpeg")

@@ -2,22 +2,21 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from sonant.engine.api import Engine
 from sonant.engine.request import Options
 from sonant.errors import InputError
 
 KEY_VARIABLE = "SONANT_API_KEY"
 MAX_UPLOAD_BYTES = 25 << 20
-MAX_UPLOADS = 4  # at once
+MAX_UPLOADS = 4  # at once, in one front end
 MAX_RECORDING_S = 600  # to transcribe
 MAX_CONTEXTS = 16  # on one socket
 MAX_BUFFERED_S = 600  # of audio, in a reply that is sent whole
 # A peer that neither sends nor reads what it should for this long is cut off.
 STALL_S = 60.0
-# A piece's words are known only after its last chunk, and the next chunk may be far off.
-WORDS_EVERY_S = 0.1
 # Those that wait for one new voice each hold a thread, and others must still get one.
 THREADS = 128
 
@@ -27,19 +26,44 @@ _BYTES_BESIDE_TEXT = 64 << 10
 
 
 @dataclass(frozen=True)
-class Settings:
-    """`defaults` holds what a request leaves out. With no `max_requests`, it is measured."""
+class ModelSpec:
+    """`source` opens its engine. `defaults` holds what a request leaves out."""
 
+    source: Callable[[], Engine]
+    name: str | None = None  # to serve it by, if not its own
+    given_as: str | None = None  # which names it too
+    defaults: Options = field(default_factory=Options)
+    preload: bool = True  # Otherwise `source` must be a `ModelSource`, which can describe it.
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What one name for a voice stands for."""
+
+    voice: str | None = None
+    model: str | None = None
+    description: str | None = None
+    language: str | None = None
+    speed: float | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The first of `models` is the default. With no `max_requests` or `max_wait`, they follow
+    from each model's measured rate."""
+
+    models: Sequence[ModelSpec] = ()
+    profiles: Mapping[str, Profile] = field(default_factory=dict)
     host: str = "127.0.0.1"
     api_key: str | None = field(default_factory=lambda: os.environ.get(KEY_VARIABLE), repr=False)
     allow_hosts: Sequence[str] = ()
     allow_origins: Sequence[str] = ()
     aliases: Mapping[str, str] = field(default_factory=dict)
-    defaults: Options = field(default_factory=Options)
     max_characters: int = 20_000
     max_requests: int | None = None
     max_queue: int = 32
-    max_wait: float = 0.25
+    max_wait: float | None = None
+    max_memory: float | None = None  # MB of weights
     idle_unload: float | None = None
     drain: float = 30.0
     engine_process: bool | None = None
@@ -49,7 +73,7 @@ class Settings:
         if self.api_key is not None and not re.fullmatch("[!-~]+", self.api_key):
             raise InputError("the API key must be printable ASCII without spaces, and not empty")
         if self.engine_process and os.name != "posix":
-            raise InputError("the engine cannot have its own process on Windows; leave that out")
+            raise InputError("Windows has neither --engine-process nor --workers; leave them out")
 
     @property
     def max_message_bytes(self) -> int:

@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
@@ -12,7 +11,10 @@ from sonant.arrays import Floats
 from sonant.audio.encoding import FORMATS, Encoder, encode
 from sonant.audio.formats import Plain
 from sonant.audio.subtitles import TimedWord
+from sonant.engine.frontend.async_stream import AsyncStream
+from sonant.engine.introspection import waits_for_text
 from sonant.engine.results import Stats
+from sonant.server.catalog import Route
 from sonant.server.errors import HTTPError, invalid
 from sonant.server.settings import MAX_BUFFERED_S
 
@@ -58,23 +60,9 @@ class StreamEncoder:
         return self._encoder.finish()
 
 
-class Chunks(Protocol):
-    """An engine's stream, in this process or another."""
-
-    sample_rate: int
-
-    @property
-    def words(self) -> Sequence[TimedWord]: ...
-
-    @property
-    def stats(self) -> Stats | None: ...
-
-    def __aiter__(self) -> AsyncIterator[Floats]: ...
-
-
 class Speaking:
-    def __init__(self, stream: Chunks, asked_at: float) -> None:
-        self._stream, self._asked_at = stream, asked_at
+    def __init__(self, stream: AsyncStream, route: Route, asked_at: float) -> None:
+        self._stream, self.route, self._asked_at = stream, route, asked_at
         self.sample_rate, self._samples, self._words_given = stream.sample_rate, 0, 0
         self.first_audio_s: float | None = None
 
@@ -87,6 +75,10 @@ class Speaking:
         stats = self._stream.stats
         assert stats is not None  # The stream has been entered.
         return stats
+
+    @property
+    def waits_for_text(self) -> bool:
+        return waits_for_text(self._stream)
 
     def new_words(self) -> Sequence[TimedWord]:
         """Those that were timed since the last call, if the request has `word_timings`."""

@@ -5,11 +5,12 @@ from functools import cache
 from importlib.resources import files
 
 from fastapi import APIRouter
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
 
 from sonant.server.fields import Served
+from sonant.server.metrics import render
 
 router = APIRouter()
 
@@ -41,45 +42,38 @@ async def health(service: Served) -> JSONResponse:
     """503 while the server is loading or draining."""
     if service.status != "ready":
         return JSONResponse({"status": service.status, "ready": False}, 503, {"Retry-After": "1"})
-    facts, seats = service.facts, service.seats
-    return JSONResponse(
+    catalog, usage = service.catalog, await service.host.usage()
+    models = [
         {
-            "status": service.status,
-            "ready": True,
-            "active": seats.active,
-            "pending": seats.queued,
-            "max_seats": seats.limit,
-            "server": {
-                "version": version(),
-                "model": facts.name,
-                "loaded": service.loaded,
-                "device": facts.device,
-                "precision": facts.precision,
-                "sample_rate": facts.sample_rate,
-                "languages": list(facts.languages),
-                "instructions": facts.takes_instructions,
-                "listens": facts.listens,
-                "max_characters": service.settings.max_characters,
-                "needs_key": bool(service.settings.api_key),
-            },
-            "models": [
-                {
-                    "name": facts.name,
-                    "loaded": service.loaded,
-                    "device": facts.device,
-                    "languages": list(facts.languages),
-                    "instructions": facts.takes_instructions,
-                    "listens": facts.listens,
-                    "speed": service.settings.defaults.get("speed") or 1,
-                }
-            ],
+            "name": model.name,
+            "loaded": model.name in usage.loaded,
+            "device": model.device,
+            "precision": model.precision,
+            "sample_rate": model.sample_rate,
+            "languages": list(model.languages),
+            "instructions": model.takes_instruction,
+            "clones": model.clones,
+            "listens": model.listens,
+            "speed": catalog.defaults(model).get("speed") or 1,
         }
+        for model in catalog.models
+    ]
+    server = {
+        "version": version(),
+        "model": catalog.default.name,
+        **{key: value for key, value in models[0].items() if key != "name"},
+        "max_characters": service.settings.max_characters,
+        "needs_key": bool(service.settings.api_key),
+    }
+    load = {"active": usage.active, "pending": usage.queued, "max_seats": usage.capacity}
+    return JSONResponse(
+        {"status": "ready", "ready": True, **load, "server": server, "models": models}
     )
 
 
 @router.get("/metrics", response_class=Response)
 async def metrics(service: Served) -> Response:
-    return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+    return Response(render(await service.host.scrape()), media_type=CONTENT_TYPE_LATEST)
 
 
 @router.get("/", include_in_schema=False)

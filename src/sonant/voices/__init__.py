@@ -106,6 +106,12 @@ def find(name: str) -> Recording | None:
     return _cache.get(path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
 
+def describe(name: str) -> files.Description | None:
+    """Like `find`, but without reading the recording."""
+    path = _path(name)
+    return files.describe(path) if path and os.path.exists(path) else None  # noqa: PTH110
+
+
 def _path(name: str) -> Path | None:
     return voices_dir() / file if (file := names.file_name(name)) else None
 

@@ -108,6 +108,10 @@ class AsyncStream:
         """With `word_timings`, grows as the audio is read."""
         return self._pipeline.request.words if self._pipeline else ()
 
+    @property
+    def _starved(self) -> bool:
+        return bool(self._pipeline and self._pipeline.starved and not self._mailbox.events)
+
     def encoded(
         self, format: str = "wav", *, sample_rate: int | None = None
     ) -> AsyncGenerator[bytes, None]:

@@ -107,6 +107,11 @@ class Client:
             ) from None
         return self._release
 
+    def raise_limit(self, requests: int) -> None:
+        """For a caller that admits work itself, and keeps idle streams open."""
+        self.limits = self.limits._replace(requests=self.limits.requests + requests)
+        self._tickets += [None] * requests
+
     def open_stream(self, sink: Sink, is_awaited: Callable[[], object] = bool) -> int:
         """`sink` is called on another thread, and hears of the engine's end too. A chunk that
         `is_awaited` will be read at once, so it need not be copied out of its batch."""

@@ -103,6 +103,10 @@ class LivePieces:
         return self._over and not self._pieces
 
     @property
+    def needs_text(self) -> bool:
+        return not (self._arrivals or self._pieces or self._idle_at or self._over)
+
+    @property
     def patience(self) -> float | None:
         """Seconds until `next` should be asked again even if nothing arrives."""
         return max(self._idle_at[0] - time.monotonic(), 0) if self._idle_at else None

@@ -54,6 +54,11 @@ class Pipeline:
         return len(self._attempts) < _PIECES_AHEAD and not self._all_submitted
 
     @property
+    def starved(self) -> bool:
+        """Whether only more of a live text can give it anything to do."""
+        return bool(self._live and self._live.needs_text and not (self._attempts or self._next))
+
+    @property
     def patience(self) -> float | None:
         """How long the reader may sleep if no event comes."""
         return self._live.patience if self._live and self.wants_text else None

@@ -1,5 +1,6 @@
 """How many engines a cluster gets, and where its stored voices are kept."""
 
+import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ import ray
 
 from sonant.errors import InputError, SonantError
 from sonant.server.catalog import local_store
+from sonant.server.errors import request_id, withhold_request_values
 
 # Ray gives the head node this resource.
 ON_HEAD = {"num_cpus": 0, "resources": {"node:__internal_head__": 0.001}}
@@ -36,7 +38,18 @@ def place(device: str, engines: int | None, threads: int | None) -> Placement:
 class Keeper:
     """Runs `sonant.voices` on the head node, so that every engine sees the same voices."""
 
+    def __init__(self) -> None:
+        self._has_served = False
+        logging.getLogger("sonant").addFilter(withhold_request_values)
+
+    async def has_served(self) -> bool:
+        return self._has_served
+
+    async def note_serving(self) -> None:
+        self._has_served = True
+
     async def call(self, function: str, *arguments: Any, **options: Any) -> Any:
+        request_id.set("voices")
         try:
             return await local_store(function, *arguments, **options)
         except SonantError as error:

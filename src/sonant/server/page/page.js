@@ -4,7 +4,7 @@ import { Player } from "./player.js";
 import { Words } from "./words.js";
 
 const CHECK_EVERY_MS = { ready: 5000, other: 1000 };
-const STATUS_TEXTS = { loading: "Loading the model", draining: "Stopping", down: "Not reachable" };
+const STATUS_TEXTS = { loading: "Loading the model", draining: "Stopping", stopped: "Stopping", down: "Not reachable" };
 
 const words = new Words($("words"), (second) => player.playFrom(second));
 const player = new Player($("wave"), render, (second) => words.mark(second));
@@ -34,6 +34,7 @@ function render() {
   $("speak").formNoValidate = busy;
   setText("length", player.seconds ? `${player.seconds.toFixed(1)} s` : "–");
   $("replay").disabled = $("download").disabled = Boolean(request) || !player.seconds;
+  $("clone").hidden = model?.clones === false;
   $("remove").hidden = !chosenVoice()?.stored;
 }
 

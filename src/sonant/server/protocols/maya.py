@@ -16,6 +16,7 @@ from sonant.server.fields import (
     FORM,
     JSON,
     Fields,
+    ModelName,
     Name,
     Served,
     SpeechFields,
@@ -80,6 +81,7 @@ class _Cancel(Fields):
 class _Speak(SpeechFields):
     context_id: _ContextId
     text: str = Field(min_length=1)
+    model: ModelName = None
     voice: Name | None = None
     binary: bool = False
 
@@ -135,11 +137,11 @@ class _Stream(Session):
     def greeting(self) -> Event:
         return {
             "type": "metadata",
-            "sample_rate": self.service.facts.sample_rate,
+            "sample_rate": self.service.catalog.default.sample_rate,
             "encoding": "pcm_s16le",
             "channels": 1,
             "max_contexts": self.max_contexts,
-            "languages": list(self.service.facts.languages),
+            "languages": list(self.service.catalog.default.languages),
         }
 
     async def handle(self, message: dict[str, Any]) -> None:
@@ -168,9 +170,12 @@ class _Stream(Session):
         self._speaking.pop(context, None)
 
     async def _speak(self, asked: _Speak) -> None:
-        context, coding = asked.context_id, Coding("pcm", self.service.facts.sample_rate)
+        context, coding = asked.context_id, Coding("pcm", self.service.catalog.default.sample_rate)
         label = struct.pack("<I", len(context.encode())) + context.encode()
-        async with self.service.speak("maya", asked.text, asked.voice, asked.options()) as speaking:
+        speech = self.service.speak(
+            "maya", asked.text, asked.voice, asked.options(), model=asked.model
+        )
+        async with speech as speaking:
             self._speaking[context] = speaking
             async for data, words in speaking.timed(coding):
                 if data:

@@ -4,6 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import AsyncGenerator
+from functools import partial
 from typing import Any, Literal
 from urllib.parse import quote
 
@@ -14,13 +15,15 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from sonant.audio.subtitles import TimedWord, subtitles
 from sonant.engine.dialogue.transcription import Transcript, read_whole
-from sonant.server.catalog import DEFAULT
+from sonant.engine.results import ModelInfo
+from sonant.server.catalog import DEFAULT, Route
 from sonant.server.errors import HTTPError, invalid
 from sonant.server.fields import (
     FORM,
     JSON,
     Fields,
     Instruction,
+    ModelName,
     Name,
     Served,
     SpeechFields,
@@ -39,7 +42,6 @@ from sonant.server.replies import (
     event,
     until_disconnected,
 )
-from sonant.server.service import Service
 from sonant.server.settings import MAX_RECORDING_S
 from sonant.server.speaking import Coding, Speaking, describe_words
 from sonant.text import guess_language
@@ -52,6 +54,7 @@ _RATE, _TELEPHONE_RATE = 24000, 8000
 
 class SpeechRequest(SpeechFields):
     input: str = Field(min_length=1)
+    model: ModelName = None
     voice: Voice = None
     instructions: Instruction | None = None
     response_format: Literal["mp3", "opus", "aac", "flac", "wav", "pcm", "mulaw", "alaw"] | None = (
@@ -107,6 +110,7 @@ class NewVoice(Fields):
 
 class TranscriptionRequest(Fields):
     file: bytes
+    model: ModelName = None
     language: Name | None = None
     response_format: Literal["json", "text", "verbose_json", "srt", "vtt"] = "json"
     stream: bool = False
@@ -122,32 +126,41 @@ async def speech(request: Request, service: Served) -> Response:
     asked = await SpeechRequest.from_body(request)
     body, voice, options = asked.body, voice_name(asked.voice), asked.options()
     options["instruction"] = asked.instructions
-    speech = service.speak(_PROTOCOL, asked.input, voice, options)
-    return SpeechReply(speech, body, _maya_headers(asked, service))
+    speech = service.speak(_PROTOCOL, asked.input, voice, options, model=asked.model)
+    return SpeechReply(speech, body, partial(_maya_headers, asked))
 
 
 @router.get("/v1/models")
 async def models(request: Request, service: Served) -> dict[str, Any] | list[dict[str, Any]]:
     if is_elevenlabs(request):
         return list_models(service)
-    return {"object": "list", "data": [_model(service.facts.name)]}
+    return {"object": "list", "data": [_model(each.name) for each in service.catalog.models]}
 
 
 @router.get("/v1/models/{name:path}")
 async def model(name: str, service: Served) -> dict[str, Any]:
     """Any other name means the default model, here as in a request."""
-    return _model(service.facts.name)
+    return _model((service.catalog.model(name) or service.catalog.default).name)
 
 
 @router.get("/v1/audio/models")
 async def audio_models(service: Served) -> dict[str, Any]:
-    return {"models": [{"id": service.facts.name}]}
+    return {"models": [{"id": each.name} for each in service.catalog.models]}
 
 
 @router.get("/v1/audio/voices")
-async def voices(service: Served) -> dict[str, Any]:
-    found = await service.catalog.voices()
-    return {"voices": [{"id": v.name, "name": v.name, "stored": bool(v.stored)} for v in found]}
+async def voices(service: Served, model: str = "") -> dict[str, Any]:
+    listed = [
+        {
+            "id": voice.name,
+            "name": voice.name,
+            "stored": bool(voice.stored),
+            "model": voice.model,
+            "speed": voice.speed,
+        }
+        for voice in await service.catalog.voices(model)
+    ]
+    return {"voices": listed}
 
 
 @router.post("/v1/audio/voices", openapi_extra=documented({FORM: NewVoice}))
@@ -169,12 +182,12 @@ async def remove_voice(name: str, service: Served) -> dict[str, Any]:
 
 @router.post("/v1/audio/transcriptions", openapi_extra=documented({FORM: TranscriptionRequest}))
 async def transcribe(request: Request, service: Served) -> Response:
-    if not service.facts.listens:
-        raise invalid(f"{service.facts.name} only speaks; serve a model that listens", "model")
+    service.catalog.listener(None, None)  # If there is none, the upload need not be read.
     with service.upload():
         asked = await TranscriptionRequest.from_form(request)
+        listener = service.catalog.listener(asked.model, asked.language)
         heard = await asyncio.to_thread(read_whole, asked.file, MAX_RECORDING_S)
-        work = service.transcribe(_PROTOCOL, (heard.audio, heard.rate), asked.language)
+        work = service.transcribe(listener, heard, asked.language)
         transcript = await until_disconnected(request.receive, work)
     if asked.stream:
         delta = event(type="transcript.text.delta", delta=transcript.text)
@@ -190,7 +203,7 @@ async def transcribe(request: Request, service: Served) -> Response:
         {"id": index, "start": piece.start_s, "end": piece.end_s, "text": piece.text}
         for index, piece in enumerate(transcript.pieces)
     ]
-    language = _language(asked.language, transcript.text, service)
+    language = _language(asked.language, transcript.text, listener)
     details = {"language": language, "duration": transcript.audio_s}
     return JSONResponse({"text": transcript.text, **details, "segments": segments})
 
@@ -218,16 +231,15 @@ def _usage(characters: int, speaking: Speaking) -> dict[str, object]:
     return {**tokens, "total_tokens": characters + stats.frames, **mayas}
 
 
-def _language(stated: str | None, text: str, service: Service) -> str:
+def _language(stated: str | None, text: str, model: ModelInfo) -> str:
     if stated and stated != "auto":
         return stated
-    return guess_language(text) or next(iter(service.facts.languages), "en")
+    return guess_language(text) or next(iter(model.languages), "en")
 
 
-def _maya_headers(asked: SpeechRequest, service: Service) -> dict[str, str]:
-    defaults = service.settings.defaults
-    normalized = defaults.get("normalize", True) if asked.normalize is None else asked.normalize
-    language = _language(asked.language or defaults.get("language"), asked.input, service)
+def _maya_headers(asked: SpeechRequest, route: Route) -> dict[str, str]:
+    normalized = route.options.get("normalize", True)
+    language = _language(route.options.get("language"), asked.input, route.model)
     return {
         "X-Maya3-Language": quote(language),
         "X-Maya3-Voice": quote(voice_name(asked.voice) or DEFAULT),

@@ -15,7 +15,6 @@ from sonant.server.catalog import DEFAULT
 from sonant.server.errors import HTTPError, invalid, new_id, too_large
 from sonant.server.fields import Fields, Instruction, Name, Served, Speed, Voice, voice_name
 from sonant.server.replies import as_base64
-from sonant.server.seats import Seat
 from sonant.server.service import Service
 from sonant.server.sockets import Event, Session
 from sonant.server.speaking import Coding, check_length
@@ -120,7 +119,7 @@ async def realtime(socket: WebSocket, service: Served) -> None:
 
 class _Realtime(Session):
     """Clients open a response for each sentence and play them in order. So they are made in order,
-    and on one seat, which is kept until all are done: a reply is never refused halfway."""
+    and on one lease, which is kept until all are done: a reply is never refused halfway."""
 
     max_contexts = 128
     subprotocol = "realtime"
@@ -132,14 +131,14 @@ class _Realtime(Session):
         self._unspoken = ""  # what conversation items have added since the last response
         self._responses: dict[str, Event] = {}
         self._turn = asyncio.Lock()
-        self._seat: Seat | None = None
+        self._model, self._lease = socket.query_params.get("model"), service.lease()
 
     async def run(self) -> None:
         try:
             await super().run()
         finally:
             self.contexts.clear()
-            self._leave_seat()
+            self._release_if_done()
 
     def greeting(self) -> Event:
         return self._session("session.created")
@@ -201,22 +200,23 @@ class _Realtime(Session):
                 done = self._done(open_id, "cancelled", {"reason": "client_cancelled"})
                 await self.cancel(open_id)
                 await self.send(done)
-        self._leave_seat()
+        self._release_if_done()
 
     async def _respond(self, id: str, text: str, manner: _Manner) -> None:
         async with self._turn:
             try:
                 check_length(len(text), self.service.settings.max_characters)
-                self._seat = self._seat or await self.service.seat(_PROTOCOL, manner.speed)
                 await self._speak(id, text, manner)
             finally:
-                self._leave_seat(ignoring=id)
+                self._release_if_done(ignoring=id)
 
     async def _speak(self, id: str, text: str, manner: _Manner) -> None:
         item_id = new_id("item")
         place = {"response_id": id, "item_id": item_id, "output_index": 0, "content_index": 0}
         options = Options(speed=manner.speed, instruction=manner.style, word_timings=manner.timed)
-        speech = self.service.speak(_PROTOCOL, text, manner.voice, options, self._seat)
+        speech = self.service.speak(
+            _PROTOCOL, text, manner.voice, options, self._lease, model=self._model
+        )
         async with speech as speaking:
             said_up_to = 0
             async for data, words in speaking.timed(_CODINGS[manner.format]):
@@ -234,14 +234,14 @@ class _Realtime(Session):
         self._responses[id] = {**self._responses[id], "output": [said]}
         await self.finish(id, self._done(id, "completed"))
 
-    def _leave_seat(self, ignoring: str | None = None) -> None:
-        if self._seat and not self.contexts.keys() - {ignoring}:
-            self._seat.release()
-            self._seat = None
+    def _release_if_done(self, ignoring: str | None = None) -> None:
+        if not self.contexts.keys() - {ignoring}:
+            self._lease.release()
+            self._lease = self.service.lease()
 
     def _session(self, kind: str) -> Event:
         identity = {"id": self._id, "object": "realtime.session", "type": "realtime"}
-        model = self.service.facts.name
+        model = (self.service.catalog.model(self._model) or self.service.catalog.default).name
         return _event(kind, session={**identity, "model": model, **self._manner.describe()})
 
     def _done(self, id: str, status: str, details: Event | None = None) -> Event:

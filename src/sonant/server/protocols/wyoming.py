@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, Literal
@@ -11,14 +11,14 @@ import numpy as np
 from pydantic import Field
 from pydantic_core import to_json
 
-from sonant.arrays import Floats
+from sonant.audio.recordings import Recording
 from sonant.audio.samples import to_mono
 from sonant.engine.dialogue.transcription import read_whole
 from sonant.engine.request import Options
 from sonant.server.catalog import DEFAULT
 from sonant.server.connections import Watchdog
 from sonant.server.contexts import Context, TextPart
-from sonant.server.errors import HTTPError, as_http_error, invalid, new_id, request_id, too_large
+from sonant.server.errors import HTTPError, as_http_error, new_id, request_id, too_large
 from sonant.server.fields import Fields, Name, check_upload, json_object
 from sonant.server.service import Service
 from sonant.server.settings import MAX_CONTEXTS, MAX_RECORDING_S, STALL_S
@@ -133,22 +133,21 @@ class _StreamedText(Context):
     protocol = _PROTOCOL
 
     def __init__(self, service: Service, peer: _Peer, asked: _Synthesize) -> None:
-        self.shape = _shape(service.facts.sample_rate)
+        self.shape = _shape(service.catalog.default.sample_rate)
         coding = Coding("pcm", self.shape["rate"])
-        super().__init__(service, asked.voice_name, asked.options(), coding)
+        super().__init__(service, None, asked.voice_name, asked.options(), coding)
         self._peer = peer
 
     async def send_audio(self, data: bytes) -> None:
         await self._peer.write("audio-chunk", self.shape, data)
 
 
-class _Recording:
+class _Upload:
     """Audio to transcribe, which counts as an upload until it is closed."""
 
     def __init__(self, service: Service, asked: dict[str, Any], format: dict[str, Any]) -> None:
         self.asked, self._format = _Choice.read(asked), _AudioFormat.read(format)
-        if not service.facts.listens:
-            raise invalid(f"{service.facts.name} only speaks; serve a model that listens")
+        self.model = service.catalog.listener(self.asked.name, self.asked.language)
         self._data, self._held = bytearray(), ExitStack()
         self._held.enter_context(service.upload())
 
@@ -156,13 +155,12 @@ class _Recording:
         check_upload(len(self._data) + len(payload))
         self._data += payload
 
-    def samples(self) -> tuple[Floats, int] | None:
+    def samples(self) -> Recording | None:
         width, channels = self._format.width, self._format.channels
         if not (count := len(self._data) // (width * channels) * channels):
             return None
         mono = to_mono(np.frombuffer(self._data, f"<i{width}", count).reshape(-1, channels))
-        heard = read_whole((mono, self._format.rate), MAX_RECORDING_S)
-        return heard.audio, heard.rate
+        return read_whole((mono, self._format.rate), MAX_RECORDING_S)
 
     def close(self) -> None:
         self._held.close()
@@ -174,7 +172,7 @@ class _Connection:
     def __init__(self, service: Service, peer: _Peer) -> None:
         self._service, self._peer = service, peer
         self._answers = asyncio.Queue[Callable[[], Awaitable[None]]]()
-        self._recordings = set[_Recording]()
+        self._recordings = set[_Upload]()
 
     async def run(self) -> None:
         answering = asyncio.create_task(self._answer_all())
@@ -265,7 +263,7 @@ class _Connection:
     async def _read_audio(self, asked: dict[str, Any], format: dict[str, Any]) -> None:
         kind = ""
         try:
-            self._recordings.add(recording := _Recording(self._service, asked, format))
+            self._recordings.add(recording := _Upload(self._service, asked, format))
             while kind != "audio-stop":
                 kind, _, payload = await self._next(STALL_S)
                 if kind == "audio-chunk":
@@ -278,11 +276,11 @@ class _Connection:
             raise
         await self._queue(partial(self._transcribe, recording))
 
-    async def _transcribe(self, recording: _Recording) -> None:
+    async def _transcribe(self, recording: _Upload) -> None:
         try:
             text, language = "", recording.asked.language
             if samples := await asyncio.to_thread(recording.samples):
-                text = (await self._service.transcribe(_PROTOCOL, samples, language)).text
+                text = (await self._service.transcribe(recording.model, samples, language)).text
             await self._peer.write("transcript", {"text": text, "language": language})
         except Exception as error:
             await self._peer.report(error)
@@ -302,12 +300,19 @@ async def _info(service: Service) -> dict[str, Any]:
         attribution = {"name": "sonant", "url": ""}
         return {"name": name, "description": description, "attribution": attribution, **known}
 
-    languages = list(service.facts.languages) or ["en"]
-    names = [DEFAULT, *(voice.name for voice in await service.catalog.voices())]
-    voices = [artifact(name, name) | {"languages": languages} for name in names]
-    program = artifact("sonant", service.facts.name)
-    listeners = [service.facts] if service.facts.listens else []
-    models = [artifact(m.name, m.name) | {"languages": languages} for m in listeners]
+    def spoken(name: str, languages: Sequence[str]) -> dict[str, Any]:
+        return artifact(name, name) | {"languages": list(languages) or ["en"]}
+
+    # Home Assistant sends only a voice's name, so each model's name stands for its default voice.
+    catalog, voices = service.catalog, []
+    for model in catalog.models:
+        if await catalog.has_default_voice(model):
+            voices.append(
+                spoken(DEFAULT if model is catalog.default else model.name, model.languages)
+            )
+    voices += [spoken(voice.name, voice.languages) for voice in await catalog.voices()]
+    program = artifact("sonant", catalog.default.name)
+    models = [spoken(model.name, model.languages) for model in catalog.models if model.listens]
     return {
         "tts": [program | {"supports_synthesize_streaming": True, "voices": voices}],
         "asr": [program | {"models": models}] if models else [],

@@ -56,7 +56,7 @@ async def tts_bytes(request: Request, service: Served) -> Response:
     asked = await Generation.from_body(request)
     check_length(len(asked.transcript), service.settings.max_characters)
     coding, text = asked.output_format.coding, Tags().remove(asked.transcript, last=True)
-    speech = service.speak(PROTOCOL, text, asked.voice_name, asked.options())
+    speech = service.speak(PROTOCOL, text, asked.voice_name, asked.options(), model=asked.model_id)
     return SpeechReply(speech, Body(coding))
 
 
@@ -66,7 +66,9 @@ async def tts_sse(request: Request, service: Served) -> Response:
     check_length(len(asked.transcript), service.settings.max_characters)
     body = _Events(asked)
     text = body.replies.tags.remove(asked.transcript, last=True)
-    speech = service.speak(PROTOCOL, text, asked.voice_name, asked.timed_options())
+    speech = service.speak(
+        PROTOCOL, text, asked.voice_name, asked.timed_options(), model=asked.model_id
+    )
     return SpeechReply(speech, body)
 
 

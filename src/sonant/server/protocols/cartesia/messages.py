@@ -10,7 +10,7 @@ from sonant.audio.subtitles import TimedWord
 from sonant.audio.wav import wav_header
 from sonant.engine.request import Options
 from sonant.server.errors import HTTPError, invalid, request_id
-from sonant.server.fields import Fields, Name, Speed, Voice, voice_name
+from sonant.server.fields import Fields, ModelName, Name, Speed, Voice, voice_name
 from sonant.server.protocols.cartesia.tags import Tags
 from sonant.server.replies import as_base64
 from sonant.server.sockets import Event
@@ -41,7 +41,7 @@ class GenerationConfig(Fields):
 
 class Generation(Fields):
     transcript: str
-    model_id: Name | None = None
+    model_id: ModelName = None
     voice: Voice = None
     output_format: OutputFormat = OutputFormat()
     language: Name | None = None

@@ -19,7 +19,8 @@ class _Context(Context):
     protocol = PROTOCOL
 
     def __init__(self, session: Session, id: str, first: Message) -> None:
-        super().__init__(session.service, first.voice_name, first.timed_options(), first.raw_coding)
+        manner = first.model_id, first.voice_name, first.timed_options()
+        super().__init__(session.service, *manner, first.raw_coding)
         self._session, self.replies = session, Replies(id)
         self._flush_id = 1  # of the next flush, and of the audio before it
         delay_ms = first.max_buffer_delay_ms

@@ -9,7 +9,6 @@ from starlette.responses import Response
 
 from sonant.server.catalog import VoiceInfo
 from sonant.server.fields import FORM, Fields, Name, Served, documented
-from sonant.server.service import Service
 
 router = APIRouter()
 
@@ -44,13 +43,13 @@ async def list_voices(request: Request, service: Served) -> dict[str, Any]:
     ]
     page = found[-asked.limit :] if asked.ending_before else found[: asked.limit]
     more = len(found) > len(page)
-    data = [_describe(voice, service) for voice in page]
+    data = [_describe(voice) for voice in page]
     return {"data": data, "has_more": more, "next_page": page[-1].name if more else None}
 
 
 @router.get("/voices/{name}")
 async def get_voice(name: str, service: Served) -> dict[str, Any]:
-    return _describe(await service.catalog.describe(name), service)
+    return _describe(await service.catalog.describe(name))
 
 
 @router.post("/voices/clone", openapi_extra=documented({FORM: Clone}))
@@ -60,7 +59,7 @@ async def clone_voice(request: Request, service: Served) -> dict[str, Any]:
         voice = await service.catalog.add(
             new.name, new.clip, new.transcript, new.language, replace=False
         )
-    return _describe(VoiceInfo(voice.name, stored=voice), service) | {"user_id": ""}
+    return _describe(VoiceInfo(voice.name, stored=voice)) | {"user_id": ""}
 
 
 @router.delete("/voices/{name}", status_code=204, response_class=Response)
@@ -68,14 +67,14 @@ async def delete_cloned_voice(name: str, service: Served) -> None:
     await service.catalog.remove(name)
 
 
-def _describe(voice: VoiceInfo, service: Service) -> dict[str, Any]:
+def _describe(voice: VoiceInfo) -> dict[str, Any]:
     recorded_in = voice.stored and voice.stored.language
     return {
         "id": voice.name,
         "name": voice.name,
         "description": "",
         "tagline": "",
-        "language": recorded_in or next(iter(voice.languages or service.facts.languages), "en"),
+        "language": recorded_in or next(iter(voice.languages), "en"),
         "locales": [],
         "is_owner": bool(voice.stored),
         "access": "private",

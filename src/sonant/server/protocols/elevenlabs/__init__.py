@@ -100,7 +100,8 @@ async def _read(request: Request) -> tuple[Conversion, Coding]:
 
 def _reply(service: Service, voice: str, asked: Conversion, body: Body) -> Response:
     options = asked.options(asked.voice_settings, timed=isinstance(body, _TimedLines))
-    return SpeechReply(service.speak(PROTOCOL, asked.text, voice, options), body)
+    speech = service.speak(PROTOCOL, asked.text, voice, options, model=asked.model_id)
+    return SpeechReply(speech, body)
 
 
 def _line(data: bytes, characters: Sequence[Character]) -> bytes:

@@ -9,7 +9,7 @@ from pydantic import AliasChoices, Field
 from sonant.audio.subtitles import TimedWord
 from sonant.engine.request import Options
 from sonant.server.errors import invalid
-from sonant.server.fields import Fields, Name, Speed
+from sonant.server.fields import Fields, ModelName, Name, Speed
 from sonant.server.speaking import Coding
 
 PROTOCOL = "elevenlabs"
@@ -23,7 +23,7 @@ class VoiceSettings(Fields):
 class Manner(Fields):
     """In a request's body, or in a socket's query."""
 
-    model_id: Name | None = None
+    model_id: ModelName = None
     language_code: Name | None = None
     seed: int | None = Field(None, ge=0, lt=2**64)
     apply_text_normalization: Literal["auto", "on", "off"] | None = None

@@ -1,6 +1,5 @@
 """ElevenLabs' two WebSockets: one text until the socket closes, or many contexts."""
 
-import re
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -9,7 +8,7 @@ from starlette.websockets import WebSocket
 
 from sonant.audio.subtitles import TimedWord
 from sonant.server.access import bearer_token, check_key, offered_keys
-from sonant.server.contexts import Context, ContextSession, TextPart
+from sonant.server.contexts import SENTENCE_END, Context, ContextSession, TextPart
 from sonant.server.errors import HTTPError
 from sonant.server.protocols.elevenlabs.messages import (
     PROTOCOL,
@@ -24,7 +23,6 @@ from sonant.server.settings import STALL_S
 from sonant.server.sockets import Event
 
 _UNNAMED = ""
-_SENTENCE_END = re.compile(r"[.!?…。！？।]\W{0,3}\Z")
 _POLICY_VIOLATION, _INTERNAL_ERROR = 1008, 1011
 
 
@@ -34,12 +32,12 @@ class _Context(Context):
     def __init__(self, session: "MultiStream", id: str, first: Message) -> None:
         query = self._query = session.query
         options = query.options(first.voice_settings, timed=True)
-        super().__init__(session.service, session.voice, options, session.coding)
+        super().__init__(session.service, query.model_id, session.voice, options, session.coding)
         self._session, self._id, self._alignment = session, id, Alignment()
 
     def read(self, message: Message, *, last: bool) -> None:
         text = message.text or ""
-        flush = bool(message.flush or (self._query.auto_mode and _SENTENCE_END.search(text)))
+        flush = bool(message.flush or (self._query.auto_mode and SENTENCE_END.search(text)))
         if flush and not text[-1:].isspace():  # Pipecat sends sentences with nothing between.
             text += " "
         if text or last:

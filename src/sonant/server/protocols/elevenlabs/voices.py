@@ -41,7 +41,7 @@ def list_models(service: Service) -> list[dict[str, Any]]:
                 {"language_id": code, "name": language_name(code)} for code in model.languages
             ],
         }
-        for model in [service.facts]
+        for model in service.catalog.models
     ]
 
 
