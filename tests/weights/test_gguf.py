@@ -6,7 +6,9 @@ import pytest
 
 from sonant import ModelError
 from sonant.weights.gguf import open_gguf
+from sonant.weights.quantize import from_bf16, quantize
 from tests.models.formats.gguf_files import Type, write_file
+from tests.support.measures import relative_error
 
 Value = gguf.GGUFValueType
 METADATA = {
@@ -44,6 +46,15 @@ def test_tensors_equal_the_gguf_packages(kind, tmp_path):
     assert np.array_equal(read["cube"].read(), expected) and expected.any()
     assert np.array_equal(read["cube"].read_rows(np.array([2, 0])), expected[[2, 0]])
     assert np.array_equal(read["row"].read(), expected[0, 0])
+
+
+@pytest.mark.parametrize(
+    ("kind", "format", "limit"), [("Q4_0", "int4", 0.004), ("Q8_0", "int8", 0.006)]
+)
+def test_packing_at_a_files_own_bits_loses_next_to_nothing(kind, format, limit):
+    blocks = gguf.dequantize(gguf.quantize(VALUES, Type[kind]), Type[kind]).reshape(-1, 32)
+    levels, scales = quantize(blocks, format)
+    assert relative_error(levels * from_bf16(scales)[:, None], blocks) < limit
 
 
 def test_a_file_cut_anywhere_is_called_truncated(path):

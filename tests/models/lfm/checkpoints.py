@@ -11,7 +11,7 @@ from sonant.layers.lfm import Lfm2Stack
 from sonant.layers.mimi import Mimi
 from sonant.models.lfm.lfm2 import config as config2
 from sonant.models.lfm.lfm2 import loading as loading2
-from sonant.models.lfm.lfm2 import mimi
+from sonant.models.lfm.lfm2 import network as network2
 from sonant.models.lfm.lfm2.model import Lfm2
 from sonant.models.lfm.lfm3 import config as config3
 from sonant.models.lfm.lfm3 import loading as loading3
@@ -153,7 +153,7 @@ def write_lfm2(folder, **changes):
 def write_mimi(path):
     """Under moshi's names. A loader takes it while `narrow_mimi` holds."""
     with narrow_mimi():
-        used = listing(lambda w: mimi.decoder(w, 8))
+        used = listing(lambda w: network2.mimi_decoder(w, 8))
     tensors = {}
     for name, tensor in used.items():
         if re.search("[kv]_proj", name):
@@ -166,7 +166,7 @@ def write_mimi(path):
 
 
 def narrow_mimi():
-    return mock.patch.object(mimi, "SHAPE", MIMI)
+    return mock.patch.object(network2, "MIMI", MIMI)
 
 
 def write_lfm3(folder):

@@ -8,7 +8,7 @@ import pytest
 import sonant
 from sonant.audio.recordings import Recording
 from sonant.engine.introspection import client_of, model_of, prepare
-from sonant.models.lfm.lfm2 import mimi
+from sonant.models.lfm.lfm2.config import MIMI_FILE
 from tests.models.lfm import checkpoints
 from tests.models.lfm.cases import CASES, CHAT, LOGIT_STRIDE, STRIDE, tone
 from tests.support.devices import DEVICES
@@ -73,7 +73,7 @@ def test_the_step_api(engines, device, case):
 def test_the_original_decodes_with_mimi(folder, tmp_path, device):
     for name in ("config.json", "tokenizer.json", "model.safetensors"):
         shutil.copy(folder(2) / name, tmp_path)
-    checkpoints.write_mimi(tmp_path / mimi.FILE)
+    checkpoints.write_mimi(tmp_path / MIMI_FILE)
     case = CASES[0]
     with (
         checkpoints.narrow_mimi(),

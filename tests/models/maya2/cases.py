@@ -13,7 +13,7 @@ from sonant.models.maya2.config import Config
 from sonant.models.maya2.loading import random_sources
 from sonant.models.maya2.model import Maya
 from sonant.models.maya2.prompt import CONTROLS
-from sonant.models.maya2.speakers import ECAPA
+from sonant.models.maya2.voices import ECAPA
 from tests.support.checkpoints import listing, write_tensors
 from tests.support.measures import decibels
 from tests.support.pickles import write_pickle

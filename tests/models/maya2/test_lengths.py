@@ -3,15 +3,15 @@ import pytest
 
 import sonant
 from sonant.engine.introspection import prepare
+from sonant.models.maya2.config import Settings
 from sonant.models.maya2.model import depth_seed, piece_seed
-from sonant.models.maya2.priors import (
+from sonant.models.maya2.stopping import (
     LANGUAGES,
     PRIORS,
     exempt_windows,
     limits,
     split_like_upstream,
 )
-from sonant.models.maya2.settings import Settings
 
 LAUGH = "I checked it, [laughs] and it is fine now."
 

@@ -7,7 +7,7 @@ import sonant
 from sonant.diagnostics.accuracy import compare_with_fp32
 from sonant.engine.introspection import client_of
 from sonant.models.maya2.config import Config
-from sonant.models.maya2.speakers import Speakers
+from sonant.models.maya2.voices import Speakers
 from tests.models.maya2.cases import CASES, RECORDED, TRANSCRIPT, agreement, clip, tensors_of
 from tests.support.checkpoints import listing_digest
 from tests.support.devices import DEVICES

@@ -11,9 +11,9 @@ from sonant.backends import open_backend, ops
 from sonant.engine.api import Engine
 from sonant.models import draws
 from sonant.models.base import Sequence
+from sonant.models.maya2.config import Settings
 from sonant.models.maya2.loading import random_sources
 from sonant.models.maya2.model import Maya, piece_seed
-from sonant.models.maya2.settings import Settings
 from sonant.models.maya2.stopping import MayaStopRule, StopParams
 from sonant.weights.precision import Precision
 from tests.models.maya2.cases import NARROW

@@ -6,11 +6,10 @@ from pathlib import Path
 
 from sonant.errors import ModelError
 from sonant.models.base import Family, Variant
-from sonant.models.maya2.config import FAMILY, NAMES, RELEASE, Config
+from sonant.models.maya2.config import FAMILY, LONGEST_PIECE, NAMES, RELEASE, Config
 from sonant.models.maya2.loading import find_release, is_downloaded, random_sources, read_sources
 from sonant.models.maya2.model import Maya
-from sonant.models.maya2.priors import LANGUAGES
-from sonant.models.maya2.settings import LONGEST_PIECE
+from sonant.models.maya2.stopping import LANGUAGES
 from sonant.models.maya2.voices import PLAIN
 from sonant.storage import user_path
 

@@ -28,21 +28,30 @@ from sonant.models.base import (
 from sonant.models.cloning import fitted_clip
 from sonant.models.codes import sampler_blocks
 from sonant.models.maya2 import network
-from sonant.models.maya2.config import CODEBOOKS
+from sonant.models.maya2.config import CODEBOOKS, Settings
 from sonant.models.maya2.loading import Sources
-from sonant.models.maya2.priors import (
+from sonant.models.maya2.prompt import Prompter, Reference
+from sonant.models.maya2.stopping import (
+    ENDINGS,
     LANGUAGES,
     PRIORS,
+    MayaStopRule,
+    StopParams,
     exempt_windows,
     limits,
     split_like_upstream,
     spoken_language,
 )
-from sonant.models.maya2.prompt import Prompter, Reference
-from sonant.models.maya2.settings import Settings
-from sonant.models.maya2.speakers import ECAPA, Speakers, filter_bank
-from sonant.models.maya2.stopping import ENDINGS, MayaStopRule, StopParams
-from sonant.models.maya2.voices import PLAIN, Preset, Voice, read_speaker_vector, require_language
+from sonant.models.maya2.voices import (
+    ECAPA,
+    PLAIN,
+    Preset,
+    Speakers,
+    Voice,
+    filter_bank,
+    read_speaker_vector,
+    require_language,
+)
 from sonant.models.settings import configure
 from sonant.weights.checkpoint import Origin
 

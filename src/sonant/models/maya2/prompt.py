@@ -14,8 +14,8 @@ from sonant.arrays import Floats, Ints
 from sonant.models.base import Segment
 from sonant.models.maya2.config import CODEBOOKS, TEXT_TABLE, Config
 from sonant.models.maya2.network import AUDIO_EPS
-from sonant.models.maya2.priors import LANGUAGES
-from sonant.models.maya2.speakers import Speaker
+from sonant.models.maya2.stopping import LANGUAGES
+from sonant.models.maya2.voices import Reference, Speaker
 from sonant.models.tokenizing import Tokenizer, encode_typed
 from sonant.weights.checkpoint import Checkpoint
 
@@ -30,14 +30,6 @@ CONTROLS = (
 class Vocabulary(NamedTuple):
     tokenizer: Tokenizer
     controls: dict[str, int]
-
-
-class Reference(NamedTuple):
-    """A clip that the model hears before it speaks."""
-
-    text: str
-    language: str | None
-    codes: Ints  # [frames, codebooks]
 
 
 class Prompter:

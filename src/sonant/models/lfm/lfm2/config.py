@@ -11,7 +11,6 @@ from sonant.layers.lfm import Lfm2Stack
 from sonant.models.base import Variant
 from sonant.models.files import CONFIG, WEIGHTS, Repo
 from sonant.models.lfm.codec import CODEC_LAYERS
-from sonant.models.lfm.lfm2 import mimi
 from sonant.models.lfm.lfm2.encoder import Lfm2Encoder
 from sonant.models.lfm.loading import TOKENIZER
 from sonant.models.published import Published
@@ -37,6 +36,7 @@ class Config:
 
 FAMILY = "lfm2-audio"
 CODEC_FOLDER = "audio_detokenizer"
+MIMI_FILE = "tokenizer-e351c8d8-checkpoint125.safetensors"  # the original LFM2's codec
 VOICES = {f"{a.lower()}-{b}": f"{a} {b}" for a in ("US", "UK") for b in ("male", "female")}
 _FILES = (CONFIG, TOKENIZER, f"{CODEC_FOLDER}/{CONFIG}", f"{CODEC_FOLDER}/{WEIGHTS}", WEIGHTS)
 
@@ -80,6 +80,6 @@ PUBLISHED = {
     "2": Published(
         Variant("1.5B; the original, with a voice that you describe", ["en"]),
         Repo("LiquidAI/LFM2-Audio-1.5B"),
-        (CONFIG, TOKENIZER, mimi.FILE, WEIGHTS),
+        (CONFIG, TOKENIZER, MIMI_FILE, WEIGHTS),
     ),
 }

@@ -12,8 +12,15 @@ from sonant.arrays import Floats
 from sonant.errors import ModelError
 from sonant.layers.lfm import Lfm2Stack
 from sonant.models.files import CONFIG, WEIGHTS, Files, Folder
-from sonant.models.lfm.lfm2 import mimi
-from sonant.models.lfm.lfm2.config import CODEC_FOLDER, DETOKENIZER, FAMILY, SIZES, Config
+from sonant.models.lfm.lfm2 import network
+from sonant.models.lfm.lfm2.config import (
+    CODEC_FOLDER,
+    DETOKENIZER,
+    FAMILY,
+    MIMI_FILE,
+    SIZES,
+    Config,
+)
 from sonant.models.lfm.loading import TOKENIZER, joined
 from sonant.models.tokenizing import JsonTokenizer, StandInTokenizer
 from sonant.weights.checkpoint import Checkpoint
@@ -68,10 +75,10 @@ class Sources:
 
 def which_variant(folder: Path) -> str:
     if not (folder / CODEC_FOLDER).is_dir():
-        if (folder / mimi.FILE).exists():
+        if (folder / MIMI_FILE).exists():
             return "2"
         raise ModelError(
-            f"{folder} has no codec; copy {CODEC_FOLDER}/ there, or for LFM2 {mimi.FILE}, "
+            f"{folder} has no codec; copy {CODEC_FOLDER}/ there, or for LFM2 {MIMI_FILE}, "
             "or name a model that has one with the option base_model"
         )
     return variant_of(Folder(folder).config(CONFIG, Config), folder.resolve().name)
@@ -86,7 +93,7 @@ def variant_of(config: Config, name: str) -> str:
 def holds_only_weights(folder: Path) -> bool:
     """Upstream's trainer saves no tokenizer and no codec, and its checkpoints have no config."""
     files = Folder(folder)
-    if not all(map(files.lacks, (TOKENIZER, CODEC_FOLDER, mimi.FILE))):
+    if not all(map(files.lacks, (TOKENIZER, CODEC_FOLDER, MIMI_FILE))):
         return False
     try:
         return "conformer.pre_encode.out.bias" in files.tensors(packed=True)
@@ -98,7 +105,7 @@ def read_sources(name: str, variant: str, files: Files) -> Sources:
     config, tokenizer = files.config(CONFIG, Config), files.tokenizer()
     tokenizer.require_rows(config.lfm.vocab_size)
     detokenizer = None if variant == "2" else files.config(f"{CODEC_FOLDER}/{CONFIG}", Lfm2Stack)
-    codec_file = f"{CODEC_FOLDER}/{WEIGHTS}" if detokenizer else mimi.FILE
+    codec_file = f"{CODEC_FOLDER}/{WEIGHTS}" if detokenizer else MIMI_FILE
     (codec, main), origin = files.weights(codec_file, WEIGHTS)
     if "audio_encoder.pre_encode.out.bias" in main:
         main = join_qkv(rewritten(main, _FROM_MLX), "qkv_proj")
@@ -129,5 +136,5 @@ def _from_moshi(stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
 def _projection(stacked: Tensor, index: int) -> Floats:
     """Moshi rotates neighbouring channels of queries and keys, and transformers the two halves."""
     width = stacked.shape[1]
-    rows = stacked.read().reshape(3, -1, mimi.SHAPE.head_dim // 2, 2, width)[index]
+    rows = stacked.read().reshape(3, -1, network.MIMI.head_dim // 2, 2, width)[index]
     return np.reshape(rows.swapaxes(1, 2) if index < 2 else rows, (-1, width))

@@ -13,7 +13,7 @@ from sonant.models.lfm.decoding import (
     Sequential,
     TextOnly,
 )
-from sonant.models.lfm.lfm2 import mimi, network
+from sonant.models.lfm.lfm2 import network
 from sonant.models.lfm.lfm2.config import PUBLISHED, VOICES
 from sonant.models.lfm.lfm2.loading import Sources
 from sonant.models.lfm.model import Lfm
@@ -66,7 +66,7 @@ class Lfm2(Lfm):
         self.programs = backbone.programs() | {
             "codec": network.detokenizer(codec_w, sources.detokenizer, books)
             if sources.detokenizer
-            else mimi.decoder(codec_w, books)
+            else network.mimi_decoder(codec_w, books)
         }
         encoders = config.encoder.programs(w, config.lfm.hidden_size)
 

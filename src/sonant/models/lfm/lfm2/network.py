@@ -7,6 +7,7 @@ from functools import partial, reduce
 from sonant.backends.graph import Graph, Program
 from sonant.backends.ops import Attention, KvCache, Value
 from sonant.layers.lfm import Lfm2Stack, Rope, lfm_block
+from sonant.layers.mimi import Mimi
 from sonant.layers.transformer import Block, SelfAttention, rms_norm, transformer
 from sonant.models.codes import end_bias, sampler_inputs
 from sonant.models.lfm.codec import repeat_rows, waveform
@@ -17,6 +18,7 @@ from sonant.weights.checkpoint import Checkpoint
 # The config leaves these out.
 _HEADS, _KV_HEADS, _EPS = 32, 8, 1e-5
 _FFN_MULTIPLE = 256
+MIMI = Mimi()
 
 
 def backbone(w: Checkpoint, config: Config, controls: Sequence[int]) -> Backbone:
@@ -76,3 +78,9 @@ def detokenizer(w: Checkpoint, shape: Lfm2Stack, codebooks: int) -> Program:
     x = g.embed(g.input("frame", codebooks, dtype="int32"), table, CODES)
     blocks = shape.blocks(trunk, shape.sliding_window or DETOKENIZER.sliding_window)
     return waveform(g, transformer(g, repeat_rows(g, x, 1 / codebooks), blocks), w, shape)
+
+
+def mimi_decoder(w: Checkpoint, codebooks: int) -> Program:
+    """The original LFM2's codec."""
+    MIMI.encoder(w, codebooks)  # Nothing runs it, but its tensors are in the file.
+    return MIMI.decoder(w, codebooks)
