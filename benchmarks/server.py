@@ -1,15 +1,16 @@
 """What the server costs beside the engine alone, on random weights at a published size.
 
 python benchmarks/server.py first-audio
-python benchmarks/server.py listeners --streams 10
+python benchmarks/server.py listeners --streams 10 -m pocket-tts:french -m pocket-tts
 python benchmarks/server.py overload
 python benchmarks/server.py throughput --device cuda --streams 256 --clients 4 --workers 8
 
-Other flags go to `sonant serve`.
+`listeners` and `overload` share their requests among the models. Other flags go to `sonant serve`.
 """
 
 import argparse
 import asyncio
+import itertools
 import json
 import multiprocessing
 import re
@@ -35,7 +36,8 @@ MEAN_REQUEST_S = 7.5
 def sonant(arguments, *words):
     """The command line, with Python's thread switch interval set first."""
     switch = f"import sys; sys.setswitchinterval({arguments.switch_ms / 1e3})"
-    model = ["-m", arguments.model, "--device", arguments.device, "--random-weights"]
+    models = [word for model in arguments.models for word in ("-m", model)]
+    model = [*models, "--device", arguments.device, "--random-weights"]
     return [sys.executable, "-c", f"{switch}; import sonant.cli as c; c.main()", *words, *model]
 
 
@@ -76,34 +78,49 @@ def first_audio(arguments):
         remote.close()
         return 1e3 * statistics.median(direct), 1e3 * statistics.median(served)
 
-    find = partial(load_random, arguments.model, {})
+    find = partial(load_random, arguments.models[-1], {})
     with server(arguments) as url, open_engine(find, arguments.device) as engine:
         warm_up(engine)
         direct, served = asyncio.run(alternate(engine, Remote(url, None, {"voice": "alloy"})))
     return {"in_process_ms": direct, "http_ms": served, "added_ms": served - direct}
 
 
+class InTurns(Remote):
+    """Names each model in turn. Making one loads them all."""
+
+    def __init__(self, url, models):
+        super().__init__(url, None, {})
+        self._models = itertools.cycle(models)
+        for model in models:
+            body = json.dumps({"input": "Hello.", "model": model, "max_frames": 1}).encode()
+            urllib.request.urlopen(f"{url}/v1/audio/speech", body).read()
+
+    def _exchange(self, fields, reply):
+        return super()._exchange({**fields, "model": next(self._models)}, reply)
+
+
 def listeners(arguments):
     with server(arguments) as url:
-        remote, streams = Remote(url, None, {}), arguments.streams
+        remote, streams = InTurns(url, arguments.models), arguments.streams
         report = measure_server(remote, arguments.seconds, rate=None, streams=streams, listen=True)
         return {"seats": metric(url, "sonant_seats"), **report}
 
 
 def overload(arguments):
-    """Capacity is what the server delivers when every seat is always taken."""
+    """Capacity is what the server delivers when it is always full."""
     with server(arguments) as url:
         seats = int(metric(url, "sonant_seats"))
-        full = measure_server(Remote(url, None, {}), 3, rate=None, streams=seats)
+        full = measure_server(InTurns(url, arguments.models), 3, rate=None, streams=seats)
         rate, memory, over = 3 * full["audio_s_per_s"] / MEAN_REQUEST_S, [], threading.Event()
 
         def watch():
             while not over.wait(arguments.seconds / 8):
                 memory.append(round(metric(url, "process_resident_memory_bytes") / 1e6))
 
+        remote = InTurns(url, arguments.models)
         threading.Thread(target=watch).start()
         try:
-            report = measure_server(Remote(url, None, {}), arguments.seconds, rate=rate)
+            report = measure_server(remote, arguments.seconds, rate=rate)
         finally:
             over.set()
         seating = {"seats_before": seats, "seats_after": metric(url, "sonant_seats")}
@@ -152,13 +169,14 @@ def main():
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=cases)
-    parser.add_argument("-m", "--model", default="pocket-tts")
+    parser.add_argument("-m", "--model", action="append", dest="models")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--streams", type=int, default=10)
     parser.add_argument("--seconds", type=float, default=20)
     parser.add_argument("--clients", type=int, default=1, help="processes that share the streams")
     parser.add_argument("--switch-ms", type=float, default=1e3 * sys.getswitchinterval())
     arguments, arguments.flags = parser.parse_known_args()
+    arguments.models = arguments.models or ["pocket-tts"]
     print(json.dumps(cases[arguments.case](arguments)))
 
 

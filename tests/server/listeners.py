@@ -39,7 +39,7 @@ def listening(server, protocol, text, **options):
     """Gives an iterator of the seconds of audio in each read, which raises if it is cut short."""
     if protocol in SOCKETS:
         path, messages, field, end = SOCKETS[protocol]
-        with server.socket(path, max_queue=1, close_timeout=0, **options) as socket:
+        with server.socket(path, close_timeout=0, **{"max_queue": 1} | options) as socket:
             for message in messages(text):
                 socket.send(**message)
             yield _from_socket(socket.connection, field, end)
