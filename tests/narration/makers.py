@@ -18,6 +18,10 @@ def heard(path):
     ]
 
 
+def titles(path):
+    return [chapter.title for chapter in read_book(path).chapters]
+
+
 def xhtml(body):
     return (
         '<?xml version="1.0" encoding="utf-8"?>\n<!DOCTYPE html>\n'

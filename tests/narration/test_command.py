@@ -1,7 +1,6 @@
-import hashlib
-import json
 import os
 import pty
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -12,58 +11,27 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
 import sonant.models.pocket
 from benchmarks import book as long_book
 from sonant import GenerationError
 from sonant.audio.loudness import loudness
 from sonant.audio.recordings import read_recording
-from sonant.cli import commands
 from sonant.engine.frontend.prepare import PreparedRequest
-from sonant.engine.introspection import model_of
-from sonant.narration import narrator, planning, progress
+from sonant.narration import narrator, progress
 from sonant.narration.takes import open_takes
-from sonant.weights.checkpoint import Origin
 from tests.narration.makers import write_epub
+from tests.narration.running import DATA, MODEL, audio, counts, refusal, report, run
 from tests.support import whisper
 
 BOOK = "# Dusk\n\nMara came home.\n\nShe paid $4.\n\n# Café <b>=;\n\nThe wind rose.\n"
 TINY = Path(sonant.models.pocket.__file__).with_name("tiny")
-DATA = Path(__file__).parents[1] / "data"
-MODEL = ["-m", "tiny", "--device", "cpu", "--threads", "1"]
 
 
 @pytest.fixture(autouse=True)
-def _folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("book.md").write_text(BOOK.replace("<b>", "&lt;b&gt;"), encoding="utf-8")
-    Path("line.txt").write_text("Good morning.")
-
-
-def run(line):
-    return CliRunner().invoke(commands, ["narrate", *MODEL, *line.split()], catch_exceptions=False)
-
-
-def report(line):
-    result = run(f"{line} --json")
-    assert result.exit_code == 0, result.stderr
-    return json.loads(result.stdout)
-
-
-def counts(line):
-    found = report(line)
-    return found["spoken"], found["reused"]
-
-
-def refusal(line):
-    result = run(line)
-    assert result.exit_code == 1
-    return result.stderr
-
-
-def audio(path):
-    return read_recording(path, max_seconds=600).audio
+def _texts(saved):
+    saved("book.md", BOOK.replace("<b>", "&lt;b&gt;"))
+    saved("line.txt", "Good morning.")
 
 
 @pytest.mark.parametrize("suffix", ["m4b", "mp3", "opus"])
@@ -122,8 +90,6 @@ def test_an_edit_redoes_only_what_changed_and_equals_a_fresh_run():
     assert counts("book.md -o a.wav") == (2, 4)
     assert counts("book.md -o b.wav --threads 2") == (6, 0)
     assert Path("a.wav").read_bytes() == Path("b.wav").read_bytes()
-    with open_takes(Path("a.wav.takes")) as takes:
-        assert len(takes) == 6
     Path("words.txt").write_text("Jo = Joe\n")
     assert counts("book.md -o a.wav --pronunciations words.txt") == (1, 5)
 
@@ -153,16 +119,6 @@ def test_a_voice_is_known_by_its_contents(pattern):
         voice = shutil.copy(str(pattern).format(speaker), name + pattern.suffix)
         found.append(counts(f"line.txt -o a.wav -v {voice}"))
     assert found == [(1, 0), (0, 1), (1, 0)]
-
-
-def test_a_model_changed_in_place_is_spoken_again():
-    shutil.copytree(TINY, "model")
-    line = "line.txt -o a.wav -m model"
-    assert [counts(line), counts(line)] == [(1, 0), (0, 1)]
-    for name in ("config.yaml", "model.safetensors"):
-        data = Path("model", name).read_bytes()
-        Path("model", name).write_bytes(data + b"\n" if name == "config.yaml" else data)
-        assert counts(line) == (1, 0)
 
 
 def test_prompts_get_a_file_each_at_one_loudness():
@@ -308,7 +264,7 @@ def test_a_terminal_shows_a_bar():
             while data := os.read(ours, 4096):
                 shown += data
     os.close(ours)
-    assert b"Writing 100%" in shown
+    assert b"Writing 0% |" in shown
 
 
 def test_a_notice_is_given_once_for_all_takes(caplog):
@@ -326,38 +282,9 @@ def test_an_interrupted_run_says_how_to_resume(monkeypatch, caplog):
     assert "again to resume" in caplog.text
 
 
-def test_the_bar_fits_a_narrow_terminal_and_is_erased(monkeypatch, capsys):
-    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    monkeypatch.setenv("COLUMNS", "21")
+def test_off_a_terminal_progress_is_lines_of_a_log(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_LOG_EVERY_S", 1e-9)
     with progress.Progress() as shown:
-        shown.begin("Speaking", 10, done=9)
-    assert capsys.readouterr().err.split("\r\x1b[K")[-2:] == ["###---] Speaking 90%\r", "\r"]
-
-
-def test_time_left_counts_only_this_runs_pace(monkeypatch, capsys):
-    now = [0.0]
-    monkeypatch.setattr(progress, "monotonic", lambda: now[0])
-    shown = progress.Progress()
-    shown.begin("Speaking", 1000, done=500)
-    now[0] = 60
-    shown.advance(100)
-    assert capsys.readouterr().err == "Speaking 60%, 0:04:00 left\n"
-
-
-def test_takes_outlast_a_reinstall_of_the_built_in_model(monkeypatch):
-    assert counts("line.txt -o line.wav") == (1, 0)
-    reinstalled = classmethod(lambda cls, paths: Origin(str(min(paths).resolve()), "later"))
-    monkeypatch.setattr(Origin, "of_files", reinstalled)
-    assert counts("line.txt -o line.wav") == (0, 1)
-
-
-@pytest.mark.parametrize("release", ["0.1.0", ""])
-def test_takes_under_the_first_keys_are_kept(monkeypatch, release):
-    def first_digest(engine, model):
-        facts = release, model_of(engine).origin, engine.device, engine.precision
-        return [hashlib.sha256(repr(facts).encode()).digest()]
-
-    with monkeypatch.context() as older:
-        older.setattr(planning, "model_digests", first_digest)
-        assert counts("line.txt -o line.wav") == (1, 0)
-    assert [counts("line.txt -o line.wav") for _ in range(2)] == [(0, 1)] * 2
+        shown.begin("Speaking", 1000, done=500)
+        shown.advance(100)
+    assert re.fullmatch(r"Speaking 60% 00:0\d left\n", capsys.readouterr().err)

@@ -46,7 +46,11 @@ def test_chapters_follow_the_spine_and_the_contents(tmp_path, version):
         ("The Storm", "Two. It blew."),
         ("Calm", "It fell."),
     ]
-    assert read_book(path)[:3] == ("Salt & Light", "A. N. Author", "en-GB")
+    assert read_book(path).facts == {
+        "title": "Salt & Light",
+        "author": "A. N. Author",
+        "lang": "en-GB",
+    }
 
 
 def test_without_contents_headings_or_else_documents_make_chapters(tmp_path):

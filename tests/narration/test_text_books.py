@@ -9,9 +9,9 @@ from tests.narration.makers import heard
 
 LANTERN = Path(__file__).with_name("lantern.txt").read_text(encoding="utf-8")
 LANTERN_HEARD = [
-    ("The Lantern Keeper", "The lantern keeper."),
     (
         "CHAPTER I. The Harbour",
+        "The lantern keeper. "
         "Chapter one. The Harbour. Mara reached the harbour at dusk. The café was shut, and the "
         'man at the gate said that the ferry cost four pounds, "take it or leave it". She had read '
         "in chapter three of the guide that nobody ever paid so much, and she said so to him "
@@ -26,21 +26,12 @@ LANTERN_HEARD = [
 ]
 
 
-@pytest.fixture
-def saved(tmp_path):
-    def save(name, text, encoding="utf-8"):
-        (path := tmp_path / name).write_bytes(text.encode(encoding))
-        return path
-
-    return save
-
-
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_a_gutenberg_book_sounds_the_same_however_it_was_saved(saved, encoding, newline):
     path = saved("book.TXT", LANTERN.replace("\n", newline), encoding)
     assert heard(path) == LANTERN_HEARD
-    assert read_book(path).author == "A. N. Author"
+    assert read_book(path).facts["author"] == "A. N. Author"
 
 
 @pytest.mark.parametrize(
@@ -96,19 +87,19 @@ def test_markdown_is_read_without_its_marks_code_or_notes(saved):
         ("The Storm", "The Storm. It blew. It fell."),
     ]
     book = read_book(path)
-    assert (book.title, book.author) == ("Salt", "One, Two")
+    assert (book.title, book.facts["author"]) == ("Salt", "One, Two")
     assert '<break time="3s"/>' in book.chapters[1].text
 
 
 def test_parts_do_not_hide_their_chapters(saved):
     text = "# Part One\n## Salt\nA.\n## Chapter 2\n### Light\nB.\n# Part Two\n## Sea\n### Aside\nC."
     titles = [chapter.title for chapter in read_book(saved("book.md", text)).chapters]
-    assert titles == ["Part One", "Salt", "Chapter 2 Light", "Part Two", "Sea"]
+    assert titles == ["Part One - Salt", "Part One - Chapter 2 Light", "Part Two - Sea"]
 
 
-def test_the_preview_reads_as_the_book_does(saved):
-    preview = read_book(saved("book.txt", LANTERN)).as_markdown()
-    assert heard(saved("preview.md", preview)) == LANTERN_HEARD
+def test_chapter_comments_in_markdown_start_chapters(saved):
+    text = "<!-- chapter: Dusk -->\n\nIt fell.\n\n<!-- chapter: Dawn -->\n\nIt *rose*."
+    assert heard(saved("book.md", text)) == [("Dusk", "It fell."), ("Dawn", "It rose.")]
 
 
 PAGE = """<!DOCTYPE html><html lang=en><head><meta charset="{charset}"><title>Salt</title>
@@ -127,10 +118,9 @@ PAGE = """<!DOCTYPE html><html lang=en><head><meta charset="{charset}"><title>Sa
 )
 def test_a_web_page_is_read_without_the_site_around_it(saved, encoding, charset):
     assert heard(saved("page.html", PAGE.format(charset=charset), encoding)) == [
-        ("Salt", "Salt."),
         (
             "The Café",
-            "The Café. Mara paid four pounds for forty square meters on the first day. "
+            "Salt. The Café. Mara paid four pounds for forty square meters on the first day. "
             "Was three less than four?",
         ),
         ("The End", "The End. Bread. Cheese."),
@@ -167,7 +157,7 @@ def test_deep_nesting_is_read(saved):
     "name, text, cause",
     [
         ("empty.txt", "\n* * *\n", "no text to read"),
-        ("book.docx", "PK", "save it as HTML or text"),
+        ("book.docx", "PK", "damaged or not a Word document"),
         ("book.mobi", "BOOKMOBI", "convert it to EPUB"),
         ("book.epub", "<html>Not found</html>", "damaged or not an EPUB"),
         ("long.txt", "word " * 300, "over the limit of 1,000 characters"),

@@ -3,8 +3,8 @@
 import html
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, chain, pairwise
 from typing import Literal, NamedTuple
 
 from sonant.errors import InputError
@@ -45,13 +45,18 @@ def subtitles(words: Sequence[TimedWord], format: Literal["srt", "vtt"]) -> str:
     """Cues of up to two lines, which end at sentences, pauses and clauses where they can."""
     if format not in ("srt", "vtt"):
         raise InputError(f"unknown subtitle format {format!r}; choose srt or vtt")
-    cues = list(_cues(_pieces(words)))
-    blocks = ["WEBVTT\n\n"] if format == "vtt" else []
+    return "".join(subtitle_blocks([words], format))
+
+
+def subtitle_blocks(paragraphs: Iterable[Sequence[TimedWord]], format: str) -> Iterator[str]:
+    """The same a cue at a time, for a text of any length. No cue spans two paragraphs."""
+    if format == "vtt":
+        yield "WEBVTT\n\n"
     mark = "." if format == "vtt" else ","
-    for number, (cue, (start, end)) in enumerate(zip(cues, _spans_ms(cues), strict=True), 1):
+    cues = (cue for words in paragraphs for cue in _cues(_pieces(words)))
+    for number, (cue, start, end) in enumerate(_with_spans_ms(cues), 1):
         text = _escape("\n".join(_lines(cue)), format)
-        blocks.append(f"{number}\n{timestamp(start, mark)} --> {timestamp(end, mark)}\n{text}\n\n")
-    return "".join(blocks)
+        yield f"{number}\n{timestamp(start, mark)} --> {timestamp(end, mark)}\n{text}\n\n"
 
 
 def _pieces(words: Sequence[TimedWord]) -> Iterator[_Piece]:
@@ -152,16 +157,16 @@ def _width(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in visible)
 
 
-def _spans_ms(cues: list[list[_Piece]]) -> Iterator[tuple[int, int]]:
+def _with_spans_ms(cues: Iterable[list[_Piece]]) -> Iterator[tuple[list[_Piece], int, int]]:
     """Never empty or overlapping. A brief cue lingers if the next one leaves room."""
     end = 0
-    for index, cue in enumerate(cues):
+    for cue, following in pairwise(chain(cues, [[]])):
         start = max(end, round(1000 * cue[0].start_s))
         end_s = max(cue[-1].end_s, cue[0].start_s + _MIN_CUE_SECONDS)
-        if index + 1 < len(cues):
-            end_s = min(end_s, cues[index + 1][0].start_s)
+        if following:
+            end_s = min(end_s, following[0].start_s)
         end = max(start + 1, round(1000 * end_s))
-        yield start, end
+        yield cue, start, end
 
 
 def timestamp(milliseconds: int, mark: str) -> str:

@@ -33,7 +33,7 @@ class Output:
             name.endswith(("/", os.sep)) or path.is_dir() or not (path.suffix or path.exists())
         )
         if needs_folder and not is_folder and path.suffix.lower() in AUDIO_SUFFIXES:
-            raise InputError(f"each prompt gets its own file, so name a folder, not {name}")
+            raise InputError("each prompt gets its own file, so name a folder, or add --join")
         is_folder = is_folder or needs_folder
         if is_folder and path.is_file():
             raise InputError(f"cannot make the folder {path}: a file has that name")

@@ -1,15 +1,15 @@
 """Shows on standard error how far a stage has come: a bar on a terminal, and else a few lines."""
 
+import logging
 import shutil
 import sys
-from time import monotonic
 from typing import Self
 
 import click
+from tqdm import tqdm
 
-_BAR_WIDTH = 30
 _LOG_EVERY_S = 30.0
-_FIRST_ESTIMATE_S = 3.0  # Takes finish in bursts, so an earlier estimate would be wild.
+_log = logging.getLogger("sonant")
 
 
 def clock(seconds: float) -> str:
@@ -17,46 +17,52 @@ def clock(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02}:{second:02}"
 
 
+class _Lines:
+    """Turns each redrawing of the bar into a line of a log."""
+
+    def write(self, text: str) -> None:
+        if text.strip():
+            click.echo(text.strip(), err=True)
+
+    def flush(self) -> None:
+        pass
+
+
 class Progress:
     def __init__(self) -> None:
-        self._stage, self._total, self._done, self._inherited = "", 1.0, 0.0, 0.0
-        self._began = self._logged = monotonic()
-        self._on_terminal = sys.stderr.isatty()
-        self._shown = ""
+        self._bar = tqdm(disable=True)
 
     def __enter__(self) -> Self:
-        self._draw("Reading")
+        _log.addFilter(self._make_room)
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._draw("")
+        _log.removeFilter(self._make_room)
+        self._bar.close()
+
+    def _make_room(self, _: logging.LogRecord) -> bool:
+        self._bar.clear()
+        return True
 
     def begin(self, stage: str, total: float, done: float = 0.0) -> None:
         """`done` was an earlier run's work, which says nothing about this run's pace."""
-        self._stage, self._total = stage, total or 1.0
-        self._done = self._inherited = done
-        self._began = monotonic()
-        self.advance(0)
+        self._bar.close()
+        on_terminal, size = sys.stderr.isatty(), shutil.get_terminal_size()
+        self._bar = tqdm(
+            desc=stage,
+            total=total * 1.000001 or 1,  # Sums of floats may overshoot.
+            initial=done,
+            bar_format="{desc} {percentage:.0f}%" + " |{bar}|" * on_terminal + " {remaining} left",
+            file=sys.stderr if on_terminal else _Lines(),
+            delay=0 if on_terminal else _LOG_EVERY_S,
+            mininterval=0.1 if on_terminal else _LOG_EVERY_S,
+            maxinterval=_LOG_EVERY_S,
+            miniters=0,
+            smoothing=0,  # Takes finish in bursts, so only the average pace means anything.
+            ncols=size.columns - 1,
+            nrows=size.lines,
+            leave=False,
+        )
 
     def advance(self, amount: float) -> None:
-        self._done += amount
-        now = monotonic()
-        if self._on_terminal:
-            filled = "#" * min(round(_BAR_WIDTH * self._done / self._total), _BAR_WIDTH)
-            self._draw(f"[{filled:-<{_BAR_WIDTH}}] {self._status(now)}")
-        elif now - self._logged >= _LOG_EVERY_S:
-            self._logged = now
-            click.echo(self._status(now), err=True)
-
-    def _draw(self, line: str) -> None:
-        """The cursor is left at the line's start, so that a notice can take the line over."""
-        if self._on_terminal and line != self._shown:
-            self._shown, room = line, shutil.get_terminal_size().columns - 1
-            click.echo(f"\r\x1b[K{line[-room:]}\r", nl=False, err=True)
-
-    def _status(self, now: float) -> str:
-        status = f"{self._stage} {self._done / self._total:.0%}"
-        elapsed_s, made = now - self._began, self._done - self._inherited
-        if not made or elapsed_s < _FIRST_ESTIMATE_S:
-            return status
-        return f"{status}, {clock(max(self._total - self._done, 0) * elapsed_s / made)} left"
+        self._bar.update(amount)

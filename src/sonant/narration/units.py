@@ -5,10 +5,14 @@ Where a unit ends depends only on the sentences near it, so an edit never moves 
 
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
+from sonant.arrays import Array
+from sonant.narration.books.structure import Omitted
 from sonant.text import Ending, Piece, Reading, read_pieces, speaking_seconds
 from sonant.text.characters import CLAUSE_MARKS, is_unspaced, run_together
 from sonant.text.phrases import CONJUNCTIONS, LEADING_WORDS
@@ -20,28 +24,81 @@ _WORD = re.compile(r"\[[^\[\]]{1,40}\]\S*|\S+")  # A model's tag may hold a spac
 _STRENGTHS = {"paragraph": 3, "sentence": 2, "clause": 1, "word": 0}
 
 
+class Written(NamedTuple):
+    """A unit's words as `source` wrote them.
+
+    Each row of `spans` is a word's start and end in the source, and then its start and end in the
+    unit's text, counted without spaces.
+    """
+
+    source: str
+    spans: Array
+
+
 class Unit(NamedTuple):
     """Text in its spoken form, and what follows it. A pause alone has no text."""
 
     text: str
     ending: Ending
     pause_s: float | None
+    voice: str | None = None
+    words: Written | None = None
 
 
-def split_units(text: str, reading: Reading) -> Iterator[Unit]:
+def split_units(
+    text: str, reading: Reading, omitted: list[Omitted] | None = None, with_words: bool = False
+) -> Iterator[Unit]:
+    """What the text's markup hides is added to `omitted`."""
     # If everything measures over half the limit, no two sentences share a piece.
     least = reading.limit // 2 + 1
     singly = replace(reading, length=lambda text: max(reading.length(text), least))
-    run: list[Unit] = []
-    for piece in read_pieces(text, singly):
-        if not piece.text:
-            yield from _grouped(run, reading)
+    for run in _runs(_audible(read_pieces(text, singly), text, [] if omitted is None else omitted)):
+        sentences = [Unit(piece.text, piece.ending, piece.pause_s) for piece in run]
+        units = [unit._replace(voice=run[0].voice) for unit in _grouped(sentences, reading)]
+        yield from _with_words(units, run, text) if with_words else units
+
+
+def _audible(pieces: Iterable[Piece], text: str, omitted: list[Omitted]) -> Iterator[Piece]:
+    for piece in pieces:
+        spans = (one for one in piece.omitted if one.kind != "tag")
+        omitted += [Omitted(one.kind, text[one.start : one.end]) for one in spans]
+        if piece.text or piece.pause_s or not piece.omitted:
+            yield piece
+
+
+def _runs(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
+    """The stretches between paragraphs, pauses and changes of voice."""
+    run: list[Piece] = []
+    for piece in pieces:
+        if run and (_closes(run[-1]) or not piece.text or piece.voice != run[-1].voice):
+            yield run
             run = []
-        run.append(Unit(piece.text, piece.ending, piece.pause_s))
-        if _closes(piece):
-            yield from _grouped(run, reading)
-            run = []
-    yield from _grouped(run, reading)
+        run.append(piece)
+    if run:
+        yield run
+
+
+def _with_words(units: Sequence[Unit], pieces: Sequence[Piece], source: str) -> Iterator[Unit]:
+    """Units and pieces cut the same text differently, so words are matched by counting."""
+    rows: list[list[int]] = []
+    offset = 0
+    for piece in pieces:
+        spoken, at = "".join(piece.text.split()), 0
+        for word in piece.words:
+            at = max(spoken.find(word.spoken, at), at) + len(word.spoken)
+            start, end = word.bare or (word.start, word.end)
+            if rows and start < rows[-1][1]:  # One written word, such as "$5", is said as several.
+                rows[-1][1::2] = max(end, rows[-1][1]), offset + at
+            else:
+                rows.append([start, end, offset + at - len(word.spoken), offset + at])
+        offset += len(spoken)
+    spans, offset = np.array(rows, np.int32).reshape(-1, 4), 0
+    for unit in units:
+        length = len("".join(unit.text.split()))
+        first, end = np.searchsorted(spans[:, 2], [offset, offset + length])
+        own = spans[first:end] - np.array([0, 0, offset, offset], np.int32)
+        yield unit._replace(words=Written(source, own))
+        offset += length
 
 
 def _closes(piece: Piece) -> bool:

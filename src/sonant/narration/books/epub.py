@@ -1,155 +1,171 @@
-"""EPUB 2 and 3. Nothing is unpacked to disk, and only what is read is inflated."""
+"""EPUB 2 and 3."""
 
-import logging
-import unicodedata
-import zipfile
-import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
+from sonant.audio.formats import picture_type
 from sonant.errors import InputError
+from sonant.narration.books.archive import Archive, open_archive
 from sonant.narration.books.html import Pages, Target, resolve
-from sonant.narration.books.structure import Block, Book, make_book
-from sonant.narration.books.tree import Element, parse_bytes
-from sonant.text.files import MAX_TEXT_BYTES
+from sonant.narration.books.labels import first_line, is_heading
+from sonant.narration.books.structure import BACK, FRONT, Block, Entry, Source, live
+from sonant.narration.books.styles import ROLES
+from sonant.narration.books.tree import Element, parse
 
-MAX_RATIO = 100
-
-_SMALL_BYTES = 2**20
 _CONTAINER = "META-INF/container.xml"
 _ENCRYPTION = "META-INF/encryption.xml"
-_DEEPEST_ENTRY = 2  # Parts and their chapters, but not each chapter's sections.
-_log = logging.getLogger("sonant")
+_LONGEST_MATTER = 6000  # Guides point at whole books too, so only a short document is believed.
+_MOST_SHEETS = 8
 
 
-class _Archive:
-    def __init__(self, zipped: zipfile.ZipFile, name: str) -> None:
-        self.name, self._zipped = name, zipped
-        # Makers disagree with themselves about case and accents, and some zip the whole folder.
-        self._members = {_folded(member.filename): member for member in zipped.infolist()}
-        found = [name for name in self._members if name.endswith(_folded(_CONTAINER))]
-        if not found:
-            raise InputError(f"{name} is a zip archive, but not an EPUB; unpack it first")
-        self._root = min(found, key=len).removesuffix(_folded(_CONTAINER))
+def read_epub(path: Path) -> Source:
+    with open_archive(path, "an EPUB", _CONTAINER) as archive:
+        return _Package(archive).read()
 
-    def __contains__(self, document: str) -> bool:
-        return self._root + _folded(document) in self._members
 
-    def check_sizes(self, documents: Sequence[str]) -> None:
-        """By the stated sizes, which reading never goes past."""
-        members = list(map(self._member, documents))
-        size = sum(member.file_size for member in members)
-        packed = sum(member.compress_size for member in members)
-        if size > MAX_TEXT_BYTES or size > max(_SMALL_BYTES, MAX_RATIO * packed):
-            raise InputError(
-                f"{self.name} unpacks to {size >> 20} MB of text; the limit is "
-                f"{MAX_TEXT_BYTES >> 20} MB, and {MAX_RATIO} times its packed size"
+def read_epub_cover(path: Path) -> bytes:
+    with open_archive(path, "an EPUB", _CONTAINER) as archive:
+        return _Package(archive).cover()
+
+
+class _Package:
+    def __init__(self, archive: Archive) -> None:
+        roots = [root.get("full-path") for root in archive.parse(_CONTAINER).find_all("rootfile")]
+        self._archive, self._path = archive, resolve(roots[0], "")[0] if roots else "content.opf"
+        self._root = archive.parse(self._path)
+        self._items = {item.get("id"): item for item in self._root.find_all("item")}
+        self._metas = [*self._root.find_all("meta")]
+        self._sheet = cache(lambda name: archive.read(name).decode(errors="replace"))
+
+    def read(self) -> Source:
+        spine = self._spine()
+        self._refuse_drm(list(spine))
+        self._archive.check_sizes(spine)
+        contents = defaultdict[Target, list[Entry]](list)
+        for target, entry in self._contents():
+            contents[target].append(entry)
+        pages, documents = Pages(contents), []
+        for name, omit in spine.items():
+            root = self._archive.parse(name)
+            is_doubtful = omit == FRONT and len(root.text()) > _LONGEST_MATTER
+            documents.append(
+                pages.read(root, name, self._sheets(root, name), None if is_doubtful else omit)
             )
+        _list_unlisted([live(document) for document in documents])
+        return Source([b for document in documents for b in document], self._facts(), self.cover())
 
-    def parse(self, document: str) -> Element:
-        self.check_sizes([document])
-        member = self._member(document)
-        if not member.file_size:
-            _log.warning("%.80r in %s is empty", document, self.name)
-        if member.flag_bits & 1:
-            raise InputError(f"{self.name} needs a password; save a copy without one")
-        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise InputError(f"{self.name} is not packed as EPUB requires; export it again")
-        with self._zipped.open(member) as file:
-            return parse_bytes(file.read(member.file_size), f"{document!r:.80} in {self.name}")
+    def _place(self, element: Element) -> str:
+        return resolve(element.get("href"), self._path)[0]
 
-    def _member(self, document: str) -> zipfile.ZipInfo:
-        if document not in self:
-            raise InputError(f"{self.name} lacks its {document!r:.80}; download or export it again")
-        return self._members[self._root + _folded(document)]
+    def _spine(self) -> dict[str, str | None]:
+        """The documents in reading order, each with the reason for leaving it out, if any."""
+        guide = {
+            resolve(reference.get("href"), self._path): ROLES.get(reference.get("type"))
+            for reference in self._root.find_all("reference")
+        }
+        spine: dict[str, str | None] = {}
+        for reference in self._root.find_all("itemref"):
+            item = self._items.get(reference.get("idref"))
+            if not item or "image/" in item.get("media-type"):
+                continue
+            omit = guide.get((name := self._place(item), ""))
+            if reference.get("linear") == "no":
+                omit = omit or (BACK if None in spine.values() else FRONT)
+            if not omit or name in self._archive:
+                spine.setdefault(name, omit)
+        return spine if None in spine.values() else dict.fromkeys(spine)
+
+    def _sheets(self, root: Element, document: str) -> list[str]:
+        links = (link for link in root.find_all("link") if link.get("rel").lower() == "stylesheet")
+        names = [resolve(link.get("href"), document)[0] for link in links][:_MOST_SHEETS]
+        return [self._sheet(name) for name in names if name in self._archive]
+
+    def _refuse_drm(self, spine: Sequence[str]) -> None:
+        """Books without DRM may still list their fonts as encrypted."""
+        if _ENCRYPTION in self._archive:
+            references = self._archive.parse(_ENCRYPTION).find_all("cipherreference")
+            if {resolve(reference.get("uri"), "")[0] for reference in references} & set(spine):
+                raise InputError(f"{self._archive.name} is locked with DRM; use a copy that is not")
+
+    def _contents(self) -> Iterator[tuple[Target, Entry]]:
+        """From EPUB 3's navigation document, or else from EPUB 2's NCX."""
+        items = self._items.values()
+        navs = [item for item in items if "nav" in item.get("properties").split()]
+        ncxs = [item for item in items if "dtbncx" in item.get("media-type")]
+        for document in map(self._place, [*navs[:1], *ncxs[:1]]):
+            if document not in self._archive:
+                continue
+            root = self._archive.parse(document)
+            root = next((n for n in root.find_all("nav") if "toc" in n.get("epub:type")), root)
+            if entries := list(_entries(root, -1)):
+                yield from ((resolve(href, document), entry) for href, entry in entries)
+                return
+
+    def _facts(self) -> dict[str, str]:
+        root = self._root
+        named = {meta.get("name"): meta.get("content") for meta in self._metas}
+        series = self._property("belongs-to-collection")
+        dates = sorted(root.find_all("date"), key=lambda date: "modif" in date.get("opf:event"))
+        creators = [one for one in root.find_all("creator") if self._role(one) in ("", "aut")]
+        return {
+            "title": root.text_of("title"),
+            "author": ", ".join(one.text().strip() for one in creators) or root.text_of("creator"),
+            "lang": root.text_of("language"),
+            "date": dates[0].text().strip()[:10] if dates else "",
+            "publisher": root.text_of("publisher"),
+            "description": parse(
+                root.text_of("description").replace("</p>", " "), self._path
+            ).text(),
+            "series": series.text() if series else named.get("calibre:series", ""),
+            "series-part": self._refinement(series, "group-position")
+            or named.get("calibre:series_index", "").removesuffix(".0"),
+        }
+
+    def _property(self, name: str, refines: str = "") -> Element | None:
+        wanted = name, refines
+        return next(
+            (m for m in self._metas if (m.get("property"), m.get("refines")) == wanted), None
+        )
+
+    def _refinement(self, element: Element | None, name: str) -> str:
+        found = element and self._property(name, f"#{element.get('id')}")
+        return found.text().strip() if found else ""
+
+    def _role(self, creator: Element) -> str:
+        role = creator.get("opf:role") or self._refinement(creator, "role")
+        return role if role in ("trl", "ill", "edt", "nrt") else ""
+
+    def cover(self) -> bytes:
+        ids = [meta.get("content") for meta in self._metas if meta.get("name") == "cover"]
+        for name, item in self._items.items():
+            is_cover = "cover-image" in item.get("properties").split() or name in ids
+            if is_cover and self._place(item) in self._archive:
+                return data if picture_type(data := self._archive.read(self._place(item))) else b""
+        return b""
 
 
-def read_epub(path: Path) -> Book:
-    try:
-        with zipfile.ZipFile(path) as zipped:
-            return _read(_Archive(zipped, path.name), path)
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeDecodeError):
-        raise InputError(f"{path.name} is damaged or not an EPUB; download it again") from None
-
-
-def _read(archive: _Archive, path: Path) -> Book:
-    roots = [root.get("full-path") for root in archive.parse(_CONTAINER).find_all("rootfile")]
-    package_path = resolve(roots[0], "")[0] if roots else "content.opf"
-    package = archive.parse(package_path)
-    items = {item.get("id"): item for item in package.find_all("item")}
-    spine = _spine(package, items, package_path)
-    _refuse_drm(archive, spine)
-    archive.check_sizes(spine)
-    pages = Pages(dict(reversed(list(_contents(archive, items, package_path)))))
-    documents = [pages.read(archive.parse(document), document) for document in spine]
-    blocks = [block for document in documents for block in document]
-    if sum(bool(block.entry) for block in blocks) < 2:
-        _list_unlisted(documents)
-    authors = ", ".join(creator.text().strip() for creator in package.find_all("creator"))
-    return make_book(blocks, path, package.text_of("title"), authors, package.text_of("language"))
-
-
-def _spine(package: Element, items: dict[str, Element], package_path: str) -> list[str]:
-    """The documents in reading order, without the contents page or what lies outside the story."""
-    unread = {
-        resolve(reference.get("href"), package_path)
-        for reference in package.find_all("reference")
-        if reference.get("type") in ("toc", "notes", "index")
-    }
-    documents = []
-    for reference in package.find_all("itemref"):
-        item = items.get(reference.get("idref"))
-        if item and reference.get("linear") != "no" and "image/" not in item.get("media-type"):
-            documents.append(resolve(item.get("href"), package_path)[0])
-    documents = list(dict.fromkeys(documents))
-    return [name for name in documents if (name, "") not in unread] or documents
-
-
-def _refuse_drm(archive: _Archive, spine: Sequence[str]) -> None:
-    """Books without DRM may still list their fonts as encrypted."""
-    if _ENCRYPTION in archive:
-        references = archive.parse(_ENCRYPTION).find_all("cipherreference")
-        if {resolve(reference.get("uri"), "")[0] for reference in references} & set(spine):
-            raise InputError(f"{archive.name} is locked with DRM; use a copy that is not")
-
-
-def _contents(
-    archive: _Archive, items: dict[str, Element], package_path: str
-) -> Iterator[tuple[Target, str]]:
-    """From EPUB 3's navigation document, or else from EPUB 2's NCX."""
-    navs = [item for item in items.values() if "nav" in item.get("properties").split()]
-    ncxs = [item for item in items.values() if "dtbncx" in item.get("media-type")]
-    for item in [*navs[:1], *ncxs[:1]]:
-        if (document := resolve(item.get("href"), package_path)[0]) not in archive:
-            continue
-        root = archive.parse(document)
-        root = next((nav for nav in root.find_all("nav") if "toc" in nav.get("epub:type")), root)
-        if entries := list(_entries(root, 0)):
-            yield from ((resolve(href, document), title) for href, title in entries)
-            return
-
-
-def _entries(element: Element, depth: int) -> Iterator[tuple[str, str]]:
+def _entries(element: Element, depth: int) -> Iterator[tuple[str, Entry]]:
     for child in element.children:
-        if not isinstance(child, Element) or depth > _DEEPEST_ENTRY:
+        if not isinstance(child, Element):
             continue
         if child.tag == "a":
-            yield child.get("href"), child.text().strip()
+            yield child.get("href"), Entry(" ".join(child.text().split()), depth)
+        elif child.tag == "span" and element.tag == "li" and not next(child.find_all("a"), None):
+            # A part with no page of its own starts at its first chapter.
+            for link in list(element.find_all("a"))[:1]:
+                yield link.get("href"), Entry(" ".join(child.text().split()), depth)
         elif child.tag == "content" and element.tag == "navpoint":
-            yield child.get("src"), element.text_of("text").strip()
+            yield child.get("src"), Entry(" ".join(element.text_of("text").split()), depth)
         else:
             yield from _entries(child, depth + (child.tag in ("li", "navpoint")))
 
 
 def _list_unlisted(documents: Sequence[Sequence[Block]]) -> None:
-    """With no usable contents, headings make the chapters, or failing those the documents do."""
+    """With neither navigation nor headings, the documents make the chapters."""
     blocks = [block for document in documents for block in document]
-    for block in blocks:
-        block.entry = None
-    if sum(block.level > 0 for block in blocks) < 2:
+    starts = [b for b in blocks if b.entries or b.level or is_heading(first_line(b.text))]
+    if len(starts) < 2 and sum(map(bool, documents)) > 1:
         for number, document in enumerate(filter(None, documents), 1):
-            document[0].entry = str(number)
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name.replace("\\", "/")).casefold()
+            document[0].entries = document[0].entries or [Entry(str(number), 0)]

@@ -1,14 +1,28 @@
-"""The readable text of a page: no scripts, navigation, page numbers, notes or their marks."""
+"""The text of a page, as blocks. What is not for reading is kept with the reason."""
 
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
-from itertools import groupby
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
-from sonant.narration.books.headings import chapter_label, is_apparatus
-from sonant.narration.books.structure import SCENE_BREAK, Block, Book, make_book, raised
+from sonant.narration.books.labels import is_heading
+from sonant.narration.books.plain import plain_blocks
+from sonant.narration.books.structure import (
+    CONTENTS,
+    KEEPABLE,
+    LICENCE,
+    NOTE,
+    NOTE_MARK,
+    SCENE_BREAK,
+    Block,
+    Entry,
+    Role,
+    Source,
+    raised,
+)
+from sonant.narration.books.styles import NOT_TEXT, SITE, Styles, roles
+from sonant.narration.books.tables import label_cells
 from sonant.narration.books.tree import BLOCKS, HEADINGS, Element, parse_bytes
 from sonant.text.characters import has_speech
 from sonant.text.files import MAX_TEXT_BYTES
@@ -16,36 +30,35 @@ from sonant.text.traced import word_set
 
 Target = tuple[str, str]  # a document, and an id in it or ""
 
-_SILENT_TAGS = word_set("""
-    head title script style noscript template nav svg canvas iframe audio video button select
-    textarea dialog rt rp del annotation annotation-xml
-""")
-# Values of `role` (without "doc-") and of `epub:type`.
-_SILENT_ROLES = word_set("""
-    navigation banner contentinfo search complementary noteref backlink footnote footnotes endnote
-    endnotes rearnote rearnotes pagebreak page-list pagelist toc landmarks loi lot index
-""")
-_SILENT_CLASSES = word_set("""
-    footnote footnotes endnote endnotes fnanchor noteref footnote-ref footnote-reference
-    msofootnotereference msofootnotetext msoendnotereference msoendnotetext sdfootnoteanc pagenum
-    pageno linenum toc navbar navbox breadcrumb breadcrumbs headerlink sr-only visually-hidden
-    skip-link mw-editsection reflist pg-boilerplate
-""")
-_INVISIBLE = re.compile(r"(?i)display\s*:\s*none|visibility\s*:\s*hidden")
 _MARK = re.compile(r"[\[(]?(?:\d{1,4}|[*†‡§¶]{1,3}|[a-z]|[ivx]{1,5})[\])]?|\[[A-Z]\]")
 _NOTE_START = re.compile(rf"(?:{_MARK.pattern})[.:]?\s")
 _EXTERNAL = re.compile(r"(?i)[a-z][a-z0-9+.-]*:|//")
-_FEWEST_MENU_LINKS = 3
+_SPEAKERS = word_set("z3998:persona speaker charname character")
+_DIRECTIONS = word_set("z3998:stage-direction stage stagedir stage-direction scenedesc")
+_STANZAS = word_set("stanza lg linegroup")
+_INITIALS = re.compile(r"(?i)drop-?cap|first-?letter|initial|lettrine")
+_SSML = word_set("break voice say-as")
+# These are read as blocks, so that they keep their shape if the user asks to hear them.
+_SECTIONS = (*KEEPABLE.values(), LICENCE, CONTENTS)
+_METAS = {
+    "dc.title": "title",
+    "author": "author",
+    "dc.creator": "author",
+    "description": "description",
+    "dc.publisher": "publisher",
+}
 
 
-def read_html(path: Path, encoding: str | None) -> Book:
+def read_html(path: Path, encoding: str | None) -> Source:
     with path.open("rb") as file:
         root = parse_bytes(file.read(MAX_TEXT_BYTES + 1), path.name, encoding)
-    metas = {meta.get("name").lower(): meta.get("content") for meta in root.find_all("meta")}
-    author = metas.get("author") or metas.get("dc.creator", "")
-    language = next((html.get("lang") for html in root.find_all("html")), "")
-    blocks = Pages({}).read(_content(root), path.name)
-    return make_book(blocks, path, root.text_of("title"), author, language)
+    facts = {"title": root.text_of("title")}
+    facts["lang"] = next((html.get("lang") for html in root.find_all("html")), "")
+    for meta in root.find_all("meta"):
+        if name := _METAS.get(meta.get("name").lower()):
+            facts[name] = meta.get("content") or facts.get(name, "")
+    _mark_site(root)
+    return Source(Pages().read(root, path.name), facts)
 
 
 def resolve(href: str, document: str) -> Target:
@@ -54,119 +67,188 @@ def resolve(href: str, document: str) -> Target:
     return posixpath.normpath(joined).lstrip("/") if file else document, unquote(fragment)
 
 
-def _content(root: Element) -> Element:
-    """The part of a web page that is not the site around it."""
+def _mark_site(root: Element) -> None:
+    """Marks the site around a web page's content as navigation."""
     for tag in ("main", "article"):
-        found = [element for element in root.find_all(tag) if not _is_silent(element)]
-        if len(found) == 1 and (tag == "main" or 2 * len(found[0].text()) > _length(root)):
-            return found[0]
-    _hide_site(root)
-    return root
+        found = [one for one in root.find_all(tag) if not Styles().why_silent(one)]
+        if len(found) == 1 and (tag == "main" or 2 * _length(found[0]) > _length(root)):
+            _mark_around(root, found[0])
+            return
+    _mark_edges(root)
 
 
-def _hide_site(element: Element) -> None:
+def _mark_around(element: Element, content: Element) -> bool:
+    """Marks all that does not lead to `content`, and returns whether this element does."""
+    if element is content:
+        return True
+    children = [child for child in element.children if isinstance(child, Element)]
+    if not (inner := next((child for child in children if _mark_around(child, content)), None)):
+        return False
+    site = Element("div", {"role": "navigation"})
+    site.children = [child for child in element.children if child is not inner]
+    element.children = [inner, site]
+    return True
+
+
+def _mark_edges(element: Element) -> None:
     for child in element.children:
         if isinstance(child, Element) and child.tag not in ("article", "section", "blockquote"):
-            if child.tag in ("footer", "aside"):
-                child.attributes["hidden"] = ""
-            _hide_site(child)
+            if child.tag in ("footer", "aside") and not roles(child):
+                child.attributes["role"] = "navigation"
+            _mark_edges(child)
 
 
 def _length(element: Element) -> int:
-    if _is_silent(element):
-        return 0
-    return sum(len(c) if isinstance(c, str) else _length(c) for c in element.children)
+    return len(_visible_text(element)) - sum(len(nav.text()) for nav in element.find_all("nav"))
 
 
-def _is_silent(element: Element) -> bool:
-    if element.tag in _SILENT_TAGS:
-        return True
-    if element.tag == "pre" and next(element.find_all("code"), None):
-        return True
-    if not element.attributes:
-        return False
-    roles = f"{element.get('role')} {element.get('epub:type')}".replace("doc-", "").split()
-    classes = element.get("class").lower().split() if element.tag not in ("html", "body") else ()
-    return bool(
-        _SILENT_ROLES.intersection(roles)
-        or _SILENT_CLASSES.intersection(classes)
-        or "hidden" in element.attributes
-        or _INVISIBLE.search(element.get("style"))
-    )
+def _visible_text(element: Element) -> str:
+    if element.tag in NOT_TEXT:
+        return ""
+    text = "".join(c if isinstance(c, str) else _visible_text(c) for c in element.children)
+    return f" {text} " if element.tag in BLOCKS else text
 
 
 class Pages:
     """Reads the documents of one book in order, since a note may lie in a later one."""
 
-    def __init__(self, contents: Mapping[Target, str]) -> None:
-        self._contents = contents
+    def __init__(self, contents: Mapping[Target, Sequence[Entry]] | None = None) -> None:
+        self._contents = dict(contents or {})
         self._notes = set[Target]()
-        self._document = ""
-        self._found: list[tuple[Block, bool]] = []  # each with whether it is only a link
-        self._entry: str | None = None
+        self._document, self._styles = "", Styles()
+        self._blocks: list[Block] = []
+        self._entries: list[Entry] = []  # Those that wait for the next block.
+        self._omit: str | None = None
+        self._level = self._stanzas = self._rows = 0
+        self._role: Role = "prose"
+        self._is_note = False
+        self._start_block()
+
+    def _start_block(self) -> None:
         self._parts: list[str] = []
-        self._level = 0
-        self._is_note = self._has_text = self._has_link = self._has_plain_words = False
+        self._asides: list[Block] = []
+        self._has_text = self._has_link = self._has_plain_words = self._has_initial = False
 
-    def read(self, root: Element, document: str) -> list[Block]:
-        self._document, self._found = document, []
-        self._entry = self._contents.get((document, ""))
-        self._walk(root, linked=False, verbatim=False)
+    def read(
+        self, root: Element, document: str, sheets: Iterable[str] = (), omit: str | None = None
+    ) -> list[Block]:
+        """`sheets` are the style sheets that it links to. With `omit`, it is all left out."""
+        self._document, self._blocks, self._omit = document, [], omit
+        self._styles = Styles([*sheets, *(style.text() for style in root.find_all("style"))])
+        self._entries = list(self._contents.pop((document, ""), ()))
+        self._walk(root, linked=False)
         self._end_block()
-        return list(self._without_menus())
+        return self._blocks
 
-    def _without_menus(self) -> Iterator[Block]:
-        for is_link, group in groupby(self._found, key=lambda found: found[1]):
-            blocks = [block for block, _ in group]
-            if not is_link or len(blocks) < _FEWEST_MENU_LINKS:
-                yield from blocks
-
-    def _walk(self, element: Element, linked: bool, verbatim: bool) -> None:
+    def _walk(self, element: Element, linked: bool) -> None:
+        _join_fractions(element)
         for child in element.children:
             if isinstance(child, str):
-                self._add(child if verbatim else re.sub(r"\s+", " ", child), linked)
-            else:
-                self._enter(child, linked, verbatim)
+                self._add(re.sub(r"\s+", " ", child), linked)
+            elif child.tag not in NOT_TEXT:
+                self._enter(child, linked)
 
-    def _enter(self, element: Element, linked: bool, verbatim: bool) -> None:
-        tag = element.tag
-        if tag in BLOCKS:
-            self._end_block()
+    def _enter(self, element: Element, linked: bool) -> None:
+        tag, reason = element.tag, self._styles.why_silent(element)
+        if tag in BLOCKS and (not reason or reason in _SECTIONS):
+            self._block(element, linked, reason)
+            return
         self._pass_anchor(element)
-        if tag in ("a", "sup") and self._is_mark(element):
+        if tag in ("a", "sup") and (reason == NOTE_MARK or self._is_mark(element)):
             links = [element, *element.find_all("a")]
             self._notes.update(resolve(link.get("href"), self._document) for link in links)
-        elif _is_silent(element):
-            self._is_note &= tag not in BLOCKS
-        elif tag == "sup":
-            self._add(raised(element.text(), "".join(self._parts[-3:])), linked)
-        elif tag in ("br", "hr", "break", "img"):
-            self._add(_stand_in(element, opens=not self._has_text), linked)
+            reason = NOTE_MARK
+        if reason:
+            if reason != SITE:
+                for anchor in element.find_all("a"):
+                    self._pass_anchor(anchor)
+            if tag in BLOCKS:
+                self._end_block()
+            self._asides.append(Block(_visible_text(element).strip(), omit=reason))
         else:
-            self._level = HEADINGS.get(tag, self._level)
+            self._inline(element, linked)
+
+    def _block(self, element: Element, linked: bool, reason: str | None) -> None:
+        tag, names = element.tag, _names(element)
+        is_line = self._stanzas > 0 and tag in ("div", "p") and not reason
+        self._end_line() if is_line else self._end_block()
+        self._pass_anchor(element)
+        outer = self._omit, self._level, self._role, self._stanzas, self._rows
+        self._omit = self._omit if self._omit in _SECTIONS and reason != CONTENTS else reason
+        self._level = HEADINGS.get(tag, self._level)
+        self._stanzas += bool(_STANZAS & names)
+        self._rows += tag == "tr"
+        self._role = "direction" if _DIRECTIONS & names else self._role
+        if tag == "hr":
+            self._add(SCENE_BREAK, linked)
+        elif tag == "pre":
+            for block in plain_blocks(_preformatted(element)):
+                self._emit(block)
+        else:
+            _PREPARE.get(tag, id)(element)
+            self._walk(element, linked)
+        self._end_line() if is_line else self._end_block()
+        self._omit, self._level, self._role, self._stanzas, self._rows = outer
+        self._is_note &= not reason
+
+    def _inline(self, element: Element, linked: bool) -> None:
+        tag, names = element.tag, _names(element)
+        if tag == "sup":
+            kept = raised(element.text(), "".join(self._parts[-3:]))
+            self._add(kept, linked)
+            self._asides += [] if kept else [Block(element.text(), omit=NOTE_MARK)]
+        elif tag == "br":
+            self._parts.append("\n")
+        elif tag == "img":  # An ornamental first letter is often a picture.
+            letter = element.get("alt").strip()
+            if not self._has_text and len(letter) == 1 and letter.isupper():
+                self._add(letter, linked)
+                self._has_initial = True
+        elif _SPEAKERS & names and not self._has_text and self._role != "direction":
+            self._apart(element, "speaker") if self._may_speak(element) else self._walk(
+                element, linked
+            )
+        elif _DIRECTIONS & names and self._role != "direction":
+            self._apart(element, "direction")
+        elif tag in _SSML or (tag == "sub" and element.get("alias")):
+            settings = "".join(f' {name}="{value}"' for name, value in element.attributes.items())
+            self._parts.append(f"<{tag}{settings}{'/' * (tag == 'break')}>")
+            self._walk(element, linked)
+            self._parts.append(f"</{tag}>" * (tag != "break"))
+        else:
             if tag in ("td", "th") and self._has_text:
                 self._parts.append(", ")
+            self._has_initial |= not self._has_text and bool(_INITIALS.search(element.get("class")))
             href = element.get("href") if tag == "a" else ""
-            linked = linked or bool(href and not _EXTERNAL.match(href))
-            self._walk(element, linked, verbatim or tag == "pre")
-        if tag in BLOCKS:
-            self._end_block()
-            self._level = 0 if tag in HEADINGS else self._level
+            self._walk(element, linked or bool(href and not _EXTERNAL.match(href)))
+
+    def _may_speak(self, element: Element) -> bool:
+        """A name that opens a sentence of prose is marked in the same way as a speaker's."""
+        return element.tag in ("td", "th") or "z3998:persona" not in roles(element)
+
+    def _apart(self, element: Element, role: Role) -> None:
+        self._end_block()
+        outer, self._role = self._role, role
+        self._walk(element, linked=False)
+        self._end_block()
+        # What follows a speaker's cell is a speech, and no row of values.
+        self._role, self._rows = outer, 0
 
     def _pass_anchor(self, element: Element) -> None:
-        if anchor := element.get("id") or element.get("name"):
+        for anchor in {element.get("id"), element.get("name")} - {""}:
             target = self._document, anchor
-            self._entry = self._contents.get(target, self._entry)
+            self._entries += self._contents.pop(target, ())
             self._is_note |= target in self._notes and not self._has_text
 
     def _is_mark(self, element: Element) -> bool:
         """Tells a link to a note from a number that is part of the sentence."""
         links = [element] if element.tag == "a" else element.find_all("a")
-        text = element.text().strip()
-        if not any("#" in link.get("href") for link in links) or not _MARK.fullmatch(text):
+        if not any("#" in link.get("href") for link in links):
+            return False
+        if not _MARK.fullmatch(text := element.text().strip()):
             return False
         is_raised = element.tag == "sup" or next(element.find_all("sup"), None) is not None
-        is_attached = bool(self._parts) and self._parts[-1][-1] not in " \n(–-"
+        is_attached = bool(self._parts) and self._parts[-1][-1:] not in " \n(–-"
         return self._has_text and (is_raised or is_attached or not text.isalnum())
 
     def _add(self, text: str, linked: bool) -> None:
@@ -177,27 +259,86 @@ class Pages:
             self._has_link |= linked
             self._has_plain_words |= not linked and any(map(str.isalpha, text))
 
+    def _end_line(self) -> None:
+        if self._has_text and not "".join(self._parts[-2:]).rstrip(" ").endswith("\n"):
+            self._parts.append("\n")
+
     def _end_block(self) -> None:
-        lines = (" ".join(line.split()) for line in "".join(self._parts).split("\n"))
-        text = re.sub(r"\n{3,}", "\n\n", "\n".join(lines).replace(" ,", ",")).strip()
+        lines = [" ".join(line.split()) for line in "".join(self._parts).split("\n")]
+        text = re.sub(r"\n{3,}", "\n\n", re.sub(r" (?=[,;](?: |$))", "", "\n".join(lines))).strip()
+        if self._level:
+            text = text.replace("\n\n", "\n")
         # A note starts with its mark or links back. Anything else was only referred to.
-        is_note = self._is_note and (self._has_link or _NOTE_START.match(text))
-        if text and (self._level or not is_note):
-            named = is_apparatus(text) or (chapter_label(text) or ("",))[0]
-            level = self._level or (len(HEADINGS) if named and self._has_plain_words else 0)
-            is_link = self._has_link and not self._has_plain_words and not self._level
-            self._found.append((Block(text, level, self._entry), is_link))
-            self._entry = None
+        is_note = self._is_note and not self._level and (self._has_link or _NOTE_START.match(text))
+        is_link = self._has_link and not self._has_plain_words and not self._level
+        for at, part in enumerate(_paragraphs(text, bool(self._level or is_link))):
+            role = self._role
+            if role == "prose" and not self._level:
+                role = "verse" if "\n" in part else "row" if self._rows else role
+            block = Block(part, self._level, role=role, omit=NOTE if is_note else None)
+            block.is_link, block.has_initial = is_link, self._has_initial and not at
+            self._emit(block)
+        self._blocks += [aside for aside in self._asides if aside.text and not self._omit]
         self._is_note &= not text
-        self._parts = []
-        self._has_text = self._has_link = self._has_plain_words = False
+        self._start_block()
+
+    def _emit(self, block: Block) -> None:
+        block.omit = self._omit or block.omit
+        if has_speech(block.text):
+            block.entries, self._entries = self._entries, []
+        self._blocks.append(block)
 
 
-def _stand_in(element: Element, opens: bool) -> str:
-    if element.tag == "img":  # An ornamental first letter is often a picture.
-        letter = element.get("alt").strip()
-        return letter if opens and len(letter) == 1 and letter.isupper() else ""
-    if element.tag == "break":
-        settings = "".join(f' {name}="{value}"' for name, value in element.attributes.items())
-        return f"<break{settings}/>"
-    return SCENE_BREAK if element.tag == "hr" else "\n"
+def _paragraphs(text: str, is_whole: bool) -> list[str]:
+    """Old pages part paragraphs with two line breaks, and set a heading off with one."""
+    if is_whole or "\n" not in text:
+        return [text] if text else []
+    found = []
+    for part in text.split("\n\n"):
+        first, _, rest = part.partition("\n")
+        found += [first, rest] if len(rest) > 200 and is_heading(first) else [part]
+    return found
+
+
+def _names(element: Element) -> set[str]:
+    return {*element.get("class").lower().split(), *roles(element)} if element.attributes else set()
+
+
+def _preformatted(element: Element) -> str:
+    if element.tag == "br":
+        return "\n"
+    if element.tag != "pre" and Styles().why_silent(element):
+        return ""
+    return "".join(c if isinstance(c, str) else _preformatted(c) for c in element.children)
+
+
+def _join_fractions(element: Element) -> None:
+    """Turns `2<sup>1</sup>/<sub>2</sub>` into "2 1/2"."""
+    children = element.children
+    for at in range(len(children) - 2):
+        match children[at : at + 3]:
+            case [Element(tag="sup") as above, "/" | "⁄" | "∕", Element(tag="sub") as below]:
+                children[at : at + 3] = [f" {above.text()}/{below.text()}", "", ""]
+
+
+def _number_items(items: Element) -> None:
+    start = items.get("start")
+    number = int(start) if start.isdecimal() and len(start) < 6 else 1
+    for item in items.children:
+        if isinstance(item, Element) and item.tag == "li" and not Styles().why_silent(item):
+            first = next((c for c in item.children if isinstance(c, Element) or c.strip()), "")
+            inner = first if isinstance(first, Element) and first.tag == "p" else item
+            if not (item.get("id") or (isinstance(first, Element) and first.tag in HEADINGS)):
+                inner.children.insert(0, f"{number}: ")
+            number += 1
+
+
+def _join_heading(group: Element) -> None:
+    """The paragraphs of an `hgroup` are lines of its heading."""
+    children = [child for child in group.children if isinstance(child, Element)]
+    if tag := next((child.tag for child in children if child.tag in HEADINGS), None):
+        for child in children:
+            child.tag = tag
+
+
+_PREPARE = {"table": label_cells, "ol": _number_items, "hgroup": _join_heading}

@@ -9,17 +9,27 @@ from pathlib import Path
 from statistics import median_low
 
 from sonant.errors import InputError
-from sonant.narration.books.headings import chapter_label, is_apparatus
+from sonant.narration.books.labels import is_heading, read_label
 from sonant.narration.books.pdf_lines import Document, Line, PdfError, page_lines
-from sonant.narration.books.structure import Block, Book, check_length, make_book
+from sonant.narration.books.structure import (
+    NOTE,
+    NOTE_MARK,
+    PAGE_NUMBER,
+    Block,
+    Entry,
+    Source,
+    check_length,
+    letters,
+)
 from sonant.text.characters import CLOSERS, STOPS, is_unspaced
 
 MAX_PAGES = 10_000
 
+_DEEPEST_OUTLINE = 8
 _LARGER, _SMALLER = 1.12, 0.93  # than the body's type
 _APART = 1.3  # times the usual distance between lines
 _PAGE_NUMBER = re.compile(r"(?i)[-–—\[( ]*(?:page )?(?:\d{1,4}|[ivx]{1,6})(?: ?(?:of|/) ?\d+)?\W*")
-_NOTE_START = re.compile(r"[\d*∗†‡§¹²³⁴⁵⁶⁷⁸⁹]")
+_NOTE_START = re.compile(r"[*∗†‡§¹²³⁴⁵⁶⁷⁸⁹]|\[?(\d{1,3})\b")
 _DOT_LEADER = re.compile(r"(?:\. ?){5}\s*(?:\d+|[ivx]+)$")
 _PLACEHOLDER = re.compile(r"(?i)^\(?(?:untitled|anonymous\))|\.(?:docx?|odt|indd|tex|dvi|pdf)$")
 _COMPOUND = re.compile(r"\b\w++-\w+")
@@ -28,7 +38,7 @@ _log = logging.getLogger("sonant")
 _Page = list[Line]
 
 
-def read_pdf(path: Path) -> Book:
+def read_pdf(path: Path) -> Source:
     try:
         with Document(path) as document:
             pages, outline = _pages(document, path.name), list(_outline(document))
@@ -39,11 +49,13 @@ def read_pdf(path: Path) -> Book:
         raise InputError(f"{path.name} is damaged or not a PDF; download it again") from None
     body = _Body(pages)
     lines = [line for page in body.without_margins(pages) for line in body.without_notes(page)]
-    blocks = list(body.blocks([line for line in lines if not _DOT_LEADER.search(line.text)]))
+    blocks = list(body.blocks(lines))
     if len(outline) > 1:
         _list_outline(outline, blocks)
-    facts = ("" if _PLACEHOLDER.search(fact) else fact for fact in (title, author))
-    return make_book([block for block, _ in blocks], path, *facts)
+    facts = {"title": title, "author": author}
+    facts = {name: fact for name, fact in facts.items() if not _PLACEHOLDER.search(fact)}
+    marks = [Block(mark, omit=NOTE_MARK) for line in lines for mark in line.marks]
+    return Source([*(block for block, _ in blocks), *body.omitted, *marks], facts)
 
 
 def _pages(document: Document, name: str) -> list[_Page]:
@@ -61,25 +73,24 @@ def _pages(document: Document, name: str) -> list[_Page]:
     return list(filter(None, pages))
 
 
-def _outline(document: Document) -> Iterator[tuple[str, int]]:
-    for bookmark in document.get_toc(max_depth=2):
+def _outline(document: Document) -> Iterator[tuple[Entry, int]]:
+    for bookmark in document.get_toc(max_depth=_DEEPEST_OUTLINE):
         if (destination := bookmark.get_dest()) and (page := destination.get_index()) is not None:
-            yield bookmark.get_title(), page
+            yield Entry(bookmark.get_title(), bookmark.level), page
 
 
-def _list_outline(outline: Sequence[tuple[str, int]], blocks: Sequence[tuple[Block, int]]) -> None:
+def _list_outline(
+    outline: Sequence[tuple[Entry, int]], blocks: Sequence[tuple[Block, int]]
+) -> None:
     """An entry starts at its own heading if that can be found, and else at the top of its page."""
     free = defaultdict[int, list[Block]](list)
     for block, page in blocks:
         free[page].append(block)
-    for title, page in outline:
-        named = (b for b in free[page] if _letters(title) in _letters(b.text[: len(title) + 20]))
+    for entry, page in outline:
+        title = entry.title
+        named = (b for b in free[page] if letters(title) in letters(b.text[: len(title) + 20]))
         if start := next(named, None) or next(iter(free[page]), None):
-            start.entry = start.entry or title
-
-
-def _letters(text: str) -> str:
-    return re.sub(r"[\W_]+", "", text.casefold())
+            start.entries = [*start.entries, entry]
 
 
 class _Body:
@@ -97,6 +108,7 @@ class _Body:
         widths = sorted(line.right - line.left for line in usual)
         self._width = widths[len(widths) * 9 // 10]
         self._margins = {page[0].page: median_low(line.left for line in page) for page in pages}
+        self.omitted: list[Block] = []
         self._compounds = {word for line in lines for word in _COMPOUND.findall(line.text.lower())}
 
     def without_margins(self, pages: Sequence[_Page]) -> Iterator[_Page]:
@@ -111,6 +123,9 @@ class _Body:
             repeated = sum(count for count in counts.values() if count > 1)
             runs = 2 * repeated >= len(band) and repeated >= min(3, max(2, len(pages) - 1))
             dropped.update(line for line in band if runs or _PAGE_NUMBER.fullmatch(line.text))
+        for line in (line for page in pages for line in page if line in dropped):
+            reason = PAGE_NUMBER if _PAGE_NUMBER.fullmatch(line.text) else "running head"
+            self.omitted.append(Block(line.text, omit=reason))
         return ([line for line in page if line not in dropped] for page in pages)
 
     def _outermost(self, page: _Page) -> Iterator[Line]:
@@ -124,11 +139,24 @@ class _Body:
             yield from (line for line in lines[:count] if line.size < _LARGER * self._size)
 
     def without_notes(self, page: _Page) -> _Page:
-        """Footnotes are the small type under the body, from the first line with a mark."""
+        """Footnotes are the small type under the body, from the first line with a note's mark."""
         floor = min((line.y for line in page if line.size > _SMALLER * self._size), default=0)
-        below = [line for line in page if line.y < floor]
-        marked = [line.y for line in below if line.starts_raised or _NOTE_START.match(line.text)]
-        return [line for line in page if not marked or line.y > max(marked)]
+        above = [line for line in page if line.y >= floor]
+        marks = {number for line in above for number in re.findall(r"\d+", " ".join(line.marks))}
+        text = " ".join(line.text for line in above)
+
+        def starts_note(line: Line) -> bool:
+            """A number must be referred to, since a quoted letter may start with a date."""
+            if not (start := _NOTE_START.match(line.text)) or not (number := start[1]):
+                return line.starts_raised or start is not None
+            return number in marks or bool(re.search(rf"[^\d\s]{{2}}{number}\b|\[{number}\]", text))
+
+        top = max((line.y for line in page if line.y < floor and starts_note(line)), default=None)
+        if top is None:
+            return page
+        notes = [line for line in page if line.y <= top]
+        self.omitted.append(Block(self._joined(notes), omit=NOTE))
+        return [line for line in page if line.y > top]
 
     def blocks(self, lines: Sequence[Line]) -> Iterator[tuple[Block, int]]:
         """Each with the page that it starts on."""
@@ -141,8 +169,6 @@ class _Body:
         for group in groups:
             text, size = self._joined(group), median_low(line.size for line in group)
             level = sizes.index(round(size)) + 1 if size >= _LARGER * self._size else 0
-            if not level and len(group) == 1 and (chapter_label(text) or is_apparatus(text)):
-                level = len(sizes)
             yield Block(text, level if len(group) <= 3 else 0), group[0].page
 
     def _parts(self, above: Sequence[Line], line: Line) -> bool:
@@ -152,7 +178,9 @@ class _Body:
             return not _is_initial(above)
         drop = last.y - line.y if last.page == line.page else 0
         if size >= _LARGER * self._size:
-            return not 0 < drop < 2 * size or chapter_label(last.text) is not None
+            return not 0 < drop < 2 * size or read_label(last.text) is not None
+        if _DOT_LEADER.search(last.text):
+            return True
         ends = last.text.rstrip(CLOSERS)[-1:] in STOPS + ":"
         if not ends and line.text[0].islower():
             return False
@@ -187,6 +215,5 @@ def _is_initial(lines: Sequence[Line]) -> bool:
 
 def _running_form(line: Line) -> str:
     """What stays the same from page to page. "Chapter 1" and "Chapter 2" do not."""
-    is_heading = (chapter_label(line.text) or ("",))[0]
     text = re.sub(r"\s\d+$", "", line.text) if len(line.text.split()) > 2 else line.text
-    return text if is_heading else re.sub(r"\d+", "#", line.text)
+    return text if is_heading(text) else re.sub(r"\d+", "#", line.text)

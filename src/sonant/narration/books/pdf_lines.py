@@ -32,6 +32,7 @@ class Line(NamedTuple):
     y: float
     size: float
     starts_raised: bool
+    marks: tuple[str, ...]  # The marks of notes, which are not in `text`.
 
 
 class _Glyph(NamedTuple):
@@ -93,10 +94,12 @@ def _line(glyphs: Sequence[_Glyph], page: int) -> Line:
     def is_raised(glyph: _Glyph) -> bool:
         return glyph.char != " " and glyph.size < 0.9 * size and glyph.y > y + 0.15 * size
 
-    text = ""
+    text, marks = "", []
     for is_above, group in groupby(glyphs, key=is_raised):
         run = "".join(glyph.char for glyph in group)
-        text += raised(run, text.rstrip()) if is_above else run
+        kept = raised(run, text.rstrip()) if is_above else run
+        marks += [] if kept else [run]
+        text += kept
     text = text.encode("utf-16", "surrogatepass").decode("utf-16", "ignore")
     right = glyphs[-1].x + size / 2
-    return Line(text.strip(), page, glyphs[0].x, right, y, size, is_raised(glyphs[0]))
+    return Line(text.strip(), page, glyphs[0].x, right, y, size, is_raised(glyphs[0]), tuple(marks))

@@ -1,100 +1,126 @@
-"""Plain text, Project Gutenberg's included. `sonant.text` unwraps the lines later."""
+"""Plain text, as Project Gutenberg and Aozora Bunko set it. `sonant.text` unwraps lines later."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import groupby
-from pathlib import Path
 
-from sonant.narration.books.headings import chapter_label, is_apparatus
-from sonant.narration.books.structure import Block, Book, make_book
+from sonant.narration.books.contents import is_contents_heading
+from sonant.narration.books.labels import is_heading, is_sentence, read_label, unmarked
+from sonant.narration.books.structure import CREDITS, NOTE, NOTE_MARK, PAGE_NUMBER, Block, Source
 from sonant.text.characters import CLOSERS, STOPS
 
-_START = re.compile(r"(?im)^ *\*{3} ?START OF TH\w+ PROJECT GUTENBERG[^*]{0,400}\*{3}")
-_END = re.compile(r"(?im)^ *(?:\*{3} ?END OF TH\w+|End of (?:th\w+ )?) ?PROJECT GUTENBERG")
-_NOTE = re.compile(r"\[Footnote (\w{1,4}):")
+_ASIDES = {
+    "Illustration": "picture",
+    "Picture": "picture",
+    "Music": "picture",
+    "Footnote": NOTE,
+    "Sidenote": NOTE,
+    "Transcriber": CREDITS,
+    "Pg": PAGE_NUMBER,
+}
 _ASIDE = re.compile(
-    r"\[(?:Illustration|Footnote|Sidenote|Transcriber['’]s [Nn]ote|Pg \w)"
-    r"(?:[^\[\]]|\[[^\[\]]{0,500}\]){0,5000}+\]"
+    rf"\[(?P<kind>{'|'.join(_ASIDES)})(?![a-z])(?! [a-z]{{2,}}\b(?<!note))"
+    r"(?:[^\[\]]|\[[^\[\]]{0,500}\]){0,20000}+\]"
+    r"|(?P<ruby>《[\u3040-\u30ff\s]{1,60}》)|(?P<editor>※?［＃[^［］\n]{1,300}］)"
+    r"|｜(?=[^｜《\n]{1,30}《)|\[(?P<mark>\w{1,4})\]"
 )
-_HASHES = re.compile(r"(#{1,6})\s+(\S.{0,200})")
-_LONGEST_SUBTITLE = 60
-_FEWEST_ENTRIES = 3
-
-_Label = tuple[str, str]
-
-
-def read_plain(text: str, path: Path) -> Book:
-    header = ""
-    if start := _START.search(text):
-        header, text = text[: start.start()], text[start.end() :]
-    if end := _END.search(text):
-        text = text[: end.start()]
-    marks = set(_NOTE.findall(text))
-    text = re.sub(r"\[(\w{1,4})\]", lambda m: "" if m[1] in marks else m[0], _ASIDE.sub("", text))
-    lines = [line.rstrip() for line in text.replace("\f", "\n").split("\n")]
-    facts = (_fact(header, name) for name in ("Title", "Author", "Language"))
-    return make_book(list(_blocks(_without_contents(lines))), path, *facts)
+_NOTE_MARKS = re.compile(r"\[Footnote (\w{1,4}):")
+_AOZORA_HEADING = re.compile(r"(?m)^(?=.{0,200}［＃[^［］\n]{0,100}([大中小])見出し］)\u3000*")
+_AOZORA_MATTER = re.compile(
+    r"(?ms)^-{20,}\n【テキスト中に現れる記号について】.{0,3000}?^-{20,}$|^底本：.*"
+)
+_HASHES = re.compile(r"(#{1,6})\s*(\S.{0,200})")
+_PLACE = "\ue000"  # Stands where something was taken out, until the text is cut into blocks.
+_WRAPPED = 60
+_UNWRAPPED = 120
 
 
-def _fact(header: str, name: str) -> str:
-    match = re.search(rf"(?m)^ *{name}: *(.+)", header)
-    return match[1] if match else ""
+def read_plain(text: str) -> Source:
+    return Source(list(plain_blocks(text)))
 
 
-def _without_contents(lines: Sequence[str]) -> list[str]:
-    """A table of contents is a run of headings with no text between them."""
-    filled = [(at, chapter_label(line)) for at, line in enumerate(lines) if line]
-    dropped, before = set[int](), 0
-    for _, group in groupby(filled, key=lambda entry: entry[1] is not None):
-        run = list(group)
-        labels = [label for _, label in run if label]
-        if count := _entries(labels):
-            dropped.update(at for at, _ in run[:count])
-            dropped.update([before] if is_apparatus(lines[before]) else [])
-        before = run[-1][0]
-    return [line for at, line in enumerate(lines) if at not in dropped]
+def plain_blocks(text: str) -> Iterator[Block]:
+    """Paragraphs, each followed by what was taken out of it."""
+    asides = _Asides(text)
+    lines: list[str] = []
+    pending, gap, blank = 0, 9, 9
+    for raw in [*asides.text.replace("\f", "\n\n").split("\n"), ""]:
+        line = raw.replace(_PLACE, "").rstrip()
+        if line:
+            gap, blank = gap if lines else blank, 0
+            lines.append(line)
+        pending += raw.count(_PLACE)
+        if not raw.strip() or (not line and not lines):
+            yield from _split(lines, gap)
+            yield from asides.take(pending)
+            # The blank lines around a picture do not add up to a chapter's worth.
+            lines, pending, blank = [], 0, blank + (-1 if raw.strip() else 1)
 
 
-def _entries(labels: Sequence[_Label]) -> int:
-    """How many of these consecutive headings are contents. The book's first may follow at once."""
-    if labels and labels[0] in labels[1:]:
-        labels = labels[: len(labels) - 1 - labels[::-1].index(labels[0])]
-    kinds = Counter(kind for kind, _ in labels if kind)  # Bare numbers may be a column of figures.
-    return len(labels) if len(labels) >= _FEWEST_ENTRIES and max([0, *kinds.values()]) > 1 else 0
+class _Asides:
+    def __init__(self, text: str) -> None:
+        self._marks = set(_NOTE_MARKS.findall(text))
+        self._found: list[Block] = []
+        text = text.replace(_PLACE, "")
+        self._matter = []
+        if "［＃" in text or "\n底本：" in text:
+            text = _AOZORA_HEADING.sub(lambda m: "#" * "大中小".index(m[1]) + "# ", text)
+            self._matter = [Block(m[0], omit=CREDITS) for m in _AOZORA_MATTER.finditer(text)]
+            text = _AOZORA_MATTER.sub("", text)
+        self.text = _ASIDE.sub(self._take_out, text)
+        self._found.reverse()
+
+    def _take_out(self, match: re.Match[str]) -> str:
+        if match["mark"] and match["mark"] not in self._marks:
+            return match[0]
+        if not match.lastgroup:
+            return ""
+        reasons = {"ruby": "ruby", "editor": "editor's note", "mark": NOTE_MARK}
+        reason = reasons.get(match.lastgroup) or _ASIDES[match["kind"]]
+        self._found.append(Block(match[0].strip("[]"), omit=reason))
+        return _PLACE
+
+    def take(self, count: int) -> list[Block]:
+        matter, self._matter = self._matter, []
+        return [*matter, *(self._found.pop() for _ in range(count))]
 
 
-def _blocks(lines: Sequence[str]) -> Iterator[Block]:
-    body: list[str] = []
-    at = 0
+def _split(lines: Sequence[str], gap: int) -> Iterator[Block]:
+    """Sets apart the lines that may be headings although no blank line does."""
+    start = at = 0
     while at < len(lines):
-        heading = _heading(lines, at)
-        if body and (heading or not lines[at]):
-            yield Block("\n".join(body))
-            body = []
-        if heading:
-            yield heading
-            at += heading.text.count("\n")
-        elif lines[at]:
-            body.append(lines[at])
-        at += 1
-    if body:
-        yield Block("\n".join(body))
+        count = _heading_lines(lines, at, gap)
+        if count:
+            if start < at:
+                yield Block("\n".join(lines[start:at]), gap=0 if start else gap)
+            text, level = "\n".join(lines[at : at + count]), 0
+            if hashes := _HASHES.fullmatch(text.strip()):
+                text, level = hashes[2].rstrip("# "), len(hashes[1])
+            yield Block(text, level, gap=0 if at else gap)
+            start = at + count
+        at += count or 1
+    if start < len(lines):
+        yield Block("\n".join(lines[start:]), gap=0 if start else gap)
 
 
-def _heading(lines: Sequence[str], at: int) -> Block | None:
-    line = lines[at].strip()
-    if hashes := _HASHES.fullmatch(line):
-        return Block(hashes[2].rstrip("# "), len(hashes[1]))
-    if not (label := chapter_label(line)):
-        return None
-    above = lines[at - 1] if at else ""
-    below, further = (text.strip() for text in [*lines[at + 1 : at + 3], "", ""][:2])
-    if not label[0] and (above or (below and further)):
-        return None  # A number alone is a heading only where it stands apart.
-    mid_sentence = len(above) > _LONGEST_SUBTITLE and above.rstrip(CLOSERS)[-1:] not in STOPS
-    if mid_sentence or below[:1].islower():
-        return None
-    has_subtitle = 0 < len(below) <= _LONGEST_SUBTITLE and not further and not chapter_label(below)
-    is_sentence = below.rstrip(CLOSERS).endswith(".") and not (below.istitle() or below.isupper())
-    return Block(f"{line}\n{below}" if has_subtitle and not is_sentence else line, 2)
+def _heading_lines(lines: Sequence[str], at: int, gap: int) -> int:
+    line, above = lines[at].strip(), lines[at - 1] if at else ""
+    if re.match(r"#{1,6}\s+\S.{0,200}$", line):
+        return 1
+    if len(line) > _UNWRAPPED or len(lines) == 1:
+        return 0
+    rest = lines[at + 1 : at + 5]
+    if len(above) > _WRAPPED and above.rstrip(CLOSERS)[-1:] not in STOPS and not is_heading(above):
+        return 0
+    label = read_label(unmarked(line))
+    is_alone = bool(label and not label.title and not label.kind)
+    among_paragraphs = len(rest[0] if rest else "") > _UNWRAPPED and not is_sentence(line)
+    if not (
+        is_heading(line) or among_paragraphs or (not at and (is_alone or is_contents_heading(line)))
+    ):
+        return 0
+    if not at and label and len(rest) < 4 and not any(read_label(unmarked(one)) for one in rest):
+        title = " ".join(map(str.strip, rest))
+        is_wrapped = label.title and len(line) > _WRAPPED - 20 and gap > 1
+        if is_wrapped or title.isupper() or (len(title) <= _WRAPPED and not is_sentence(title)):
+            return len(lines)
+    return 0 if rest and rest[0].lstrip()[:1].islower() else 1

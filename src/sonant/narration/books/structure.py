@@ -1,25 +1,23 @@
-"""What every reader makes of a book: blocks of text, and from them chapters."""
+"""What every reader makes of a file: blocks of text. And the book that is built from them."""
 
-import json
 import re
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from sonant.errors import InputError
-from sonant.narration.books.headings import (
-    chapter_label,
-    is_apparatus,
-    is_number_only,
-    is_part,
-    spoken_heading,
-)
-from sonant.text.characters import has_speech
 
 MAX_CHARACTERS = 16_000_000
 SCENE_BREAK = "* * *"
+# The kinds of omission that a user can ask to hear, by their names on the command line.
+FRONT, BACK, NOTE = "front matter", "back matter", "note"
+KEEPABLE = {"front": FRONT, "back": BACK, "notes": NOTE}
+CONTENTS, LICENCE, CREDITS = "contents", "licence", "transcriber's note"
+NOTE_MARK, PAGE_NUMBER, LINE_NUMBER = "note mark", "page number", "line number"
+
+# An empty block with the role "narrator" ends a speech in a play.
+Role = Literal["prose", "heading", "verse", "row", "speaker", "direction", "narrator"]
 
 _LONGEST_TITLE = 200
 _UNPRINTABLE = re.compile(
@@ -29,53 +27,75 @@ _POWER_BASE = re.compile(r"(?<![\w'’.,])(?:\d*(?:[b-z]|[kcm]m|ft)|\d{1,2})$")
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
-@dataclass
+class Entry(NamedTuple):
+    """An item of an EPUB's navigation or a PDF's outline. The outermost have depth 0."""
+
+    title: str
+    depth: int
+
+
+@dataclass(eq=False, slots=True)
 class Block:
-    """A paragraph, or a heading of some `level`. With an `entry`, the contents list it."""
+    """A paragraph or a heading."""
 
     text: str
-    level: int = 0
-    entry: str | None = None
+    level: int = 0  # of a heading in the markup, from 1
+    entries: Sequence[Entry] = ()  # those that point here
+    gap: int = 1  # blank lines above it
+    role: Role = "prose"
+    omit: str | None = None  # why it is left out
+    is_link: bool = False  # It is nothing but a link within the book.
+    is_listed: bool = False  # The book's printed contents name it.
+    has_initial: bool = False  # Its first letter is an ornament.
+
+
+class Omitted(NamedTuple):
+    reason: str
+    text: str
 
 
 class Chapter(NamedTuple):
+    """`text` is in the notation of `sonant.narration.script`."""
+
     title: str
     text: str
 
 
-class Book(NamedTuple):
-    title: str
-    author: str
-    language: str
+@dataclass
+class Source:
+    """What a reader found. `facts` has the keys of `FACTS`."""
+
+    blocks: list[Block]
+    facts: dict[str, str] = field(default_factory=dict)
+    cover: bytes = b""
+
+
+FACTS = (
+    *("title", "author", "lang", "narrator", "date", "publisher", "description", "series"),
+    *("series-part", "genre", "copyright", "kind"),
+)
+
+
+@dataclass(frozen=True)
+class Book:
+    facts: Mapping[str, str]
     chapters: Sequence[Chapter]
+    omitted: Sequence[Omitted] = ()
+    cover: bytes = b""
+    cover_file: Path | None = None  # The picture, or the EPUB that holds it.
 
-    def as_markdown(self) -> str:
-        """Front matter, then each chapter under a comment that `read_markdown` understands."""
-        facts = {"title": self.title, "author": self.author, "lang": self.language}
-        front = [f"{key}: {json.dumps(v, ensure_ascii=False)}" for key, v in facts.items() if v]
-        chapters = (f"<!-- chapter: {title} -->\n\n{text}" for title, text in self.chapters)
-        return "\n\n".join(["\n".join(["---", *front, "---"]), *chapters])
+    @property
+    def title(self) -> str:
+        return self.facts["title"]
 
 
-def make_book(
-    blocks: Sequence[Block], path: Path, title: str = "", author: str = "", language: str = ""
-) -> Book:
-    """Chapters follow the entries of the contents if there are any, and else the headings."""
-    blocks = _with_subtitles(_without_empty_apparatus(blocks))
-    top = _chapter_level(blocks)
-    if not title.strip() and blocks and 0 < blocks[0].level < top:
-        title = blocks[0].text
-    title = _label(title) or _label(path.stem)
-    listed = any(block.entry for block in blocks)
-    groups: list[tuple[str, list[str]]] = [(title, [])]
+def live(blocks: Sequence[Block]) -> list[Block]:
+    return [block for block in blocks if not block.omit]
+
+
+def leave_out(blocks: Sequence[Block], reason: str) -> None:
     for block in blocks:
-        starts = block.level and (block.level <= top or chapter_label(block.text))
-        if name := block.entry if listed else block.text if starts else None:
-            groups.append((_label(name), []))
-        groups[-1][1].append(_paragraph(block))
-    chapters = [Chapter(name, "\n\n".join(texts)) for name, texts in groups]
-    kept = [chapter for chapter in chapters if has_speech(chapter.text)]
-    return Book(title, _label(author), _label(language), kept)
+        block.omit = block.omit or reason
 
 
 def check_length(characters: int, name: str) -> None:
@@ -88,49 +108,17 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub("", text)
 
 
+def one_line(text: str, longest: int = _LONGEST_TITLE) -> str:
+    return " ".join(printable(text).split())[:longest].strip()
+
+
+def letters(text: str) -> str:
+    """What two spellings of one title have in common."""
+    return re.sub(r"[\W_]+", "", text.casefold())
+
+
 def raised(mark: str, before: str) -> str:
     """What is kept of a superscript: a power or an ending such as "st", but no note's mark."""
     if mark.isascii() and mark.isdigit() and _POWER_BASE.search(before[-8:]):
         return mark.translate(_SUPERSCRIPTS)
     return "" if re.fullmatch(r"[\d\s,–*∗†‡§¶\[\]()-]+|\[\w{1,4}\]", mark) else mark
-
-
-def _label(text: str) -> str:
-    return " ".join(printable(text).split())[:_LONGEST_TITLE]
-
-
-def _paragraph(block: Block) -> str:
-    text = printable(block.text)
-    if block.level:
-        return spoken_heading(text)
-    # In a book a row of tildes is an ornament. As a code fence, it would silence all that follows.
-    text = re.sub(r"(?m)^[ \t]*(?:~{3,}|`{3,})[ \t~`]*$", SCENE_BREAK, text)
-    return re.sub(r"(?m)^[ \t]*(?:~{3,}|`{3,})", "", text)
-
-
-def _chapter_level(blocks: Sequence[Block]) -> int:
-    """The highest level that is used twice, parts aside. A lone heading above it is the title."""
-    counts = Counter(block.level for block in blocks if block.level and not is_part(block.text))
-    return min((level for level in counts if counts[level] > 1), default=max(counts, default=0) + 1)
-
-
-def _with_subtitles(blocks: Sequence[Block]) -> list[Block]:
-    """Makes one heading of "Chapter 1" and the title under it."""
-    joined: list[Block] = []
-    for block in blocks:
-        above = joined[-1] if joined else Block("")
-        is_title = block.level and not block.entry and not chapter_label(block.text)
-        if is_title and above.level and is_number_only(above.text):
-            joined[-1] = Block(f"{above.text}\n{block.text}", above.level, above.entry)
-        else:
-            joined.append(block)
-    return joined
-
-
-def _without_empty_apparatus(blocks: Sequence[Block]) -> list[Block]:
-    """Drops a heading such as "Notes" or "Contents" whose body has been left out."""
-    kept = []
-    for block, after in zip(blocks, [*blocks[1:], None], strict=False):
-        if not (is_apparatus(block.text) and (after is None or after.level or after.entry)):
-            kept.append(block)
-    return kept

@@ -1,4 +1,8 @@
-"""Parses HTML and XML forgivingly. It expands no entities but HTML's own, and opens nothing."""
+"""Parses HTML and XML forgivingly. It expands no entities but HTML's own, and opens nothing.
+
+The tokenizer is Python's. A library that also builds the tree would cost too much: lxml adds 12 MB
+to the install and selectolax 8 MB, and justhtml takes 15 s for 28 kB of unclosed `<font>` tags.
+"""
 
 import codecs
 import re
@@ -20,11 +24,11 @@ HEADINGS = {f"h{level}": level for level in range(1, 7)}
 _VOID = word_set("area base br break col embed hr img input link meta param source track wbr")
 # The open elements that each tag ends, since HTML lets their end tags be left out.
 _ENDS = {
-    "li": ("li",),
+    "li": ("li", "p"),
     **dict.fromkeys(("dt", "dd"), ("dt", "dd")),
-    **dict.fromkeys(("td", "th"), ("td", "th")),
+    **dict.fromkeys(("td", "th"), ("td", "th", "p")),
     **dict.fromkeys(("rt", "rp"), ("rt", "rp")),
-    "tr": ("td", "th", "tr"),
+    "tr": ("td", "th", "tr", "p"),
     "a": ("a",),
 }
 _DEEPEST = 120
@@ -34,6 +38,17 @@ _MARKED = re.compile(
     r"\A[^\[]{0,500}<!DOCTYPE[^<>\[]*\[[^\]]*\]\s*>|<!\[CDATA\[|\]\]>|<!\[[^<>]{0,200}>?"
 )
 _STRAY = re.compile(r"<(?!!--|[^<>]*+>)")
+_OVERLONG_ENTITY = re.compile(r"&#[0-9]{100}")  # Python refuses to read thousands of digits.
+_ELEMENTS = (
+    BLOCKS
+    | _VOID
+    | word_set("""
+    a abbr audio b big cite code del em font i iframe ins kbd mark q rp rt ruby s samp script small
+    span strike strong style sub sup svg tbody td tfoot th thead tt u var video
+    voice say-as speak prosody emphasis phoneme lang
+""")
+)
+_PHRASE = re.compile(r"</?([A-Za-z][\w:-]*+)(\s+[^<>=]*+)?>")
 
 
 class Element:
@@ -71,7 +86,9 @@ class _Builder(HTMLParser):
             self.open.pop()
         element = Element(tag, {name: value or "" for name, value in attrs})
         self.open[-1].children.append(element)
-        if tag not in _VOID and len(self.open) < _DEEPEST:
+        # In an EPUB's package, `meta` holds text.
+        is_void = tag in _VOID and not (tag == "meta" and self.open[-1].tag == "metadata")
+        if not is_void and len(self.open) < _DEEPEST:
             self.open.append(element)
 
     def _is_ended_by(self, tag: str) -> bool:
@@ -92,13 +109,24 @@ class _Builder(HTMLParser):
         self.open[-1].children.append(data)
 
 
-def parse(text: str) -> Element:
+def parse(text: str, name: str, known_tags_only: bool = False) -> Element:
+    """With `known_tags_only`, `<Words like these>` are text, as a writer of Markdown means them."""
+    if _OVERLONG_ENTITY.search(text):
+        raise InputError(f"{name} has an entity (&#...;) of 100 digits or more; remove it")
+    if known_tags_only:
+        text = _PHRASE.sub(_tag_or_text, text)
     builder = _Builder()
     text = _STRAY.sub("&lt;", _MARKED.sub("", text))
     ended = text.rfind("-->") + 1
     builder.feed(text[:ended] + text[ended:].replace("<!--", ""))
     builder.close()
     return builder.open[0]
+
+
+def _tag_or_text(match: re.Match[str]) -> str:
+    words = (match[2] or "").strip(" /")
+    is_tag = match[1].lower() in _ELEMENTS and words in ("", "open", "hidden", "controls")
+    return match[0] if is_tag else f"“{match[0][1:-1]}”"
 
 
 def parse_bytes(data: bytes, name: str, encoding: str | None = None) -> Element:
@@ -108,8 +136,8 @@ def parse_bytes(data: bytes, name: str, encoding: str | None = None) -> Element:
             codec = codecs.lookup(declared[1].decode()).name
             if not codec.startswith("utf"):
                 codec = "cp1252" if codec in ("iso8859-1", "ascii") else codec
-                return parse(decode_text(data, name, codec))
-    return parse(decode_text(data, name, encoding))
+                return parse(decode_text(data, name, codec), name)
+    return parse(decode_text(data, name, encoding), name)
 
 
 def _is_utf8(data: bytes) -> bool:

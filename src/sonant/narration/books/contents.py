@@ -1,0 +1,230 @@
+"""Finds a book's printed lists of contents, which must never be taken for its chapters.
+
+A list is a run of lines that name headings found elsewhere, count upwards, or end in page numbers.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from sonant.narration.books.labels import (
+    LONGEST_HEADING,
+    Label,
+    first_line,
+    is_named,
+    is_sentence,
+    read_label,
+    unmarked,
+)
+from sonant.narration.books.structure import CONTENTS, Block, leave_out, letters
+from sonant.text.characters import CLOSERS, STOPS, has_speech
+
+_HEADING = re.compile(
+    r"(?i)\W*(?:(?:table of )?contents(?: of .{1,30})?|(?:list of )?(?:the )?(?:illustrations"
+    r"|plates)|inhalt(?:sverzeichnis|sübersicht)?|table(?: des (?:mati[èe]res|chapitres))?"
+    r"|sommaire|[íi]ndice(?: general)?|inhoud(?:sopgave)?|innehåll|содержание|оглавление"
+    r"|目\s*[录錄次])\W*"
+)
+_PAGE = re.compile(
+    r"(?:(?P<leader>(?:[.·…] ?){4})\s*|(?:\s\s|\t|, )\s*| (?!\d+\.))(?:\d{1,4}|[ivx]{1,6})\.?$"
+)
+_KEY_LETTERS = 24  # A long title may be wrapped differently in the list.
+_SHORT_GAP, _SUMMARY = 80, 700  # Characters between entries: a subtitle, or a chapter's summary.
+
+
+class _Line(NamedTuple):
+    """An entry of a list. `recurs` says that what it names was found."""
+
+    label: Label | None
+    key: str
+    recurs: bool
+
+
+def is_contents_heading(text: str) -> bool:
+    return _HEADING.fullmatch(first_line(text)) is not None
+
+
+def leave_out_contents(blocks: Sequence[Block]) -> None:
+    """Also notes which of the other blocks the lists name."""
+    finder, listed, at = _Finder(blocks), set[str](), 0
+    while at < len(blocks):
+        end, lines = finder.list_at(at)
+        leave_out(blocks[at:end], CONTENTS)
+        listed.update(line.key for line in lines if line.recurs)
+        at = max(end, at + 1)
+    listed.discard("")
+    for block, keys in zip(blocks, finder.keys, strict=True):
+        block.is_listed = not listed.isdisjoint(keys)
+
+
+def _key(text: str) -> str:
+    return letters(text).removeprefix("the")[:_KEY_LETTERS]
+
+
+def _keys(block: Block) -> set[Hashable]:
+    """The ways in which a list might name this block, if it is a heading."""
+    if len(block.text) > LONGEST_HEADING or block.text.count("\n") > 3 or block.is_link:
+        return set()
+    line = first_line(block.text)
+    keys: set[Hashable] = {_key(block.text), _key(line)}
+    if label := read_label(line):
+        keys |= {_key(label.title + block.text.strip().partition("\n")[2]), label[:2]}
+    return keys - {""}
+
+
+class _Finder:
+    def __init__(self, blocks: Sequence[Block]) -> None:
+        self._blocks = blocks
+        self._offsets = [0, *accumulate(len(block.text) for block in blocks)]
+        self.keys = list(map(_keys, blocks))
+        self._places = defaultdict[Hashable, list[int]](list)
+        for at, keys in enumerate(self.keys):
+            for key in keys:
+                self._places[key].append(at)
+        self._no_list_before = 0
+
+    def list_at(self, start: int) -> tuple[int, list[_Line]]:
+        """The end and the entries of the list that starts here. With no list, it ends at once."""
+        # French and Spanish books put the list last.
+        self._points_ahead = 3 * self._offsets[start] < 2 * self._offsets[-1]
+        block = self._blocks[start]
+        if is_contents_heading(block.text) and (block.role != "row" or "\n" in block.text):
+            return self._headed_list(start)
+        if start < self._no_list_before or not self._entries(start, headed=False):
+            return start, []
+        end, lines = self._run(start, headed=False)
+        kinds = Counter(label.kind for label in {line.label for line in lines} if label)
+        commonest = max(kinds.values(), default=0)
+        links = sum(block.is_link for block in self._blocks[start:end])
+        # Short lines of dialogue recur too, but end in stops.
+        titles = [b for b in self._blocks[start:end] if b.text.rstrip(CLOSERS)[-1:] not in STOPS]
+        are_titles = len({line.key for line in lines}) >= 5 and 2 * len(titles) >= end - start
+        if links >= 3 or (commonest >= 2 and len(lines) >= 3) or are_titles:
+            return end, lines
+        self._no_list_before = end
+        return start, []
+
+    def _headed_list(self, start: int) -> tuple[int, list[_Line]]:
+        end, lines = self._run(start, headed=True)
+        # Lines that name nothing, such as the captions of pictures, run to the next heading.
+        rest = range(start + 1, len(self._blocks))
+        stop = next((at for at in rest if self._ends_plain_list(at, at == start + 1)), rest.stop)
+        count = sum(block.text.count("\n") + 1 for block in self._blocks[start + 1 : stop])
+        if len(lines) > max(1, count / 2):
+            return end, lines
+        is_bare = stop == rest.stop or self._blocks[stop].level or self._blocks[stop].entries
+        return (stop, lines) if count > 2 or is_bare else (start, [])
+
+    def _ends_plain_list(self, at: int, is_first: bool) -> bool:
+        block = self._blocks[at]
+        if block.level or block.entries or (block.gap > 2 and not is_first):
+            return True
+        lines, line = block.text.split("\n"), first_line(block.text)
+        is_prose = max(map(len, lines)) > _SHORT_GAP or len(block.text) > 55 * len(lines) > 55
+        label = read_label(line)
+        return is_prose or is_named(line) or bool(label and (label.is_known or not label.title))
+
+    def _run(self, start: int, headed: bool) -> tuple[int, list[_Line]]:
+        found: list[tuple[int, list[_Line]]] = []
+        keys = set[str]()
+        between = widest = count = 0
+        for at in range(start, len(self._blocks)):
+            block = self._blocks[at]
+            if block.entries and at > start:
+                break
+            if lines := self._entries(at, headed):
+                is_repeat = (
+                    len(lines) == 1 and lines[0].key in keys and (block.level or block.gap > 2)
+                )
+                if is_repeat or (found and self._starts_again(at, lines, found[0][1][0])):
+                    break
+                keys.update(line.key for line in lines if line.key)
+                found.append((at, lines))
+                widest, between, count = max(widest, between), 0, count + len(lines)
+                continue
+            between += len(block.text) * has_speech(block.text)
+            allowed = _SHORT_GAP
+            if headed and (not found or found[-1][1][-1].recurs):
+                allowed = _SUMMARY if 0 < count < 3 else 2 * _SHORT_GAP + 3 * widest
+            elif is_sentence(block.text) or (not headed and self._has_own_text(found[-1][0], at)):
+                break
+            if between > allowed:
+                break
+        found = _without_first_headings(found)
+        end = found[-1][0] + 1 if found else start
+        # Where entries have summaries, the last one has too.
+        if found and widest > _SHORT_GAP and end < len(self._blocks):
+            block = self._blocks[end]
+            is_summary = not (block.level or block.gap > 2 or self._entries(end, headed))
+            end += is_summary and len(block.text) < 2 * widest
+        return end, [line for _, lines in found for line in lines]
+
+    def _has_own_text(self, entry: int, at: int) -> bool:
+        """Whether what looked like an entry is a heading over a very short section."""
+        return bool(self._blocks[entry].level) and not self._blocks[at].level
+
+    def _starts_again(self, at: int, lines: Sequence[_Line], first: _Line) -> bool:
+        """Whether this is the heading that the list's first entry names."""
+        label = lines[0].label
+        if label and first.label and label[:2] == first.label[:2]:
+            after = [*lines[1:], *self._entries(at + 1, True)]
+            after += self._entries(at + 2, True) if after else []
+            return not any(line.label and line.label[:2] == (label.kind, 2) for line in after)
+        return len(lines) == 1 and lines[0].key == first.key != ""
+
+    def _entries(self, at: int, headed: bool) -> list[_Line]:
+        """The lines of a block that could belong to a list, if enough of them could."""
+        if at >= len(self._blocks):
+            return []
+        block, found, misses = self._blocks[at], [], 0
+        for text in block.text.split("\n"):
+            if entry := self._entry(text, at, headed):
+                found.append(entry)
+            elif (misses := misses + 1) > (2 + 4 * len(found) if headed else 2 * len(found)):
+                return []
+        is_wrapped = bool(found and found[0].label) and (headed or misses <= 2)
+        return found if misses <= len(found) or is_wrapped else []
+
+    def _entry(self, text: str, at: int, headed: bool) -> _Line | None:
+        block = self._blocks[at]
+        if len(text) > LONGEST_HEADING and not block.is_link:
+            return None
+        page = _PAGE.search(text.rstrip(), max(len(text) - 100, 0))
+        label = read_label(line := unmarked(text))
+        if page and (not label or label.title) and has_speech(text[: page.start()]):
+            label = read_label(line := unmarked(text[: page.start()]))
+        key = _key(label.title if label else line)
+        is_title = len(key) > 1 and not line[:1].islower() and len(self._places.get(key, ())) <= 4
+        is_title &= bool(label) or len(line) < (50 if is_sentence(line) else 150)
+        named = is_title and self._recurs(key, at)
+        counted = bool(label and (headed or label.is_known))
+        paged = bool(page and (page["leader"] or (headed and not block.level)))
+        if not (named or counted or paged or block.is_link or (headed and is_named(line))):
+            return None
+        return _Line(label, key, named or bool(label and self._recurs(label[:2], at)))
+
+    def _recurs(self, key: Hashable, at: int) -> bool:
+        if not (places := self._places.get(key)):
+            return False
+        if self._points_ahead:
+            return places[-1] > at
+        return any(place < at and not self._blocks[place].omit for place in places[:4])
+
+
+def _without_first_headings(found: list[tuple[int, list[_Line]]]) -> list[tuple[int, list[_Line]]]:
+    """The book's own first headings follow its list at once, and look like more of it."""
+    seen = Counter(line.key for _, lines in found for line in lines)
+
+    def is_first(lines: Sequence[_Line]) -> bool:
+        return len(lines) <= 2 and bool(lines[0].label and lines[0].label.number == 1)
+
+    while found:
+        last = found[-1][1]
+        is_repeat = len(last) == 1 and not last[0].label and seen[last[0].key] > 1
+        is_subtitle = len(last) == 1 and not last[0].label and is_first(found[-2:][0][1])
+        if not (is_first(last) or is_repeat or is_subtitle):
+            break
+        seen.subtract(line.key for line in found.pop()[1])
+    return found

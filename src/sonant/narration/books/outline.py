@@ -1,0 +1,468 @@
+"""Decides where a book's parts and chapters start, from the evidence of the whole book.
+
+In order of trust: the book's own navigation, a series of numbers that runs through the book, and
+headings that share a level or a shape.
+"""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
+from statistics import median, mode
+from typing import NamedTuple
+
+from sonant.narration.books.labels import (
+    Label,
+    first_line,
+    is_named,
+    is_sentence,
+    read_label,
+    unmarked,
+)
+from sonant.narration.books.series import (
+    Series,
+    completed,
+    find_labels,
+    find_series,
+    runs,
+    stands_out,
+)
+from sonant.narration.books.structure import Block, letters, one_line
+from sonant.text.characters import has_speech
+
+# Characters of text, about two minutes' worth. Less than this before a chapter is its lead-in.
+LEAD_IN = 1800
+
+_LONGEST_TITLE = 120
+_BYLINE = re.compile(r"(?i)(?:(?:\w+ed )?by|author of|par|von|por|door)\b")
+_DOTTED = re.compile(r"\d+\.\d")
+
+
+class Mark(NamedTuple):
+    """A chapter starts at block `at`, or a part that holds some. `parts` names those around it."""
+
+    at: int
+    title: str
+    parts: tuple[str, ...] = ()
+    is_part: bool = False
+
+
+def find_marks(blocks: Sequence[Block], facts: Mapping[str, str]) -> list[Mark]:
+    """Also gives each heading that it finds its role."""
+    outline = _Outline(blocks, facts)
+    found, navigation = outline.from_text(), outline.from_navigation()
+    # Some navigation stops at the parts, or has only "Start".
+    is_poor = len(navigation) < 2 or 2 * len(navigation) < outline.numbered_chapters
+    return found if is_poor and (len(found) > 1 or not navigation) else navigation
+
+
+class _Outline:
+    def __init__(self, blocks: Sequence[Block], facts: Mapping[str, str]) -> None:
+        self._blocks = blocks
+        self._names = {letters(facts.get(key, "")) for key in ("title", "author")} - {""}
+        sizes = (len(b.text) * (not b.level and has_speech(b.text)) for b in blocks)
+        self._offsets = [0, *accumulate(sizes)]
+        self._labels = find_labels(blocks)
+        self._subtitles: dict[int, int] = {}  # Each heading's further block.
+        self._usual_gap = mode([block.gap for block in blocks if block.gap] or [1])
+        self._has_contents = sum(block.is_listed for block in blocks) > 2
+        self._typical = Block("")  # A heading of the series that numbers the chapters.
+        self.numbered_chapters = 0
+
+    def _body(self, start: int, end: int) -> int:
+        """The characters between two headings."""
+        return max(self._offsets[end] - self._offsets[self._subtitles.get(start, start) + 1], 0)
+
+    def _bodies(self, starts: Sequence[int]) -> list[int]:
+        return [self._body(*pair) for pair in pairwise([*starts, len(self._blocks)])]
+
+    def _spreads(self, starts: Sequence[int]) -> bool:
+        """Whether these cut up the whole book, and not one corner of it."""
+        cuts = [0, *(self._offsets[at] for at in starts), self._offsets[-1]]
+        largest = max(after - before for before, after in pairwise(cuts))
+        return len(starts) > 1 and largest <= max(0.5, 1.7 / len(starts)) * cuts[-1]
+
+    def _coverage(self, series: Series) -> float:
+        """The share of the book that lies in the series' runs."""
+        spans = [(self._offsets[r[-1]] - self._offsets[r[0]], len(r)) for r in runs(series)]
+        covered = sum(span * count / max(count - 1, 1) for span, count in spans)
+        return covered / (self._offsets[-1] or 1)
+
+    def _title(self, at: int) -> str:
+        blocks = self._blocks[at : self._subtitles.get(at, at) + 1]
+        return " ".join(unmarked(block.text) for block in blocks)
+
+    def from_navigation(self) -> list[Mark]:
+        nodes = [(at, *entry) for at, block in enumerate(self._blocks) for entry in block.entries]
+        bodies = self._bodies([at for at, _, _ in nodes])
+        is_parent = [a[2] < b[2] for a, b in pairwise(nodes)] + [False]
+        # Entries of one depth are alike: either they are parts, or their children are sections.
+        votes, leaves = Counter[int](), Counter[int]()
+        for index, (_, _, depth) in enumerate(nodes):
+            leaves[depth] += -1 if is_parent[index] else bodies[index] > LEAD_IN
+        for index, (_, _, depth) in enumerate(nodes):
+            if is_parent[index]:
+                child = read_label(title := nodes[index + 1][1])
+                is_odd = child and not child.kind and not child.title and leaves[depth] > 0
+                votes[depth] += (
+                    -1 if is_odd or bodies[index] > LEAD_IN or _DOTTED.match(title) else 1
+                )
+        marks, stack, inside = list[Mark](), list[tuple[int, str]](), None
+        for index, (at, title, depth) in enumerate(nodes):
+            if inside is not None and depth > inside:
+                continue
+            stack = [part for part in stack if part[0] < depth]
+            is_part = is_parent[index] and _holds_chapters(title, nodes[index + 1][1], votes[depth])
+            if not (self._is_title_page(title) and not marks and bodies[index] <= LEAD_IN):
+                marks.append(Mark(at, title, tuple(name for _, name in stack), is_part))
+                stack += [(depth, _short(title))] * is_part
+                inside = None if is_part else depth
+        return marks
+
+    def from_text(self) -> list[Mark]:
+        every = find_series(self._blocks, self._labels)
+        for series in every:
+            self._find_subtitles(series)
+        known = [series for series in every if _first(series).is_known]
+        parts = {at: label.kind for s in known for at, label in s.items() if label.is_part}
+        chapters = {at for series in known for at in series} - parts.keys()
+        self.numbered_chapters = len(chapters)
+        titles = self._titles(chapters | parts.keys())
+        if main := self._main_series(every, known, titles):
+            self._typical = self._blocks[list(main)[len(main) // 2]]
+            chapters |= main.keys() - parts.keys()
+            parts = {
+                at: kind
+                for at, kind in parts.items()
+                if at in main or self._leads_to(at, main) or self._is_set_like(at)
+            }
+            parts = self._parts_of(main, every) | parts
+            others = self._beside(main, chapters | parts.keys())
+        else:
+            parts = self._unnumbered_parts(titles, chapters | parts.keys()) | parts
+            others = set(titles) | self._named()
+        others -= {*chapters, *parts, *self._subtitles.values()}
+        starts = self._without_title_pages(sorted({*chapters, *parts, *others}), others)
+        for at in (*starts, *(at for at, block in enumerate(self._blocks) if block.level)):
+            for block in self._blocks[at : self._subtitles.get(at, at) + 1]:
+                block.role = "heading"
+        return list(self._nested(starts, parts, others if main else self._named()))
+
+    def _main_series(
+        self, every: Sequence[Series], known: Sequence[Series], titles: Sequence[int]
+    ) -> Series | None:
+        """The series that numbers the chapters, unless the titles do better."""
+        chapters = [series for series in known if not _first(series).is_part]
+        main = max(chapters, key=len, default={})
+        if len(main) > 1 and (self._coverage(main) >= 0.5 or not self._spreads(titles)):
+            return main
+        # In a book of acts or parts, a series with a word of its own numbers songs or the like.
+        has_parts = any(self._spreads(list(series)) for series in known)
+        unknown = (s for s in every if s not in known and not (has_parts and _first(s).kind))
+        others = (completed(series, self._labels, len(self._blocks)) for series in unknown)
+        for series in sorted(others, key=len, reverse=True):
+            if self._numbers_chapters(series, titles):
+                return series
+        main = max(known, key=len, default={})
+        # Parts hold chapters only if most have more than the one heading, such as "Scene".
+        inner = {self._blocks[at].text for at in titles if at > min(main, default=0)}
+        has_titles = self._spreads(titles) and len(inner) + self.numbered_chapters >= 1.5 * len(
+            main
+        )
+        return main if main and not has_titles and self._spreads(list(main)) else None
+
+    def _numbers_chapters(self, series: Series, titles: Sequence[int]) -> bool:
+        starts, firsts = list(series), [run[0] for run in runs(series)]
+        is_marked = 2 * sum(stands_out(self._blocks[at]) for at in starts) > len(starts)
+        # The items of a list have nothing between them, and page numbers cut into sentences.
+        has_text = 2 * sum(body > 0 for body in self._bodies(starts)) > len(starts)
+        cuts = sum(self._blocks[at + 1].text.lstrip()[:1].islower() for at in starts[:-1])
+        sentences = sum(is_sentence(self._blocks[at].text) for at in starts if series[at].title)
+        if (
+            not has_text
+            or 4 * cuts > len(starts)
+            or (2 * sentences > len(starts) and not is_marked)
+        ):
+            return False
+        if self._coverage(series) < 0.5 or not self._spreads(starts):
+            return False
+        titles = [at for at in titles if at not in series]
+        if len(titles) < 2 or not self._spreads(titles):
+            return True
+        if self._blocks[titles[0]].level and not self._blocks[starts[0]].level:
+            return len(starts) > 2 * len(titles) and len(firsts) == 1
+        # Numbered sections in a few stories of a collection are not its chapters.
+        opening = {bisect_left(titles, first) for first in firsts}
+        inner = [at for at in titles if self._body(at, len(self._blocks)) > LEAD_IN]
+        is_whole = len(firsts) == 1 and self._coverage(series) > 0.75
+        return is_whole or len(opening) >= 0.6 * len(inner)
+
+    def _find_subtitles(self, series: Series) -> None:
+        """A number alone takes the title under it, if it is marked or most others have one."""
+        bare = [
+            at
+            for at, label in series.items()
+            if not label.title and "\n" not in self._blocks[at].text and at + 1 < len(self._blocks)
+        ]
+        titled = [at for at in bare if self._could_be_subtitle(at + 1)]
+        if _first(series).is_part:  # The title under a part's heading may be its first chapter's.
+            titled = [at for at in titled if not self._heads_text(at + 1)]
+        if len(titled) > 1 and len({self._blocks[at + 1].text for at in titled}) == 1:
+            return
+        is_usual = 2 * len(titled) > len(bare)
+        for at in titled:
+            if is_usual or self._blocks[at + 1].level or self._blocks[at + 1].is_listed:
+                self._subtitles[at] = at + 1
+
+    def _heads_text(self, at: int) -> bool:
+        if at + 1 == len(self._blocks) or at + 1 in self._labels:
+            return False
+        block, after = self._blocks[at], self._blocks[at + 1]
+        is_inside = not stands_out(after) or after.level > block.level > 0
+        return is_inside and bool(block.level or block.gap > 2)
+
+    def _could_be_subtitle(self, at: int) -> bool:
+        block, label = self._blocks[at], self._labels.get(at)
+        if label and (label.is_known or label.number == 1) and not (label.title and not label.kind):
+            return False
+        if block.role in ("speaker", "direction"):
+            return False
+        if block.level or block.is_listed:
+            return True
+        text = " ".join(block.text[:1000].split())
+        is_last = at + 1 == len(self._blocks) or at + 1 in self._labels
+        if is_last or block.role == "row" or not has_speech(text):
+            return False
+        if text.isupper():
+            return len(text) <= 3 * _LONGEST_TITLE
+        is_line = block.text.count("\n") < 2 and len(text) <= _LONGEST_TITLE
+        return is_line and not is_sentence(text) and text[0] not in "—–-["
+
+    def _is_title(self, at: int) -> bool:
+        """Whether a block with no markup has the shape of a title."""
+        block = self._blocks[at]
+        if (
+            len(block.text) > 3 * _LONGEST_TITLE
+            or block.text.count("\n") > 1 + block.text.isupper()
+            or block.role == "row"
+        ):
+            return False
+        text = unmarked(block.text)
+        if (
+            not has_speech(text)
+            or len(text) > _LONGEST_TITLE * (1 + text.isupper())
+            or text[0].islower()
+        ):
+            return False
+        is_prose = is_sentence(text) and (len(text) > 50 or text[0] in "\"“‘'«»—-")
+        return not is_prose and text[0] not in "[(" and text[-1] not in ",;:"
+
+    def _titles(self, numbered: Collection[int]) -> list[int]:
+        """The best set of headings that look alike."""
+        taken = {*numbered, *self._subtitles.values()}
+        free = [at for at in range(len(self._blocks)) if at not in taken]
+        marked = self._marked_titles([at for at in free if self._blocks[at].level], numbered)
+        if self._spreads(marked):
+            return marked
+        shaped = [at for at in free if self._is_title(at)]
+        counts = Counter(letters(self._blocks[at].text) for at in shaped)
+        shaped = [at for at in shaped if counts[letters(self._blocks[at].text)] < 4]
+        listed = {at for at in shaped if self._blocks[at].is_listed}
+        best: list[int] = []
+        for gap in (self._usual_gap + 3, self._usual_gap + 2, self._usual_gap + 1):
+            spaced = [at for at in shaped if self._blocks[at].gap >= gap]
+            different = {self._blocks[at].text for at in spaced}
+            share = len(different) / (sum(self._blocks[at].gap >= gap for at in free) or 1)
+            # Less space is believed only if most of the headings seem to have it.
+            is_better = not listed and gap > self._usual_gap + 1 and len(spaced) > 2 * len(best)
+            finds_listed = len(listed.intersection(spaced)) >= 0.7 * len(listed)
+            if (
+                (is_better or not best)
+                and self._spreads(spaced)
+                and share > 0.33
+                and len(different) > 1
+                and finds_listed
+            ):
+                best = spaced
+        if best:
+            near = (at for at in listed if self._blocks[at].gap > self._usual_gap + 1)
+            return sorted({*best, *near})
+        if self._spreads(sorted(listed)):
+            return sorted(listed)
+        capitals = [at for at in shaped if self._blocks[at].text.isupper()]
+        if not marked and len(capitals) > 2 and self._spreads(capitals):
+            is_repeated = 2 * len(capitals) < sum(self._blocks[at].text.isupper() for at in free)
+            return [] if is_repeated or median(self._bodies(capitals)) < 50 else capitals
+        return marked
+
+    def _marked_titles(self, headings: Sequence[int], numbered: Collection[int]) -> list[int]:
+        """Those of the highest level that has text of its own, or failing that is used twice."""
+        fallback: list[int] = []
+        for level in sorted({self._blocks[at].level for at in headings}):
+            own = [at for at in headings if self._blocks[at].level == level]
+            starts = [at for at in headings if self._blocks[at].level <= level]
+            bodies = dict(zip(starts, self._bodies(starts), strict=True))
+            filled = [at for at in own if bodies[at]]
+            if len(filled) > 1 and not self._are_parts(filled, headings, numbered):
+                if self._spreads(filled):
+                    return starts
+                fallback = fallback or starts
+        return fallback or list(headings)
+
+    def _are_parts(
+        self, own: Sequence[int], headings: Sequence[int], also: Collection[int]
+    ) -> bool:
+        """Whether these mostly lead straight into several lower headings."""
+        every, parts = sorted({*headings, *also}), 0
+        for start, end in pairwise([*own, len(self._blocks)]):
+            inner = every[bisect_right(every, start) : bisect_left(every, end)]
+            inner = [at for at in inner if self._blocks[at].level > self._blocks[start].level]
+            parts += len(inner) > 1 and not self._body(start, inner[0])
+        return parts > 0.6 * len(own)
+
+    def _unnumbered_parts(self, titles: Sequence[int], taken: Collection[int]) -> dict[int, str]:
+        """Titles of a higher level than the rest."""
+        lowest = max((self._blocks[at].level for at in titles), default=0)
+        levels = {at: self._blocks[at].level for at in titles if at not in taken}
+        return {
+            at: f"level {level}"
+            for at, level in levels.items()
+            if 0 < level < lowest and not self._is_title_page(self._blocks[at].text)
+        }
+
+    def _parts_of(self, main: Series, every: Sequence[Series]) -> dict[int, str]:
+        """Whatever heading comes just before each new start of the chapters' numbers."""
+        firsts = [run[0] for run in runs(main)]
+        level = mode(self._blocks[at].level for at in main)
+        found = {
+            at: f"level {block.level}"
+            for at, block in enumerate(self._blocks)
+            if 0 < block.level < level and at > firsts[0] and self._leads_to(at, main)
+        }
+        if len(firsts) == 1 and not found:
+            return {}
+        numbered = {at: label for series in every for at, label in series.items() if at not in main}
+        for first in firsts:
+            near = [
+                at for at in range(max(first - 8, 0), first) if self._body(at, first) <= LEAD_IN
+            ]
+            near = near[max((i + 1 for i, at in enumerate(near) if at in main), default=0) :]
+            if labelled := [at for at in near if at in numbered]:
+                found |= {at: numbered[at].kind or "number" for at in labelled}
+            elif not found.keys() & near:
+                titled = [at for at in near if self._is_major(at)][-1:]
+                if titled and not self._is_title_page(self._title(titled[0])):
+                    found[titled[0]] = next(iter(found.values()), "title")
+        return found
+
+    def _leads_to(self, at: int, main: Series) -> bool:
+        after = next((start for start in range(at + 1, at + 9) if start in main), None)
+        return after is not None and self._body(at, after) <= LEAD_IN and at not in main
+
+    def _is_set_like(self, at: int) -> bool:
+        """Whether a block is set like the chapters' headings, or more grandly."""
+        block, first = self._blocks[at], self._typical
+        if first.level:
+            return 0 < block.level <= first.level
+        return bool(block.level) or block.gap >= max(min(first.gap, 4), self._usual_gap + 2)
+
+    def _is_major(self, at: int) -> bool:
+        """Whether a block is a title with no number, set like the chapters' headings."""
+        if not self._is_set_like(at) or (at in self._labels and not self._labels[at].title):
+            return False
+        return bool(self._blocks[at].level) or self._is_title(at)
+
+    def _named(self) -> set[int]:
+        return {
+            at
+            for at, block in enumerate(self._blocks)
+            if block.text.count("\n") < 2
+            and block.role != "row"
+            and is_named(first_line(block.text))
+        }
+
+    def _beside(self, main: Series, numbered: Collection[int]) -> set[int]:
+        """The chapters with no number, such as a preface."""
+        first, last = min(numbered), max(numbered)
+        level = mode(self._blocks[at].level for at in main)
+        inner = {at for at in range(first, last) if at not in numbered}
+        # Where the numbered chapters have such headings inside them, they only mark sections.
+        majors = {at for at in range(len(self._blocks)) if self._is_major(at)}
+        majors -= {*numbered, *self._subtitles.values()}
+        found = {at for at in self._named() if at in majors or not (level or at in inner)}
+        found |= {at for at in self._named() - inner if self._blocks[at].level}
+        for at, block in enumerate(self._blocks):
+            if block.is_listed and (at in majors or (at not in inner and stands_out(block))):
+                found.add(at)
+        if not self._has_contents:
+            has_sections = 4 * len(majors & inner) > len(main) + 4
+            outer = {at for at in majors if at < first or (at > last and not has_sections)}
+            found |= outer | (majors & inner if level and not has_sections else set())
+        return found
+
+    def _is_title_page(self, text: str) -> bool:
+        key = letters(text)
+        is_name = any(
+            key.startswith(name) or (len(key) > 3 and key in name) for name in self._names
+        )
+        return is_name or _BYLINE.match(unmarked(text)) is not None
+
+    def _without_title_pages(self, starts: list[int], doubtful: Collection[int]) -> list[int]:
+        """Headings with next to nothing under them, at either end, start no chapter."""
+        bodies = dict(zip(starts, self._bodies(starts), strict=True))
+        usual = median([body for body in bodies.values() if body] or [0])
+
+        def is_slight(at: int, at_start: bool) -> bool:
+            block = self._blocks[at]
+            if at not in doubtful or (bodies[at] and is_named(first_line(block.text))):
+                return False
+            if at_start and self._is_title_page(block.text):
+                return bodies[at] <= (min(usual / 2, LEAD_IN) if block.is_listed else LEAD_IN)
+            return not bodies[at] or (not block.is_listed and bodies[at] < min(usual / 8, LEAD_IN))
+
+        first = next((i for i, at in enumerate(starts) if at not in doubtful), 0)
+        while first < len(starts) and is_slight(starts[first], True) and starts[first] in doubtful:
+            first += 1
+        kept = [at for at in starts[:first] if not is_slight(at, True)] + starts[first:]
+        while kept and is_slight(kept[-1], False):
+            kept.pop()
+        return kept
+
+    def _nested(
+        self, starts: Sequence[int], parts: Mapping[int, str], loose: Collection[int]
+    ) -> Iterator[Mark]:
+        """A part lasts until the next of its kind. One with no others adds nothing to titles."""
+        counts, stack = Counter(parts.values()), dict[str, str]()
+        last = max((at for at in starts if at not in loose), default=0)
+        # Kinds of part nest in the order in which they first appear.
+        kinds = dict.fromkeys(parts[at] for at in starts if at in parts)
+        depths = {kind: depth for depth, kind in enumerate(kinds)}
+        for at, after in pairwise([*starts, -1]):
+            if kind := parts.get(at):
+                depth = depths[kind]
+                stack = {other: name for other, name in stack.items() if depths[other] < depth}
+            holds = (
+                bool(kind) and at < last and (after not in parts or depths[parts[after]] > depth)
+            )
+            yield Mark(at, self._title(at), () if at > last else tuple(stack.values()), holds)
+            if kind and counts[kind] > 1:
+                stack[kind] = _short(self._title(at))
+
+
+def _holds_chapters(title: str, child: str, votes: int) -> bool:
+    label, inner = read_label(title), read_label(child)
+    if label and label.is_known:
+        return label.is_part
+    return bool(inner and inner.is_known) or (votes > 0 and not is_named(title))
+
+
+def _short(title: str) -> str:
+    """A part's name in its chapters' titles: "Book One" for "Book One: Sowing"."""
+    label = read_label(title)
+    name = title.removesuffix(label.title) if label and label.kind else title
+    return one_line(name.rstrip(" .:,–—-"), 60)
+
+
+def _first(series: Series) -> Label:
+    return next(iter(series.values()))

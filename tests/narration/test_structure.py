@@ -1,0 +1,277 @@
+"""Parts, chapters and contents, found from the evidence of a whole book."""
+
+import random
+import textwrap
+import zipfile
+
+import pytest
+
+from sonant import InputError
+from sonant.narration.books import read_book
+from sonant.narration.books.structure import BACK, FRONT, NOTE
+from tests.narration.makers import heard, text_at, titles, write_epub, write_pdf
+from tests.narration.running import CASES, report, run
+
+WORDS = "the old miller and his brother carried bread to a quiet town when rain fell on hills"
+
+
+def prose(seed, paragraphs=8):
+    draw = random.Random(seed)
+    texts = (" ".join(draw.choices(WORDS.split(), k=70)) for _ in range(paragraphs))
+    return "\n\n".join(textwrap.fill(f"{text.capitalize()}.") for text in texts)
+
+
+def book(headings, before="", gap=2):
+    chapters = (f"{heading}\n\n{prose(seed)}" for seed, heading in enumerate(headings))
+    return before + ("\n" * gap).join(chapters)
+
+
+def page(*parts):
+    """A number stands for some paragraphs."""
+    html = (f"<p>{prose(p).replace('.', '.<p>')}" if isinstance(p, int) else p for p in parts)
+    return f"<html><body>{''.join(html)}"
+
+
+def left_out(path):
+    return [tuple(one) for one in read_book(path).omitted]
+
+
+@pytest.mark.parametrize(
+    "headings",
+    [
+        ["Erstes Kapitel", "Zweites Kapitel", "Drittes Kapitel"],
+        ["Sechstes Kapitel", "Siebentes Kapitel", "Achtes Kapitel"],
+        ["Capítulo vigésimo", "Capítulo vigésimo primero", "Capítulo XXII"],
+        ["Глава первая", "Глава вторая", "Глава третья"],
+        ["Night the First", "Night the Second", "Night the Third"],
+        ["Day 1", "Day 2", "Day 4", "Day 5"],
+        ["ONE", "TWO", "THREE"],
+        ["一", "二", "三"],
+        ["TALE I. SALT", "TALE II. IRON", "III. WOOL", "IV. CORN", "V. WINE"],
+        ["1 The Well", "2 The Road", "3 The Town"],
+    ],
+)
+def test_any_rising_series_makes_chapters(saved, headings):
+    assert titles(saved("book.txt", book(headings))) == headings
+
+
+def test_numbers_that_are_not_chapters(saved):
+    steps = "1. Open the lid.\n\n2. Press the switch.\n\n3. Wait for the light.\n\n"
+    pages = "".join(f"{prose(n, 2)[:-1]}\n\n{n}\n\nand so on.\n\n" for n in range(1, 9))
+    for text in (prose(0) + "\n\n" + steps + prose(1), pages):
+        assert titles(saved("notes.txt", text)) == ["notes"]
+
+
+def test_numbered_sections_in_one_story_are_not_chapters(saved):
+    stories = [
+        "THE WELL",
+        f"THE ROAD\n\nI\n\n{prose(7)}\n\nII\n\n{prose(8)}\n\nIII",
+        "THE TOWN",
+        "RAIN",
+    ]
+    found = titles(saved("book.txt", book(stories, gap=5)))
+    assert found == ["THE WELL", "THE ROAD", "THE TOWN", "RAIN"]
+
+
+def test_parts_hold_chapters_at_any_depth(saved):
+    headings = [
+        "Preface",
+        "VOLUME I\n\nAGE THE FIRST\n\nChapter 1",
+        "Chapter 2",
+        "AGE THE SECOND\n\nChapter 1",
+        "VOLUME II\n\nAGE THE THIRD\n\nChapter 1",
+        "Epilogue",
+    ]
+    chapters = read_book(saved("book.txt", book(headings))).chapters
+    assert [chapter.title for chapter in chapters] == [
+        "Preface",
+        "VOLUME I - AGE THE FIRST - Chapter 1",
+        "VOLUME I - AGE THE FIRST - Chapter 2",
+        "VOLUME I - AGE THE SECOND - Chapter 1",
+        "VOLUME II - AGE THE THIRD - Chapter 1",
+        "Epilogue",
+    ]
+    assert chapters[4].text.startswith("VOLUME II\n\nAGE THE THIRD\n\nChapter 1\n\n")
+
+
+@pytest.mark.parametrize(
+    "contents",
+    [
+        "Contents\n\nChapter I\n\nChapter II\n\nChapter III\n\n",
+        "Chapter I. Salt\nChapter II. Iron\nChapter III. Wool\n\n",
+        "CONTENTS\n\n  Salt . . . . . . 1\n  Iron . . . . . . 9\n  Wool . . . . . . 20\n\n",
+        "CONTENTS\n\n"
+        + "".join(
+            f"CHAPTER {n}\n\nDay {n}--{'A walk--A storm--A stranger--' * 6} 7\n\n"
+            for n in ("I", "II", "III")
+        ),
+    ],
+)
+@pytest.mark.parametrize("is_last", [False, True])
+def test_a_list_of_contents_is_never_chapters(saved, contents, is_last):
+    text = book(["Chapter I", "Chapter II", "Chapter III"])
+    found = read_book(saved("book.txt", f"{text}\n\n{contents}" if is_last else contents + text))
+    assert found.chapters == read_book(saved("clean.txt", text)).chapters
+    assert [one.reason for one in found.omitted] == ["contents"]
+
+
+def test_the_contents_point_out_titles_that_nothing_else_does(saved):
+    names = ["The Old Well", "A Dry Summer", "Rain at Last"]
+    assert (
+        titles(saved("book.txt", book(names, "Contents\n\n" + "\n".join(names) + "\n\n"))) == names
+    )
+
+
+def test_a_title_page_opens_the_first_chapter(saved):
+    front = "<h1>Salt</h1><h2>by Jo Vane</h2><h2>London</h2><p>1901</p>"
+    html = page(
+        front, "<h2>The Well</h2>", 1, "<h3>Dusk</h3>", 2, "<h2>Rain</h2>", 3, "<h2>END</h2>"
+    )
+    (first, last) = heard(saved("book.html", html))
+    assert (first[0], last[0]) == ("The Well", "Rain")
+    assert first[1].startswith("Salt. by Jo Vane. London.")
+
+
+def test_sections_of_a_chapter_get_no_marks_but_a_part_with_no_page_names_its_chapters(tmp_path):
+    def item(title, href, inner=""):
+        link = f'<a href="../Text/{href}">{title}</a>' if href else f"<span>{title}</span>"
+        return f"<li>{link}{inner and f'<ol>{inner}</ol>'}</li>"
+
+    first = item("Chapter 1", "a", item("Dusk", "a#s")) + item("Chapter 2", "b")
+    entries = item("Part I: Salt", "", first) + item("Part II", "c", item("Chapter 3", "c"))
+    nav = {"OPS/Nav/toc.xhtml": f'<nav epub:type="toc"><ol>{entries}</ol></nav>'}
+    documents = {"a": "<p>One.</p><p id='s'>More.</p>", "b": "<p>Two.</p>", "c": "<p>Three.</p>"}
+    found = titles(write_epub(tmp_path / "b.epub", documents, extra=nav))
+    assert found == ["Part I - Chapter 1", "Part I - Chapter 2", "Part II - Chapter 3"]
+
+
+def test_matter_and_notes_can_be_asked_for(saved):
+    def said(path, *keep):
+        return " ".join(chapter.text for chapter in read_book(path, keep=keep).chapters)
+
+    path = CASES / "front-matter.epub"
+    assert "ISBN" in said(path, FRONT) and "typeface" not in said(path, FRONT)
+    assert "typeface" in said(path, BACK) and "ISBN" not in said(path, BACK)
+    noted = saved("book.txt", "It rained.[1] It froze.\n\n[1] In May.\n\nIt thawed.")
+    assert said(noted) == "It rained. It froze.\n\nIt thawed."
+    assert "In May" in said(noted, NOTE)
+    assert "typeface" in run(f"{path} --dry-run --keep back").stdout
+
+
+def test_a_prologue_is_read_although_it_is_filed_as_front_matter(tmp_path):
+    body = (
+        '<div epub:type="frontmatter"><section epub:type="prologue"><p>Before.</p></section></div>'
+    )
+    assert heard(write_epub(tmp_path / "b.epub", {"a": body}))[0][1] == "Before."
+
+
+def test_the_dry_run_lists_what_it_left_out_and_why(saved):
+    saved(
+        "page.html",
+        "<style>.gone{display:none} .tab{display:none} .tab.on{display:block}"
+        "@media print{.screen{display:none}}</style><nav>Home and away</nav>"
+        '<p>It cost $4.<a href="#n"><sup>1</sup></a><span class=pagenum>17</span>'
+        '<p class=gone>A secret.<p class="tab on">Shown.<p class=screen>Seen.<p id=n>1. Or five.',
+    )
+    result = run("page.html --dry-run --spoken")
+    assert result.stdout.endswith("It cost four dollars.\n\nShown.\n\nSeen.\n")
+    assert result.stderr.split("Left out as ")[1:] == [
+        "site navigation:\n  Home and away\n",
+        "note mark:\n  1\n",
+        "page number:\n  17\n",
+        "hidden text:\n  A secret.\n",
+        "note; --keep notes reads it:\n  1. Or five.\n",
+    ]
+
+
+def test_what_the_texts_own_markup_hides_is_listed_too(saved):
+    saved("reply.txt", "<think>Be brief.</think> Yes.")
+    assert report("reply.txt --dry-run")["omitted"][0]["reason"] == "thought"
+    assert "Left out: thought (2 words)" in run("reply.txt -o a.wav").stderr
+
+
+def test_every_word_of_a_pdf_is_read_or_listed(tmp_path):
+    body = [
+        text_at(60, 480 - 14 * n, f"Line {'abc'[n]} of the text goes on", mark="1" * n)
+        for n in (0, 1)
+    ]
+    pages = [[*body, text_at(60, 70, "1 A note.", 8), text_at(200, 30, "7")]]
+    assert left_out(write_pdf(tmp_path / "a.pdf", pages)) == [
+        ("page number", "7"),
+        ("note", "1 A note."),
+        ("note mark", "1"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "speech",
+    ["{}. {}", "{}: {}", "_{}._ {}", "{}.\n{}", "  {}:\n  {}"],
+)
+@pytest.mark.parametrize("case", [str.upper, str])
+def test_a_play_in_plain_text_has_its_speakers_set_apart(saved, speech, case):
+    turns = [("Nora", "Who is it?"), ("Mrs. Linde", "[Coldly.] Only me."), ("Nora", "Come in.")]
+    turns.append(("Mrs. Linde", "I will."))
+    text = "\n\n".join(speech.format(case(name), words) for name, words in turns) + "\n\n[Exeunt.]"
+    assert read_book(saved("play.txt", text)).chapters[0].text.split("\n\n") == [
+        *("**Nora.**", "Who is it?", "**Mrs. Linde.**", "*Coldly.*", "Only me."),
+        *("**Nora.**", "Come in.", "**Mrs. Linde.**", "I will.", "*Exeunt.*"),
+    ]
+
+
+def test_prose_is_taken_for_neither_a_play_nor_verse(saved):
+    talk = '\n\nMr. Vane sat.\n\n"Yes."\n\nNo. It was late.\n\nMr. Vane rose.\n\nNo. Not yet.'
+    text = prose(0) + talk * 3 + "\n\n" + prose(1)
+    assert read_book(saved("book.txt", text)).chapters[0].text == text
+
+
+@pytest.mark.parametrize("indent, case", [("", str.capitalize), ("    ", str)])
+def test_verse_in_plain_text_pauses_and_loses_its_line_numbers(saved, indent, case):
+    lines = [case(f"the tide comes in on day {'abcdefghijklmno'[n]}") for n in range(15)]
+    numbered = (f"{indent}{line}{f' {n}' * (not n % 5)}" for n, line in enumerate(lines, 1))
+    found = read_book(saved("poem.txt", prose(0) + "\n\n" + "\n".join(numbered)))
+    assert found.chapters[0].text.endswith(" [pause:0.4]\n".join(lines))
+    assert [one.text for one in found.omitted] == ["5", "10", "15"]
+
+
+@pytest.mark.parametrize(
+    "name, table",
+    [
+        ("a.md", "| Farm | Rye | Oats |\n|-|-|-|\n| Hill | | 4 |\n| Hill | 2 | 3 |"),
+        (
+            "a.html",
+            "<table><tr><td>Farm<td>Rye<td>Oats<tr><td rowspan=2><p>Hill<td>&nbsp;<td>4"
+            "<tr><td>2<td>3</table>",
+        ),
+    ],
+)
+def test_a_tables_values_stay_with_their_columns(saved, name, table):
+    said = "Farm: Hill; Oats: four. Farm: Hill; Rye: two; Oats: three."
+    assert heard(saved(name, table)) == [("a", said)]
+
+
+def write_docx(path, body):
+    with zipfile.ZipFile(CASES / "manuscript.docx") as source, zipfile.ZipFile(path, "w") as out:
+        for name in source.namelist():
+            start, found, _ = source.read(name).decode().partition("<w:body>")
+            out.writestr(name, f"{start}{found}{body}</w:body></w:document>" if found else start)
+    return path
+
+
+def test_a_manuscript_with_bold_titles_and_tracked_changes(tmp_path):
+    def bold(text):
+        return f"<w:p><w:r><w:rPr><w:b/></w:rPr><w:t>{text}</w:t></w:r></w:p>"
+
+    edited = (
+        "<w:p><w:r><w:t>It was </w:t></w:r><w:del><w:r><w:delText>wet</w:delText></w:r></w:del>"
+        "<w:ins><w:r><w:t>dry.</w:t></w:r></w:ins></w:p>"
+    )
+    path = write_docx(tmp_path / "a.docx", bold("The Well") + edited + bold("Rain") + edited)
+    assert heard(path) == [("The Well", "The Well. It was dry."), ("Rain", "Rain. It was dry.")]
+    with pytest.raises(InputError, match="damaged or not a Word document"):
+        read_book(write_docx(tmp_path / "b.docx", "<w:p>"))
+
+
+@pytest.mark.parametrize("name", ["a.html", "a.md"])
+def test_an_entity_of_thousands_of_digits_gets_a_message(saved, name):
+    with pytest.raises(InputError, match="entity"):
+        read_book(saved(name, f"<p>So &#{'9' * 5000}; it is.</p>"))
