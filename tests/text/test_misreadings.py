@@ -103,6 +103,7 @@ de 48°8′5″N => achtundvierzig grad acht minuten fünf sekunden nord
 zh 39°54′N => 北纬三十九度五十四分
 en The fee was ￡40. => the fee was forty pounds
 ja 会期は4月1日〜5日です。 => 会期は四月一日から五日です
+en It is 20 ㎡. => it is twenty square meters
 zh 1日~5日 => 一日到五日
 en "Sh*t," he said. => sht he said
 en Take width*height. => take width times height
@@ -114,6 +115,7 @@ en Call 1-800-FLOWERS today. => call one eight hundred flowers today
 pt Ligue para 3333-4444 agora. => ligue para três três três três quatro quatro quatro quatro agora
 es 1000-2000 => mil a dos mil
 en It was signed on 6/15/00. => it was signed on june fifteenth two thousand
+en Paid 01-Feb-02. => paid the first of february oh two
 en The class of '00 => the class of two thousand
 en About 12 500 people came. => about twelve thousand five hundred people came
 en About 4 000 people came. => about four thousand people came
@@ -142,6 +144,8 @@ en <Skill: Fireball> is yours. => skill fireball is yours
 en <Mark the door> was all the note said. => mark the door was all the note said
 en 1. Open the lid.⏎2. Press the switch.⏎⏎If step 2 fails, stop. => one open the lid two press the
     switch if step two fails stop
+en 1. Go.⏎   1. Run.⏎1. Sit.⏎   1. Lie. => one go one run two sit one lie
+en [![CI][ci-badge]][ci-link] [Docs]( https://a.org/b) go<noise/>on => docs go on
 en She shut the door.⏎⏎~~~⏎⏎Morning came at last.⏎⏎The road was empty. => she shut the door
     morning came at last the road was empty
 en Here you go:⏎```sh⏎ls -l```⏎That lists the files. => here you go that lists the files

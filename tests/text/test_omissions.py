@@ -45,6 +45,8 @@ def test_what_is_left_out_is_reported(written, spoken, left_out):
         ("<a small voice> said no.", "a small voice said no."),
         ("<break the glass> it said.", "break the glass it said."),
         ("<p is small> here.", "p is small here."),
+        ("<Error code=5> it said.", "Error code equals five it said."),
+        ("So x<y and y>z.", "So x less than y and y greater than z."),
         ("Ask <Mark> now.", "Ask Mark now."),
         ("Night.\n~~~\nDay came.\n~~~\nDusk.", "Night. Day came. Dusk."),
         ("Night.\n\n~~~ Two ~~~\n\nDay.\n\n~~~", "Night. Two. Day."),

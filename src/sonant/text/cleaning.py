@@ -120,6 +120,8 @@ def _plain(match: Match) -> str | None:
         return _PLAIN[char]
     if char.isalnum():  # A ligature, or a full-width or decorated letter.
         return unicodedata.normalize("NFKC", char)
+    if "\u3200" <= char <= "\u33ff" or "\u249c" <= char <= "\u24e9":  # Such as "㎡" and "Ⓐ".
+        return unicodedata.normalize("NFKC", char).replace("m2", "m²").replace("∕", "/")
     if "\ufe00" <= char <= "\ufe0f" or char in "\u20e3®™†‡":
         return ""
     is_picture = unicodedata.category(char) in ("So", "Sk") and char not in _SPOKEN_SYMBOLS

@@ -44,6 +44,7 @@ class Layout:
         self._kind: _Kind | None = None
         self._above: _Kind | None = None
         self._items = 0  # The highest number that a list has reached.
+        self._numbers: dict[int, tuple[str, int]] = {}  # By indent: the last written, and said.
         self._tail = ""
         self._indent = 0
         self._width = 0
@@ -118,9 +119,13 @@ class Layout:
         """An item's number is said. Other markers are silent, and reported if they hold words."""
         start = self._offset - len(line)
         marker = line[:length] if length else line
-        if self._kind == "item" and (number := compiled(r"(?<![\w^])\d+[.)]").search(marker)):
-            written = Traced.source(number[0], start + number.start())
-            yield written.sub(r"[.)]", ": ")
+        if self._kind == "item" and (number := compiled(r"(?<![\w^])(\d+)[.)]").search(marker)):
+            # Markdown counts on when every item of a list is written with the same number.
+            written, last_said = self._numbers.get(number.start(), ("", 0))
+            said = last_said + 1 if number[1] == written and self._above else int(number[1])
+            self._numbers = {at: last for at, last in self._numbers.items() if at < number.start()}
+            self._numbers[number.start()] = number[1], said
+            yield Traced.standing_for(f"{said}: ", start + number.start(), start + number.end())
         elif any(map(str.isalnum, marker)):
             kind: OmissionKind = "link" if not length else "citation" if "^" in marker else "tag"
             indent = len(marker) - len(marker.lstrip())

@@ -19,7 +19,7 @@ _FLAG = r"\s+(?:open|controls|autoplay|loop|muted|checked|disabled|hidden|select
 _ATTRIBUTE = r"""\s+[\w:-]++\s*=\s*(?:["“][^"”<>]*["”]|'[^'<>]*'|[^\s"'<>]+)"""
 _ATTRIBUTES = rf"(?:{_ATTRIBUTE}|{_FLAG})*\s*"
 _LABEL = r"(?:[^\[\]]|\[[^\[\]]{0,200}+\]){0,400}+"
-_ADDRESS = r"""\((?:[^()\s]|\([^()\s]*+\))*+(?: +(?:"[^"()]*"|'[^'()]*'))?\)"""
+_ADDRESS = r"""\( ?(?:[^()\s]|\([^()\s]*+\))*+(?: +(?:"[^"()]*"|'[^'()]*'))? ?\)"""
 # A formula has no ordinary words, so that "$5 and 6$" is not one.
 _MATHS = (
     r"(?:\\(?:text\w*|math\w+|operatorname|begin|end)\{[^{}$]{0,60}+\}?|\\[A-Za-z]++|\\[^()\[\]]"
@@ -39,11 +39,11 @@ _FORMS = {
     "[": (
         rf"\[(?P<label>{_LABEL})\](?:(?P<address>{_ADDRESS})|(?=(?P<reference>\[[\w-]*\]))|)",
         rf"\[{_LABEL}(?:\[[^\[\]]{{0,200}}"
-        r"|\](?:\((?:[^()\s]|\([^()\s]*+\)?)*+(?: +(?:[\"'][^()]*)?)?|\[[\w-]*)?)?",
+        r"|\](?:\( ?(?:[^()\s]|\([^()\s]*+\)?)*+(?: +(?:[\"'][^()]*)?)?|\[[\w-]*)?)?",
     ),
     "!": (
-        rf"(?P<image>!\[{_LABEL}\]{_ADDRESS})",
-        rf"!(?:\[{_LABEL}(?:\[[^\[\]]{{0,200}}|\](?:\((?:[^()]|\([^()]*+\)?)*+)?)?)?",
+        rf"(?P<image>!\[{_LABEL}\](?:{_ADDRESS}|\[\w*-[\w-]+\]))",
+        rf"!(?:\[{_LABEL}(?:\[[^\[\]]{{0,200}}|\](?:\((?:[^()]|\([^()]*+\)?)*+|\[[\w-]*)?)?)?",
     ),
     "【": (r"(?P<citation>【\d+(?:[:†][^【】]{0,80})?】)", r"【(?:\d[^【】]{0,90})?"),
     "\ue200": (r"(?P<citation>\ue200[^\ue200\ue201]*\ue201)", r"\ue200[^\ue200\ue201]*"),
@@ -70,6 +70,7 @@ _SILENT_TAGS = word_set("""
     speak prosody emphasis say-as sub phoneme audio mark lang lexicon lookup token w desc meta
     metadata par seq media a b i u em strong span code pre kbd sup small big del ins img ul ol table
     thead tbody html body blockquote cite q hr font center details summary think thinking tool_call
+    picture figcaption abbr dfn dl dt dd tt nobr
 """)
 # After one of these, numbers in brackets are part of the sentence.
 _BEFORE_LISTS = LEADING_WORDS | word_set("""
@@ -149,8 +150,9 @@ class Markup:
     def _tag(self, match: Match, text: Traced) -> list[Item] | None:
         name, closes = match["tag"].lower(), match[0][1] == "/"
         is_bare = not (closes or "=" in match[0] or match[0][-2] == "/")
-        if is_bare and (match["tag"].istitle() and name not in ("p", "b") and name.isalpha()):
-            return None  # "<Mark>" and "<I>" are words.
+        is_capitalized = match["tag"].istitle() and name not in ("p", "b") and name.isalpha()
+        if is_capitalized and not (closes or '="' in match[0] or match[0][-2] == "/"):
+            return None  # "<Mark>", "<I>" and "<Error code=5>" are words.
         if name == "break":
             settings = attributes(match[0])
             setting = settings.get("time") or settings.get("strength", "")
@@ -167,7 +169,10 @@ class Markup:
         if name in ("td", "th"):
             return [text.rewritten(*match.span(), ", ")]
         is_known = name in _SILENT_TAGS or name.startswith(("amazon:", "mstts:", "google:"))
-        return self._left_out("tag", text, *match.span()) if is_known or not is_bare else None
+        if is_bare and not is_known:
+            return None
+        self._left_out("tag", text, *match.span())
+        return [text.rewritten(*match.span(), " ")] if match[0][-2] == "/" else []
 
     def _brackets(self, match: Match, text: Traced) -> tuple[list[Item], int] | None:
         label, (start, end) = match["label"], match.span()
@@ -182,7 +187,7 @@ class Markup:
             return self._left_out("citation", text, start, end), end
         # "[sighs][laughs]" and "grid[i][j]" are not links.
         reference = match["reference"]
-        if reference and label[:1].isalpha() and (" " in label or not reference[1].isalpha()):
+        if reference and label.lower() != label.upper() and not (label + reference[1:-1]).isalpha():
             end += len(reference) * (not _preceding(match)[-1:].isalnum())
         if end == match.end("label") + 1:
             return None

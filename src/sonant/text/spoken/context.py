@@ -109,6 +109,7 @@ _NATIVE_DIGITS = "".join(
 PLAIN_FIGURES = (
     Rule(_NATIVE_DIGITS, r"(?![0-9])\d", with_ascii_digits),
     Rule(VULGAR_FRACTIONS, f"[{VULGAR_FRACTIONS}]", _written_out),
+    Rule("-", r"(?<![\w-])-\d[\d.,]{0,20}(?P<it>-)(?=-\d)", "–"),  # "-5--2"
     # "$-20" is "-$20".
     Rule(
         "-−",

@@ -13,6 +13,8 @@ _ENGLISH = word_set("""
     some any each only just now today tomorrow please thanks hello yes call see read go get make
     take add buy pay come meet need use costs cost price sent new next last first year years days
     people hours page pages chapter room order number one two three its into over off cups miles
+    must very much many good great well because while then them these those other such being
+    week weeks month months seconds dollars percent degrees meters kilometers feet pounds
 """)
 # The commonest words of other languages in Latin letters, but for those that English has too.
 _COMMON_WORDS = table("""
@@ -42,6 +44,9 @@ _COMMON_WORDS = table("""
     tl ng mga ang sa si ay
 """)
 _WORD = r"(?<![\w/.@])[^\W\d_][\w']*+(?![@/:]\S)"
+_ENGLISH_SPELLING = (
+    r"^(?:wh|th[aiour]|sh|out|over)|ght|ough|(?:ed|ly|'s|th|ness|ty|ay|ing|ings|ees|ks|ows?|ry)$"
+)
 _SAMPLE = 2000
 
 
@@ -100,4 +105,4 @@ def _lean(word: str) -> int:
         return 1
     if word in _languages_by_word() or not word.isascii():
         return -1
-    return int(len(word) > 4 and word.endswith(("ed", "ly", "'s", "ght", "th", "ness", "ty", "ay")))
+    return int(len(word) > 4 and compiled(_ENGLISH_SPELLING).search(word) is not None)

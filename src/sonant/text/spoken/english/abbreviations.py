@@ -58,7 +58,7 @@ UNSTOPPED = frozenset((*_ALWAYS, "Dr", "St", "Ave", "Lt", "Col", "Sgt", "Capt", 
 STOPPED = frozenset((*_WITH_STOP, *_BEFORE_NAMES, "Vol", "vol", "Ch", "ch"))
 _KNOWN = {*UNSTOPPED, *STOPPED, *_BEFORE_NUMBERS}
 _WORD = (
-    r"(?<![\w.'])([A-Za-z]{1,6}+(?:\.[A-Za-z]){0,2})"
+    r"(?<![\w.'])(?=[A-Z]|[a-z]++\.|vs|etc|aka|approx|hwy)([A-Za-z]{1,6}+(?:\.[A-Za-z]){0,2})"
     r"(?:(\.)(?!\.|[a-z]|[A-Z]\b)|(?![\w.']|-[^A-Z]))"
 )
 
@@ -91,7 +91,9 @@ def _from_capitals(match: Match) -> str:
         return ""
     word = next((form for form in (written.title(), written.lower()) if form in _KNOWN), "")
     following = word_after(match)
-    if word in ("Mrs", "Messrs", "Ltd", "Blvd", "vs", "etc") or (len(word) > 3 and match[2]):
+    if word == "vs":  # But not "VS Code".
+        return word if match[2] or following.isupper() else ""
+    if word in ("Mrs", "Messrs", "Ltd", "Blvd", "etc") or (len(word) > 3 and match[2]):
         return word
     if word in ("Mr", "Ms", "Dr", "St", "Mt", *_BEFORE_NAMES) and following[:1].isupper():
         is_shouted = following.isupper() and len(following) > 3 and word in ("Mr", "Dr", "St")

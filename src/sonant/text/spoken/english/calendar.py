@@ -26,7 +26,7 @@ _MONTH = (
 _DAY = r"(?:3[01]|[12]\d|0?[1-9])"
 _SUFFIX = r"(?i:st|nd|rd|th|(?<=[23])d)?"
 _DAYS = rf"(?P<day>{_DAY}){_SUFFIX}(?: ?[-–] ?(?P<last>{_DAY}){_SUFFIX})?"
-_YEAR = r"(?:,?[ -](?P<year>[12]\d{3})\b(?![,.]\d))?"
+_YEAR = r"(?:,?[ -](?P<year>[12]\d{3}|(?<=[A-Za-z]-)\d\d)\b(?![,.]\d))?"
 _HALF = r"(?: ?(?P<half>[aApP])(?:\. ?[mM]\b\.?|[mM]\b))"
 _BEFORE_DATES = word_set("on due until dated since")
 _MAY_PRECEDE_TIMES = word_set("by from to before after around about between and the is was")
@@ -50,7 +50,11 @@ def _date(month: int, day: int, year: str | None) -> str | None:
     said = f"{_MONTHS[month - 1]} {ordinal(day)}"
     if year is None:
         return said
-    return f"{said}, {in_pairs(int(year)) if len(year) == 4 else short_year(int(year))}"
+    return f"{said}, {_written_year(year)}"
+
+
+def _written_year(year: str) -> str:
+    return in_pairs(int(year)) if len(year) == 4 else short_year(int(year))
 
 
 def _iso(match: Match) -> str | None:
@@ -77,7 +81,7 @@ def _month(match: Match) -> str:
 
 
 def _year(match: Match) -> str:
-    return f", {in_pairs(int(match['year']))}" if match["year"] else ""
+    return f", {_written_year(match['year'])}" if match["year"] else ""
 
 
 def _month_first(match: Match) -> str:

@@ -53,7 +53,7 @@ def _words(text: str) -> list[str]:
 
 
 def _is_shouted(match: Match) -> bool:
-    near = [*_words(before(match))[-2:], *_words(after(match))[:1]]
+    near = [*_words(before(match))[-2:], *_words(after(match))[:2]]
     return any(word.isupper() and word not in _ACRONYMS and _is_word(word) for word in near)
 
 

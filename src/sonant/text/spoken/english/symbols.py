@@ -48,6 +48,7 @@ RULES = (
     saying(_SIGNS, one_of(_ANYWHERE), lambda match: f" {_ANYWHERE[match[0]]} "),
     saying("*<>^/", r"(?<=[\w)]) ([*<>^/]) (?=[\w(])", _between),
     Rule("*", r"(?<![^\W\d])(?=[A-Za-z]++\*[a-z])[A-Za-z*]++", _unmasked),
+    saying("<>", r"(?<=\b\w)([<>])(?=\w\b)", _between),
     saying("*^", r"(?<=[\w)])([*^])(?=[\w(])", _between),
     saying(
         "<>~", rf"([<>~]) ?(?={_NUMBER_WORD})", lambda match: _BETWEEN_WORDS.get(match[1], "about")
