@@ -77,6 +77,14 @@ _BEFORE_LISTS = LEADING_WORDS | word_set("""
     list array vector interval range set shape values numbers returns gives equals get becomes see
 """)
 _DEEPEST_VOICES = 16
+# The forms that are simply left out.
+_KINDS: dict[str, OmissionKind] = {
+    "declaration": "tag",
+    "escape": "tag",
+    "phonemes": "phonemes",
+    "image": "image",
+    "citation": "citation",
+}
 
 
 class Markup:
@@ -195,15 +203,6 @@ class Markup:
         return list(self._scan(text, *match.span("label"), final=True)), end
 
 
-_KINDS: dict[str, OmissionKind] = {
-    "declaration": "tag",
-    "escape": "tag",
-    "phonemes": "phonemes",
-    "image": "image",
-    "citation": "citation",
-}
-
-
 def _voice(name: str) -> str | None:
     return None if name.lower() in ("default", "") else name
 
@@ -236,6 +235,5 @@ def _is_citation(match: Match) -> bool:
     if word in _BEFORE_LISTS or word.endswith(tuple("=:([")) or numbers != sorted(set(numbers)):
         return False
     ends_clause = match.string[match.end() : match.end() + 1] in ".,;:)[。，"
-    return len(numbers) == 1 or (
-        word != "" and (ends_clause or not before[-2:].strip().isalpha() or before[-1] != " ")
-    )
+    follows_word = before[-1:] == " " and before[-2:-1].isalpha()
+    return len(numbers) == 1 or (word != "" and (ends_clause or not follows_word))

@@ -39,9 +39,7 @@ _BEFORE_NUMBERS = word_set("""
 """)
 # In lower case these are also words, which may end a sentence that a number follows.
 _ALSO_WORDS = word_set("no fig chap sec art apt op mar sat sun wed max min pop in")
-_BEFORE_LAST_WORDS = word_set("""
-    said says say answered replied voted oh or but him her me them us a the his my of to came
-""")
+_BEFORE_NO = word_set("said says say saying answered replied voted oh Oh or him her me them us")
 _STARTERS = word_set("""
     The A An I It He She We They You This That These Those There Then But And So If When What Why
     How Who Where In On At As For My Our Your His Her Their Its Please Do Don't Is Are Was Let Now
@@ -171,7 +169,7 @@ def _is_abbreviation(word: str) -> bool:
 def _ends_sentence(stop: Match, language: str | None) -> bool | None:
     """Whether this stop ends a sentence, or None until more text has come."""
     text, marks = stop.string, stop[0].removesuffix(stop["closers"])
-    rest = text[stop.end() : stop.end() + 40]
+    rest = text[stop.end() : stop.end() + _LOOKAHEAD]
     if marks[-1] not in ".!?…":
         return not (stop["closers"] and rest[:1] in ("と", "っ")) if rest else None
     if not rest.strip() and (not rest or language == "fr"):
@@ -196,7 +194,7 @@ def _ends_sentence(stop: Match, language: str | None) -> bool | None:
         return True
     following = compiled(r" +[\"'“‘«(\[¿¡]*+ ?(\S+?)[,.!?]*(?: |$)").match(rest)
     if not following:
-        return None if len(rest) < 40 else True
+        return None if len(rest) < _LOOKAHEAD else True
     if not plain:
         return not following[1][0].islower()
     if word.title() in ("Dr", "St") and not _follows_name(text, stop.start() - 3):
@@ -214,20 +212,16 @@ def _is_last_word(word: str, previous: str, rest: str) -> bool | None:
     """Tells "said no. 3 people left" from "see no. 3", or None until more text has come."""
     if previous[-1:].isdigit():
         return False
-    if word in ("sat", "sun", "wed", "mar", "in"):
-        return True
-    number = compiled(r" +\d\S* (\S+)").match(rest)
-    if not number:
-        return None if len(rest) < 40 and rest.strip()[-1] not in STOPS else False
-    counts = compiled(r"people|men|women|children|more|of|[a-z]{2,}[^\Wsiua]s").fullmatch(
-        number[1].rstrip(",.!?")
-    )
-    follows_cue = previous.lower() in _BEFORE_LAST_WORDS
     if word in ("max", "min"):
         return previous == "the"
-    return (counts is not None and (follows_cue or number[1] != "of")) or (
-        word == "no" and previous.lower() in ("said", "says", "say", "answered", "replied", "oh")
-    )
+    if word in ("sat", "sun", "wed", "mar", "in") or (word == "no" and previous in _BEFORE_NO):
+        return True
+    number = compiled(r" +\d\S*+(?<![.!?]) (\S+)").match(rest)
+    if not number:
+        is_complete = len(rest) == _LOOKAHEAD or rest.split()[0][-1] in ".!?"
+        return False if is_complete else None
+    counted = r"people|men|women|children|more|[a-z]{2,}[^\Wsiua]s"
+    return compiled(counted).fullmatch(number[1].rstrip(",.!?")) is not None
 
 
 def _follows_name(text: str, end: int) -> bool:
