@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, chain, pairwise
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 from sonant.errors import InputError
 
@@ -23,14 +23,28 @@ _CONTROLS = re.compile(r"[\s\x00-\x1f\x7f-\x9f\ud800-\udfff]+")
 _SRT_MARKUP = re.compile(r"[<{\\]|-(?=>)")
 
 
-class TimedWord(NamedTuple):
-    """`start` and `end` are the word's span in the caller's text."""
-
+class _Timed(NamedTuple):
     text: str
     start_s: float
     end_s: float
     start: int
     end: int
+
+
+class TimedWord(_Timed):
+    """`start` and `end` are the word's span in the caller's text, with any markup around it.
+
+    `aligned` says that the times come from the model's attention, and are no estimate. `plain` is
+    the word without its markup. Neither is a field, since callers unpack the five of the tuple.
+    """
+
+    aligned = False
+    plain: str | None = None
+
+    def _replace(self, **changes: Any) -> Self:
+        word = super()._replace(**changes)
+        word.aligned, word.plain = self.aligned, None if "text" in changes else self.plain
+        return word
 
 
 class _Piece(NamedTuple):
@@ -62,7 +76,7 @@ def subtitle_blocks(paragraphs: Iterable[Sequence[TimedWord]], format: str) -> I
 def _pieces(words: Sequence[TimedWord]) -> Iterator[_Piece]:
     previous_end = None
     for word in words:
-        if not (text := _CONTROLS.sub(" ", word.text).strip()):
+        if not (text := _CONTROLS.sub(" ", word.plain or word.text).strip()):
             continue
         space = "" if word.start == previous_end else " "
         previous_end = word.end

@@ -56,6 +56,13 @@ class Graph:
         self._inputs: dict[str, Value] = {}
         self._ops: list[Op] = []
 
+    @classmethod
+    def after(cls, program: Program) -> "Graph":
+        """Goes on recording from a program's last op."""
+        g = cls(program.stage)
+        g._inputs, g._ops = dict(program.inputs), list(program.ops)
+        return g
+
     def finish(self, **outputs: Value) -> Program:
         return Program(self._stage, self._inputs, tuple(self._ops), outputs)
 

@@ -99,7 +99,7 @@ class Meter:
 
 @dataclass(frozen=True, eq=False)
 class Speech:
-    """Mono float32 audio. `words` holds estimated times, if the request had `word_timings`."""
+    """Mono float32 audio. `words` is filled if the request had `word_timings`."""
 
     audio: Floats = field(repr=False)
     sample_rate: int

@@ -21,7 +21,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
@@ -32,6 +32,7 @@ from sonant.audio.recordings import Recording
 from sonant.backends.graph import Program
 from sonant.backends.ops import Value
 from sonant.errors import InputError
+from sonant.models.alignment import Alignment, span_rows
 from sonant.weights.checkpoint import Origin
 
 if TYPE_CHECKING:
@@ -118,7 +119,9 @@ StepInput = Array | Callable[[int], Iterator[Array]]
 def blocks(source: StepInput, steps: int) -> Iterator[Array]:
     if not isinstance(source, np.ndarray):
         return source(steps)
-    return (source.take(range(first, first + steps), 0, mode="clip") for first in count(0, steps))
+    firsts = range(0, len(source), steps)
+    given = (source.take(np.arange(first, first + steps), 0, mode="clip") for first in firsts)
+    return chain(given, repeat(source[-1:].repeat(steps, 0)))
 
 
 @dataclass(slots=True)
@@ -136,6 +139,7 @@ class Sequence:
     stop: Any = None
     reason: str = "cap"
     head: str = "head"  # the program that ends the first step
+    text_tokens: tuple[int, ...] = ()  # that its `scores` are over
 
     def all_inputs(self) -> dict[str, Array]:
         return {name: next(blocks(source, self.limit)) for name, source in self.inputs.items()}
@@ -207,6 +211,7 @@ class Model(ABC, Generic[VoiceT]):
     good_endings: Collection[str] = (END,)
     clones = False
     takes_instruction = False
+    alignment: Alignment | None = None
     dialogue: "Dialogue | None" = None
 
     @property
@@ -226,6 +231,14 @@ class Model(ABC, Generic[VoiceT]):
 
     @abstractmethod
     def stop_rule(self, slots: int) -> StopRule: ...
+
+    def with_span(self, sequence: Sequence, ids: list[int], first: int, prompt: int) -> Sequence:
+        """Has any alignment heads score these tokens, from position `first` of the whole prompt."""
+        if self.alignment and "span" in self.programs["step"].inputs:
+            sequence.text_tokens = tuple(ids) if len(ids) <= self.alignment.width else ()
+            span = span_rows(first, len(sequence.text_tokens), prompt)
+            sequence.inputs = {**sequence.inputs, "span": span}
+        return sequence
 
     def raw_pieces(self, text: str, params: GenerationParams) -> list[str]:
         """Upstream's own preparation and splitting."""

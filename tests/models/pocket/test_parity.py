@@ -78,7 +78,7 @@ def test_voice_files_of_every_age(age, narrow):
                 stored[name.replace("cache", "current_end")] = np.zeros(count, np.float32)
         if age == "audio_prompt":
             _, cloned = client_of(engine).voices.get(sonant.Request("", voice=CLIP, raw=True))
-            stored = {"audio_prompt": cloned.segments()[0].inputs["rows"][None]}
+            stored = {"audio_prompt": cloned.prefix.segments()[0].inputs["rows"][None]}
         voice = write_tensors(narrow / "stored.safetensors", stored)
         voice = RECORDED / "voice.safetensors" if age == "current" else voice
         assert agreement(engine, "lsd", voice=voice) > 60

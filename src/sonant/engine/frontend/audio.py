@@ -28,7 +28,7 @@ def _ramp(samples: int) -> Floats:
 class RawShaper:
     """Upstream's own edges. Audio that lags behind its frames is realigned."""
 
-    quiet = 0
+    quiet = trimmed = 0
 
     def __init__(self, fade_in: int) -> None:
         self._fade_in, self._tail = fade_in, NOTHING
@@ -77,6 +77,7 @@ class Shaper:
 
     def finish(self, peak_power: float) -> Floats:
         if self.trimmed is None:
+            self.trimmed = 0
             return NOTHING
         threshold, blocks = sound_threshold(peak_power), sum(map(len, self._powers))
         end = blocks

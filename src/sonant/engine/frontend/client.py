@@ -3,7 +3,7 @@
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
@@ -30,6 +30,17 @@ class Chunk(NamedTuple):
     scores: Floats | None
     tail: Floats | None
     made_at: float
+    focus: Sequence[int] = ()  # for each frame, where its scores are highest
+
+    def parts(self, frames: int) -> Iterator["Chunk"]:
+        for first in range(0, self.frames, frames):
+            count = min(frames, self.frames - first)
+            pcm, power, scores = (
+                None if a is None else a.reshape(self.frames, -1)[first:][:count].ravel()
+                for a in (self.pcm, self.power, self.scores)
+            )
+            focus = self.focus[first:][:count]
+            yield self._replace(frames=count, pcm=pcm, power=power, scores=scores, focus=focus)
 
 
 Event = Chunk | Step | Finished | Failed
@@ -62,6 +73,7 @@ class _Router:
 
     def _split(self, audio: Audio) -> None:
         now, scores, tails = time.monotonic(), audio.scores, audio.tails
+        focus = [] if scores is None else scores.argmax(1).tolist()
         for index, (stream, first, frames) in enumerate(audio.chunks):
             if found := self.sinks.get(stream):
                 (sink, is_awaited), rows = found, slice(first, first + frames)
@@ -69,7 +81,7 @@ class _Router:
                 power = _copy(audio.power[rows])
                 own_scores = None if scores is None else _copy(scores[rows])
                 tail = None if tails is None else _copy(tails[index])
-                sink(Chunk(frames, pcm, power, own_scores, tail, now))
+                sink(Chunk(frames, pcm, power, own_scores, tail, now, focus[rows]))
 
 
 def _copy(rows: Floats) -> Floats:

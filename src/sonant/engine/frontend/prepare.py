@@ -3,6 +3,7 @@
 import logging
 import math
 import secrets
+from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import fields, replace
 from typing import Any
@@ -13,7 +14,6 @@ from sonant.audio.subtitles import TimedWord
 from sonant.engine.core.messages import MAX_FRAMES, NON_FINITE, Finished, Submission
 from sonant.engine.frontend.audio import PAUSES_S, RawShaper, Shaper
 from sonant.engine.frontend.client import Chunk, Client
-from sonant.engine.frontend.timings import estimate_words
 from sonant.engine.request import Request
 from sonant.engine.results import EMPTY, SHORT, Meter, PieceStats, Stats
 from sonant.errors import GenerationError, InputError
@@ -29,12 +29,16 @@ from sonant.text import (
     read_pieces,
     speaking_seconds,
 )
+from sonant.timing.attention import AttentionPath, coverage_fault, last_word_token
+from sonant.timing.words import USUAL_PACE, WordTimer, WrittenWord, as_written
 
 # What a text with nothing to say becomes.
 SHORT_SILENCE = Piece("", (), "paragraph", 0.25)
 _RETRIES = 2
 # The fastest and the slowest of believable speech, against an ordinary pace.
 _FASTEST, _SLOWEST, _SPARE_S = 0.3, 3.0, 2.0
+# Sound may go on for this long after the last word should be over.
+_OVERRUN_S = 1.5
 _log = logging.getLogger("sonant")
 
 
@@ -48,6 +52,10 @@ class Attempt:
         self.result = Finished(0, EMPTY)
         self.samples = 0
         self.first_audio_at: float | None = None
+        self.tokens: tuple[int, ...] = ()  # that the model's alignment heads score
+        self.focus: list[int] = []
+        self.timer: WordTimer | None = None
+        self.untimed = deque[WrittenWord]()
         rate, raw = model.sample_rate, request.request.raw
         self.shaper = RawShaper(model.fade_in) if raw else Shaper(rate, model.frame_samples)
         self._stretcher = Stretcher(request.speed, rate) if request.speed != 1 else None
@@ -57,6 +65,9 @@ class Attempt:
         return int(_FASTEST * self.usual_frames)
 
     def add(self, chunk: Chunk) -> Floats:
+        self.focus += chunk.focus
+        if self.timer:
+            self.timer.add(chunk.frames, chunk.power, chunk.scores)
         if len(audio := self.shaper.add(chunk)):
             self.first_audio_at = self.first_audio_at or chunk.made_at
             audio = self._stretcher.process(audio) if self._stretcher else audio
@@ -90,7 +101,7 @@ class PreparedRequest:
         self.stopped: str | None = None  # why, if it ended before its text did
         self._pieces: list[PieceStats] = []
         self._omitted: list[Omission] = []
-        self._samples = 0
+        self._samples, self._pace = 0, USUAL_PACE
         self._warned_of: set[str] = set()
 
     @property
@@ -146,6 +157,13 @@ class PreparedRequest:
         sequence = model.sequence(SequenceSpec(piece.text, self.params, seed, minimum, cap), voice)
         if prefix := sequence.prefix:
             sequence.prefix = Prefix((key, prefix.key), prefix.segments)
+        attempt.tokens = sequence.text_tokens
+        if self.request.word_timings and piece.words:
+            attempt.untimed += as_written(piece.words, self.written)
+            words = [word.spoken for word in attempt.untimed]
+            heads = model.alignment if attempt.tokens else None
+            path = heads and AttentionPath(attempt.tokens, heads.decode, heads.offset_s)
+            attempt.timer = WordTimer(words, model.frame_s, path)
         return sequence
 
     def submission(self, attempt: Attempt, stream: int, *, listening: bool) -> Submission:
@@ -165,8 +183,31 @@ class PreparedRequest:
             return None
         if reason not in self.model.good_endings:
             return reason
-        # One that ends as soon as it may wanted to end sooner.
-        return SHORT if not self.request.raw and frames <= attempt.fewest_frames + 1 else None
+        if self.request.raw:
+            return None
+        if frames <= attempt.fewest_frames + 1:  # One that ends as soon as it may wanted to sooner.
+            return SHORT
+        if not (attempt.tokens and self.model.alignment):
+            return None
+        word, model = attempt.piece.words[-1].spoken, self.model
+        last_word = last_word_token(attempt.tokens, self.model.alignment.decode, word)
+        spare_frames = (_SLOWEST * speaking_seconds(word) + _OVERRUN_S) / model.frame_s
+        sounding = frames - attempt.shaper.quiet // model.frame_samples
+        return coverage_fault(attempt.focus[:sounding], last_word, spare_frames)
+
+    def time_words(self, attempt: Attempt, *, final: bool = False) -> None:
+        """Adds to `words` those of the current piece whose times are now settled."""
+        timer, shaper, rate = attempt.timer, attempt.shaper, self.model.sample_rate
+        if not timer or shaper.trimmed is None:
+            return
+        onset_s, end_s = ((shaper.trimmed + at) / rate for at in shaper.sound)
+        cut = attempt.result.reason == MAX_FRAMES
+        origin_s = (self._samples - shaper.trimmed / self.speed) / rate
+        spans, pace = timer.settle(onset_s, end_s if final else None, self._pace, cut=cut)
+        self._pace = pace if final else self._pace
+        for *span, aligned in spans:
+            start, end = (origin_s + time / self.speed for time in span)
+            self.words.append(attempt.untimed.popleft().timed(self.written, start, end, aligned))
 
     def may_retry(self, attempt: Attempt) -> bool:
         # A greedy attempt would come out the same, and max_frames allows no more.
@@ -178,7 +219,7 @@ class PreparedRequest:
             distance = abs(attempt.result.frames - attempt.usual_frames)
             return attempt.result.reason == NON_FINITE, self.fault(attempt) is not None, distance
 
-        return min(attempts, key=badness)
+        return min(attempts, key=badness) if len(attempts) > 1 else attempts[0]
 
     def record(self, kept: Attempt, attempts: Iterable[Attempt] = ()) -> int:
         """Accounts for the next piece, and returns the samples of silence that follow it."""
@@ -191,8 +232,8 @@ class PreparedRequest:
         meter.first_audio_at = meter.first_audio_at or kept.first_audio_at
         if result.reason == MAX_FRAMES:
             self.stopped = MAX_FRAMES
-        if result.frames or self.fault(kept):
-            self._record_piece(kept, tuple(self.fault(a) or a.result.reason for a in others))
+        if (fault := self.fault(kept)) or result.frames:
+            self._record_piece(kept, fault, tuple(self.fault(a) or a.result.reason for a in others))
         missing = max(self._pause(kept.piece) - kept.shaper.quiet, 0)
         silence = round(missing / self.speed) * (meter.frames != self.request.max_frames)
         self._samples += kept.samples + silence
@@ -211,16 +252,15 @@ class PreparedRequest:
         usual = int(PAUSES_S[piece.ending] * self.model.sample_rate)
         return self.model.raw_gap if self.request.raw else usual
 
-    def _record_piece(self, attempt: Attempt, retried: tuple[str, ...]) -> None:
-        piece, fault, rate = attempt.piece, self.fault(attempt), self.model.sample_rate
+    def _record_piece(self, attempt: Attempt, fault: str | None, retried: tuple[str, ...]) -> None:
+        piece, rate = attempt.piece, self.model.sample_rate
         start_s, end_s = ((self._samples + at / self.speed) / rate for at in attempt.shaper.sound)
         seed, frames = self.meter.seed + attempt.number, attempt.result.frames
         reason, doubtful = fault or attempt.result.reason, fault is not None
         self._pieces.append(
             PieceStats(piece.text, reason, doubtful, retried, seed, frames, start_s, end_s)
         )
-        if self.request.word_timings:
-            self.words += estimate_words(piece.words, self.written, start_s, end_s)
+        self.time_words(attempt, final=True)
 
     def _warn_of_foreign_scripts(self, text: str) -> None:
         if text.isascii() or not self.model.languages:

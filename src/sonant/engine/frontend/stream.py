@@ -27,6 +27,8 @@ Incoming = Event | Arrival | None
 _PIECES_AHEAD = 3
 # Reading more characters than this may take a few milliseconds.
 _QUICK_TEXT = 400
+# Chunks are this short when words are timed, so that each word comes soon after its own audio.
+_TIMED_FRAMES = 2
 
 
 class Pipeline:
@@ -71,6 +73,8 @@ class Pipeline:
         if isinstance(event, Arrival):
             assert self._live
             self._live.add(event)
+        elif isinstance(event, Chunk) and self.request.request.word_timings:
+            self._events += event.parts(_TIMED_FRAMES)
         elif event is not None:
             self._events.append(event)
 
@@ -131,7 +135,9 @@ class Pipeline:
             return None
         event = self._events.popleft()
         if isinstance(event, Chunk):
-            return self._attempts[0].add(event)
+            audio = self._attempts[0].add(event)
+            self.request.time_words(self._attempts[0])
+            return audio
         if isinstance(event, Failed):
             raise event.error
         assert isinstance(event, Finished)

@@ -290,3 +290,28 @@ def _other_languages() -> list[PublishedModel]:
 
 
 VARIANTS = {variant.name: variant for variant in _english() + _small() + _other_languages()}
+
+# But for tiny's, these were measured by pocket-tts-timestamped (github.com/dpm63).
+ALIGNMENT_HEADS = {
+    **dict.fromkeys(("english", "english_2026-10", "english_2026-09_2"), "L3H8,L2H0"),
+    **dict.fromkeys(("english_2026-09", "english_2026-04", "english_2026-01"), "L3H8,L2H0"),
+    **dict.fromkeys(("english_2026-09_24l", "english_2026-04_24l"), "L14H10,L17H11,L15H4"),
+    **dict.fromkeys(("english_18m_2026-10", "english_18m_refl_2026-10"), "L2H7,L3H4"),
+    **dict.fromkeys(("english_2m_2026-10", "english_2m_refl_2026-10"), "L5H2,L2H2,L3H2"),
+    "english_7m_2026-10": "L2H7,L2H5,L5H2",
+    "english_7m_refl_2026-10": "L2H7,L2H5",
+    "english_drifting_26-09": "L2H15",
+    "french": "L3H9",
+    "german": "L3H14,L3H9,L3H10",
+    "italian": "L3H9,L4H5,L3H10",
+    "spanish": "L3H9,L4H2,L4H5,L3H10",
+    "portuguese": "L3H9,L4H2,L4H5,L3H14,L3H4",
+    "dutch": "L4H5,L3H9,L3H14,L2H0",
+    "french_24l": "L17H13,L16H9,L18H5,L17H11",
+    "german_24l": "L17H11,L15H4",
+    "italian_24l": "L17H13,L13H10,L18H5,L14H10",
+    "spanish_24l": "L17H13,L17H11,L18H1",
+    "portuguese_24l": "L17H13,L18H1,L20H12",
+    "dutch_24l": "L17H13,L17H11",
+    "tiny": "L8H1",
+}

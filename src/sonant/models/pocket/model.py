@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from sonant.backends.graph import Program
 from sonant.errors import DownloadError, VoiceError
 from sonant.layers.bounds import Range
 from sonant.models import draws
+from sonant.models.alignment import Alignment, parse_heads, with_scores
 from sonant.models.base import (
     END,
     Encode,
@@ -31,7 +32,7 @@ from sonant.models.base import (
 )
 from sonant.models.cloning import example_voice
 from sonant.models.pocket import codec, network
-from sonant.models.pocket.config import FALLBACK_CLIP, FAMILY, GATED_REPO, VARIANTS
+from sonant.models.pocket.config import ALIGNMENT_HEADS, FALLBACK_CLIP, FAMILY, GATED_REPO, VARIANTS
 from sonant.models.pocket.loading import Sources
 from sonant.models.pocket.prompt import FEW_WORDS, PIECE_TOKENS, Prompter, split_like_upstream
 from sonant.models.pocket.voices import end_in_pause, read_voice_file
@@ -41,6 +42,7 @@ from sonant.weights.checkpoint import Origin
 
 _LONGEST_CLIP_S = 30
 _FRAMES_BEFORE_ANY_END = 6
+_SCORED_TOKENS = 64
 
 
 @dataclass(frozen=True)
@@ -49,9 +51,15 @@ class Settings:
     frames_after_eos: Annotated[int, Range(0, 100)] | None = None
     noise_clamp: Annotated[float, Range(0, math.inf)] | None = None
     flow_steps: Annotated[int, Range(1, 256), FIXED] = 1
+    alignment_heads: Annotated[str | None, FIXED] = None
 
 
-class Pocket(Model[Prefix]):
+class Voice(NamedTuple):
+    prefix: Prefix
+    positions: int
+
+
+class Pocket(Model[Voice]):
     piece_limit = PIECE_TOKENS
     fade_in = 120
     clones = True
@@ -64,12 +72,19 @@ class Pocket(Model[Prefix]):
         self.default_voice = next(iter(sources.presets), None)
         self.sample_rate, self.frame_samples = config.mimi.sample_rate, config.mimi.frame_samples
         self.sampling = Sampling(config.default_temperature)
-        defaults = Settings(config.default_eos_threshold, config.model_recommended_frames_after_eos)
+        defaults = Settings(
+            config.default_eos_threshold,
+            config.model_recommended_frames_after_eos,
+            alignment_heads=ALIGNMENT_HEADS.get(self.name.removeprefix(f"{FAMILY}:")),
+        )
         self.settings = configure(defaults, options, loading=True)
 
         self.programs = network.programs(w, config, self.settings.flow_steps) | {
             "codec": codec.decoder(w, config.mimi)
         }
+        self.alignment = Alignment(_SCORED_TOKENS, sources.tokenizer.decode)
+        if heads := self.settings.alignment_heads:
+            self.programs = with_scores(self.programs, [parse_heads(heads)], _SCORED_TOKENS)
         self._encoder = codec.encoder(w, config)
         self._prompter = Prompter(self.name, w.at("flow_lm"), config, sources.tokenizer)
         w.require_all_used()
@@ -111,7 +126,7 @@ class Pocket(Model[Prefix]):
             "to get the full weights"
         )
 
-    def voice(self, source: VoiceSource, encode: Encode, raw: bool) -> Prefix:
+    def voice(self, source: VoiceSource, encode: Encode, raw: bool) -> Voice:
         if source is None:
             source = self._fallback_voice()
         if isinstance(source, Recording):
@@ -122,9 +137,11 @@ class Pocket(Model[Prefix]):
             read = partial(read_voice_file, found, self._config.flow_lm.transformer)
             # Read now to refuse a bad file at once. It is large, so it is kept only until used.
             unused = [read()]
-            return Prefix(None, lambda: [unused.pop() if unused else read()])
+            return Voice(
+                Prefix(None, lambda: [unused.pop() if unused else read()]), unused[0].steps
+            )
         segment = self._prompter.voice(found)
-        return Prefix(None, lambda: [segment])
+        return Voice(Prefix(None, lambda: [segment]), segment.steps)
 
     def _fallback_voice(self) -> Recording:
         """The presets suit only Kyutai's weights, so upstream clones a clip for any others."""
@@ -146,7 +163,7 @@ class Pocket(Model[Prefix]):
         frames = len(audio) // self.frame_samples
         return encode("encoder", {"audio": audio[:, None]}, frames)["rows"]
 
-    def sequence(self, spec: SequenceSpec, voice: Prefix) -> Sequence:
+    def sequence(self, spec: SequenceSpec, voice: Voice) -> Sequence:
         settings: Settings = spec.params.settings
         ids, mimi = self._prompter.tokens(spec.text, spec.params.raw), self._config.mimi
         frames = spec.frames(math.ceil((len(ids) / 3 + 2) * mimi.frame_rate))
@@ -155,7 +172,10 @@ class Pocket(Model[Prefix]):
         usual_tail = 5 if len(spec.text.split()) <= FEW_WORDS else 3
         tail = usual_tail if settings.frames_after_eos is None else settings.frames_after_eos
         stop = settings.eos_threshold, max(_FRAMES_BEFORE_ANY_END, spec.minimum - tail), tail
-        return Sequence(voice, [self._prompter.text(ids)], {"noise": noise}, frames, stop)
+        sequence = Sequence(
+            voice.prefix, [self._prompter.text(ids)], {"noise": noise}, frames, stop
+        )
+        return self.with_span(sequence, ids, voice.positions, voice.positions + len(ids))
 
     def stop_rule(self, slots: int) -> StopRule:
         return _EosThreshold(slots)

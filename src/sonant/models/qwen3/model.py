@@ -12,6 +12,7 @@ from sonant.audio.recordings import Recording
 from sonant.backends.graph import Program
 from sonant.errors import InputError, VoiceError
 from sonant.layers.bounds import Range, Share, Temperature, TopK
+from sonant.models.alignment import Alignment, parse_heads, with_scores
 from sonant.models.base import (
     END,
     Encode,
@@ -35,7 +36,7 @@ from sonant.models.qwen3.config import CONFIGS, FAMILY
 from sonant.models.qwen3.loading import Sources
 from sonant.models.qwen3.prompt import Prompter, Row
 from sonant.models.qwen3.voices import Cloner, Voice, codec_encoder
-from sonant.models.settings import configure
+from sonant.models.settings import FIXED, configure
 from sonant.weights.checkpoint import Checkpoint, Origin
 
 _PIECE_TOKENS = 80
@@ -43,6 +44,9 @@ _PIECE_TOKENS = 80
 _DESIGNED_PIECE_TOKENS = 200
 _USUAL_PRESET = "ryan"
 _log = logging.getLogger("sonant")
+_SPARE_TOKENS = 16
+# With their offsets, as measured by tesseract (github.com/spokvulcan). It tried no other variant.
+_ALIGNMENT_HEADS = {"1.7b-voice-design": ("L3H0", 0.02), "0.6b-custom-voice": ("L6H5", -0.04)}
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ class Settings:
     predictor_top_p: Share
     clone: Literal["auto", "in_context", "speaker_vector"] = "auto"
     min_frames: Annotated[int, Range(0, math.inf)] = 2
+    alignment_heads: Annotated[str | None, FIXED] = None
 
 
 class Qwen3Tts(Model[Voice]):
@@ -72,15 +77,22 @@ class Qwen3Tts(Model[Voice]):
         self.sampling = Sampling(
             usual.temperature * usual.do_sample, usual.top_k, usual.top_p, usual.repetition_penalty
         )
+        heads, offset_s = _ALIGNMENT_HEADS.get(self.name.removeprefix(f"{FAMILY}:"), (None, 0.0))
         defaults = Settings(
             "stream" if self._kind == "base" else "whole",
             usual.subtalker_temperature * usual.subtalker_dosample,
             usual.subtalker_top_k,
             usual.subtalker_top_p,
+            alignment_heads=heads,
         )
         self.settings = configure(defaults, options, loading=True)
         self._prompter = Prompter(config, sources.tokenizer, sources.weights)
         self._record_programs(sources.weights, sources.codec_weights)
+        self.alignment = Alignment(
+            self.piece_limit + _SPARE_TOKENS, sources.tokenizer.decode, offset_s
+        )
+        if heads := self.settings.alignment_heads:
+            self.programs = with_scores(self.programs, [parse_heads(heads)], self.alignment.width)
 
     def _record_programs(self, w: Checkpoint, codec_w: Checkpoint) -> None:
         config, codec = self._sources.config, self._sources.codec
@@ -155,7 +167,7 @@ class Qwen3Tts(Model[Voice]):
         settings: Settings = params.settings
         heard = Voice(vector=voice.vector) if settings.clone == "speaker_vector" else voice
         language = self._language_names[params.language] if params.language else None
-        shared, own, queue = self._prompter.prompt(
+        shared, own, queue, ids, first = self._prompter.prompt(
             spec.text, heard, language, params.instruction, whole=settings.feed == "whole"
         )
         prefix = Prefix((heard.transcript, shared), lambda: self._opening(shared, heard))
@@ -168,7 +180,8 @@ class Qwen3Tts(Model[Voice]):
             "end_bias": end_bans(frames, max(settings.min_frames, spec.minimum)),
         }
         prompt = [self._prompter.segment(own, heard)]
-        return Sequence(prefix, prompt, inputs, frames)
+        sequence = Sequence(prefix, prompt, inputs, frames)
+        return self.with_span(sequence, ids, first, len(shared) + len(own))
 
     def stop_rule(self, slots: int) -> StopRule:
         return _EndCode(slots, self._sources.config.talker_config.codebook_size)

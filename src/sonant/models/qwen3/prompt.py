@@ -29,6 +29,8 @@ class Prompt(NamedTuple):
     shared: tuple[Row, ...]  # by every text in this voice and style
     own: Sequence[Row]
     queue: Sequence[int]  # tokens that follow, one with each frame
+    text: list[int]  # the piece's own tokens
+    text_position: int
 
 
 class Prompter:
@@ -58,7 +60,13 @@ class Prompter:
             alongside += [pad] * (len(sounds) - len(alongside))
             body = [row._replace(token=token) for row, token in zip(sounds, alongside, strict=True)]
         shared = min(len(said), len(body) - 1)
-        return Prompt((*opening, *body[:shared]), body[shared:], queue)
+        return Prompt(
+            (*opening, *body[:shared]),
+            body[shared:],
+            queue,
+            tokens[len(said) : -1],
+            len(opening) + len(said),
+        )
 
     def segment(self, rows: Sequence[Row], voice: Voice) -> Segment:
         tokens, controls, indices, has_vector = map(np.array, zip(*rows, strict=True))
