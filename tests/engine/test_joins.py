@@ -98,7 +98,7 @@ def test_words_are_timed_on_the_callers_own_text():
         list(stream)
         assert engine.generate(text).words == ()
     for words in (speech.words, stream.words):
-        assert [word.text.strip("*") for word in words] == ["Pay", "$5", "now.", "Thanks!"]
+        assert [word.plain or word.text for word in words] == ["Pay", "$5", "now.", "Thanks!"]
         assert all(text[word.start : word.end] == word.text for word in words)
         times = [time for word in words for time in (word.start_s, word.end_s)]
         assert times == sorted(times)

@@ -35,7 +35,7 @@ class TimedWord(_Timed):
     """`start` and `end` are the word's span in the caller's text, with any markup around it.
 
     `aligned` says that the times come from the model's attention, and are no estimate. `plain` is
-    the word without its markup. Neither is a field, since callers unpack the five of the tuple.
+    the word without its markup, if it has any. Neither is a field, since callers unpack the five.
     """
 
     aligned = False

@@ -1,6 +1,7 @@
 """Times one piece's words while its audio arrives."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -13,10 +14,12 @@ from sonant.text import Word, speaking_seconds
 from sonant.timing.attention import AttentionPath, letters
 
 # A word's time is settled once this much audio follows it.
-_LAG_S = 0.2
+_LAG_S = 0.1
 _STOPS = tuple(".!?…。！？।")
 _PUNCTUATION = ",;:.!?…—、，。！？।\"'”’)"
 _OPENERS = "([（"
+# Markup that closes between a word and its punctuation.
+_BEFORE_PUNCTUATION = re.compile(r"[*_`~]+(?!\w)|\]\(\S*\)|</\w+>")
 # A pause is this long, and this far under the loudest sound so far.
 _PAUSE_S, _UNDER_PEAK = 0.15, 10 ** (-28 / 10)
 # Heads move on to the next phrase as a pause begins, or up to this long before.
@@ -162,7 +165,9 @@ class WrittenWord(NamedTuple):
 
     def timed(self, written: str, start_s: float, end_s: float, aligned: bool) -> TimedWord:
         word = TimedWord(written[self.start : self.end], start_s, end_s, self.start, self.end)
-        word.aligned, word.plain = aligned, written[slice(*self.bare)]
+        word.aligned = aligned
+        if self.bare != (self.start, self.end):
+            word.plain = _BEFORE_PUNCTUATION.sub("", written[slice(*self.bare)])
         return word
 
 

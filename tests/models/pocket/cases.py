@@ -24,6 +24,7 @@ FRAMES = 18
 # Every seventh sample is kept. Seven shares no factor with a stride, so every phase is seen.
 THINNING = 7
 TEXT = "hello there, it’s a fine day"
+ALIGNMENT_HEADS = "L0H1,L1H0,L1H1"
 STORY = (
     "It was late; the last train had gone. We walked along the river, past the mill and the "
     "school, over the bridge, through the park and up the long hill to the house where we had "

@@ -34,13 +34,10 @@ class Chunk(NamedTuple):
 
     def parts(self, frames: int) -> Iterator["Chunk"]:
         for first in range(0, self.frames, frames):
-            count = min(frames, self.frames - first)
-            pcm, power, scores = (
-                None if a is None else a.reshape(self.frames, -1)[first:][:count].ravel()
-                for a in (self.pcm, self.power, self.scores)
-            )
-            focus = self.focus[first:][:count]
-            yield self._replace(frames=count, pcm=pcm, power=power, scores=scores, focus=focus)
+            own, count = slice(first, first + frames), min(frames, self.frames - first)
+            pcm, power = (a.reshape(self.frames, -1)[own].ravel() for a in (self.pcm, self.power))
+            scores = None if self.scores is None else self.scores.reshape(self.frames, -1)[own]
+            yield Chunk(count, pcm, power, scores, self.tail, self.made_at, self.focus[own])
 
 
 Event = Chunk | Step | Finished | Failed
