@@ -47,7 +47,10 @@ def test_words_are_timed_as_written_at_a_telephone_rate(socket):
 def test_with_no_delay_audio_and_words_come_before_more_text(socket):
     settings = {"max_buffer_delay_ms": 0, "add_timestamps": True, **MORE}
     socket.send(context_id="a", transcript="Well then", **settings)
-    assert timings(socket.until("timestamps"), "words") == ["Well", "then"]
+    words = []
+    while len(words) < 2:
+        words += timings(socket.until("timestamps"), "words")
+    assert words == ["Well", "then"]
 
 
 def test_a_locale_stands_for_the_language(server):

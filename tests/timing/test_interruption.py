@@ -25,7 +25,13 @@ def test_pipecats_history_ends_at_the_word_that_was_playing(frame_s):
     with serving(lambda: engine, defaults={"seed": 1}) as server:
         backend.before_call = lambda name, _: time.sleep(frame_s * (name == "head"))
         url = server.url.replace("http", "ws")
-        command = [FRAMEWORKS, SCRIPTS / "with_interruption.py", url, TEXT, str(words[7].end_s - 0.05)]
+        command = [
+            FRAMEWORKS,
+            SCRIPTS / "with_interruption.py",
+            url,
+            TEXT,
+            str(words[7].end_s - 0.05),
+        ]
         result = json.loads(subprocess.check_output(command, timeout=120).splitlines()[-1])
     history = result["history"].split()
     heard = sum(word.end_s <= result["played_s"] for word in words)

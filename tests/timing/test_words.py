@@ -76,7 +76,8 @@ def test_an_estimate_pins_a_pause_to_its_comma(streamed):
 
 
 def test_words_cover_the_text_and_subtitles_leave_its_markup_out(tiny):
-    text = "See [the docs](https://example.com/a) **now**. Or [this](https://example.com/b). <think>Why?</think> It costs $5.\n\nBye."
+    text = "See [the docs](https://example.com/a) **now**. Or [this](https://example.com/b). "
+    text += "<think>Why?</think> It costs $5.\n\nBye."
     stream = tiny.stream(iter(text), seed=1, word_timings=True)
     list(stream)
     for words in (tiny.generate(text, seed=1, word_timings=True).words, stream.words):

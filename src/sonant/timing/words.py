@@ -14,7 +14,7 @@ from sonant.text import Word, speaking_seconds
 from sonant.timing.attention import AttentionPath, letters
 
 # A word's time is settled once this much audio follows it.
-_LAG_S = 0.1
+_LAG_S, _MARK_LAG_S = 0.1, 0.2
 _STOPS = tuple(".!?…。！？।")
 _PUNCTUATION = ",;:.!?…—、，。！？।\"'”’)"
 _OPENERS = "([（"
@@ -79,7 +79,13 @@ class WordTimer:
         for index in range(self._settled, len(self._words)):
             start = max(starts[index], self._settled_s, onset_s)
             end = max(min([starts[index + 1], *(a for a, _ in pauses if a > start)]), start)
-            if (end > now - _LAG_S) if end_s is None else (cut and start >= end_s):
+            # An estimate may reach a mark before its pause does, so that waits a little longer.
+            guessed_mark = not self._path and index + 1 in self._after_mark
+            if (
+                (end > now - _LAG_S - _MARK_LAG_S * guessed_mark)
+                if end_s is None
+                else (cut and start >= end_s)
+            ):
                 break
             self._settled, self._settled_s = index + 1, max(min(end, last_s), self._settled_s)
             spans.append(Span(min(start, self._settled_s), self._settled_s, bool(self._path)))

@@ -14,6 +14,7 @@ _TAG = re.compile(
     rf"|</?(?:{'|'.join(_NAMES)})\b[^<>]{{0,{_LONGEST}}}>|\[laughter\]",
     re.IGNORECASE,
 )
+_BREAK = re.compile(r"<break\b[^<>]*>", re.IGNORECASE)
 _UNFINISHED = re.compile(
     rf"(?:<spell>[^<>]{{0,{_LONGEST}}})?<(?:/?[a-z][^<>]{{0,{_LONGEST}}}|/?)\Z"
     rf"|<spell>[^<>]{{0,{_LONGEST}}}\Z|\[[a-z]{{0,8}}\Z",
@@ -33,7 +34,7 @@ class Tags:
     def __init__(self) -> None:
         self._held, self._given = "", 0
         self._spelled: list[_Spelled] = []
-        self._timed = set[_Spelled]()
+        self._first_letter: TimedWord | None = None
 
     def remove(self, fragment: str, *, last: bool) -> str:
         text = self._held + fragment
@@ -58,13 +59,12 @@ class Tags:
         for word in words:
             index = bisect_right(self._spelled, word.start, key=lambda spelled: spelled.start)
             if not index or word.start >= (spelled := self._spelled[index - 1]).end:
-                joined.append(word)
-            elif spelled not in self._timed:
-                self._timed.add(spelled)
-                joined.append(word._replace(text=spelled.written + _punctuation(word)))
-            elif joined:
-                text = joined[-1].text + _punctuation(word)
-                joined[-1] = joined[-1]._replace(text=text, end_s=word.end_s)
+                joined.append(word._replace(text=_BREAK.sub("", word.text).strip()))
+                continue
+            first = self._first_letter = self._first_letter or word
+            if word.end >= spelled.end - 1:  # Its span ends with a space.
+                text, self._first_letter = spelled.written + _punctuation(word), None
+                joined.append(first._replace(text=text, end_s=word.end_s))
         return joined
 
 
