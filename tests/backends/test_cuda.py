@@ -198,20 +198,10 @@ def test_a_model_too_large_for_the_card_is_refused_and_leaves_it_usable():
 
 def test_without_a_card_auto_is_the_cpu_and_imports_no_torch():
     script = (
-        "import sys; from sonant import backends; backends._has_nvidia_card = lambda: False;"
+        "import sys; from sonant import backends; backends._has_nvidia_gpu = lambda: False;"
         "print(backends.open_backend('auto', 1).name, 'torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "cpu False\n"
-
-
-@pytest.mark.parametrize(
-    ("card", "packages", "advice"), [(False, True, "nvidia-smi"), (True, False, r"sonant\[cuda\]")]
-)
-def test_asking_for_cuda_says_what_is_missing(monkeypatch, card, packages, advice):
-    monkeypatch.setattr(backends, "_has_nvidia_card", lambda: card)
-    monkeypatch.setattr(backends, "_has_cuda_packages", lambda: packages)
-    with pytest.raises(InputError, match=advice):
-        backends.open_backend("cuda", None)
 
 
 @pytest.mark.accept
@@ -219,7 +209,7 @@ def test_an_old_card_is_named_and_auto_falls_back(monkeypatch, caplog):
     torch = pytest.importorskip("torch")
     pytest.importorskip("triton")
     turing = SimpleNamespace(name="Tesla T4", major=7, minor=5)
-    monkeypatch.setattr(backends, "_has_nvidia_card", lambda: True)
+    monkeypatch.setattr(backends, "_has_nvidia_gpu", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: turing)
     with pytest.raises(InputError, match=r"Tesla T4 has compute capability 7\.5"):

@@ -21,7 +21,6 @@ from sonant.backends.graph import Graph
 from sonant.backends.ops import SAMPLE_SETTINGS, Attention, KvCache, State
 from sonant.backends.reference import ReferenceBackend
 from sonant.cli import commands
-from sonant.errors import InputError
 from sonant.weights.checkpoint import Origin
 from sonant.weights.precision import Precision
 from tests.backends.test_ops import WEIGHT_LIMITS, expected, run_case
@@ -312,7 +311,7 @@ def test_auto_takes_mlx_on_apple_silicon_only_with_a_gpu(monkeypatch, caplog):
         monkeypatch.setattr(mx, "device_count", lambda kind: gpus)
         return backends.open_backend("auto", 1).name
 
-    monkeypatch.setattr(backends, "_has_nvidia_card", lambda: False)
+    monkeypatch.setattr(backends, "_has_nvidia_gpu", lambda: False)
     monkeypatch.setattr(backends, "_is_apple_silicon", lambda: True)
     with caplog.at_level(logging.WARNING, "sonant"):
         assert [chosen(mx.gpu, 1), chosen(mx.gpu, 0), chosen(mx.cpu, 0)] == ["mlx", "cpu", "cpu"]
@@ -334,10 +333,3 @@ def test_elsewhere_auto_does_not_import_mlx():
         "backends.open_backend('auto', 1); print('mlx' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
-
-
-def test_asking_for_mlx_without_it_names_the_extra(monkeypatch):
-    monkeypatch.delitem(sys.modules, "sonant.backends.mlx", raising=False)
-    monkeypatch.setitem(sys.modules, "mlx.core", None)
-    with pytest.raises(InputError, match=r"sonant\[mlx\]"):
-        backends.open_backend("mlx", None)

@@ -8,7 +8,7 @@ from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
-from sonant.backends import open_backend
+from sonant.backends import open_backend, warn_of_fallback
 from sonant.backends.base import Backend
 from sonant.engine.api import Engine
 from sonant.engine.introspection import loaded_model
@@ -60,7 +60,13 @@ def open_engine(
     check_number("kv_memory_mb", kv_memory_mb, Real, 1, 2**24)
     model, backend, formats = open_model(find, device, precision, threads)
     kv_bytes = None if kv_memory_mb is None else math.ceil(kv_memory_mb * 1e6)
-    return Engine(model, backend, formats, int(max_requests or backend.max_requests), kv_bytes)
+    try:
+        return Engine(model, backend, formats, int(max_requests or backend.max_requests), kv_bytes)
+    except Exception as error:  # The model may not fit, or Triton may find no C compiler.
+        if device != "auto" or backend.name == "cpu":
+            raise
+        warn_of_fallback(error)
+    return open_engine(lambda: model, "cpu", precision, threads, max_requests, kv_memory_mb)
 
 
 def open_model(
