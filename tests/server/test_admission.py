@@ -148,3 +148,11 @@ def test_contexts_that_wait_for_text_hold_nothing_and_go_on_later():
         cartesia.send(context_id="3", transcript=" end.")
         ending = cartesia.until("done", "error")[-1]
         assert (ending["type"], ending["context_id"]) == ("done", "3")
+
+
+def test_a_request_that_is_refused_never_reads_its_voice(monkeypatch):
+    with serving(max_requests=1, max_queue=0) as server:
+        assert server.add_voice("anna").is_success
+        with server.busy():
+            monkeypatch.setattr("sonant.voices.find", pytest.fail)
+            assert server.speak(voice="anna").status_code == 503

@@ -53,7 +53,7 @@ def test_a_listeners_own_ping_does_not_wait_behind_the_reply(server):
         answered, messages = socket.connection.ping(), 0
         while not answered.wait(0.05):
             messages += bool(socket.next())
-        assert messages < 10  # of a second each
+        assert messages < 15  # which is under 5 s of audio
 
 
 @pytest.mark.parametrize(

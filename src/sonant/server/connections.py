@@ -20,8 +20,8 @@ from sonant.server.settings import STALL_S
 _CHECKS = 30  # in each STALL_S
 _MAX_HEADER_BYTES = 1 << 20
 _UNSENT_BYTES = 32 << 10
-_PING_EVERY_BYTES = 32 << 10
-_MIN_WINDOW_BYTES = 64 << 10
+_PING_EVERY_BYTES = 16 << 10
+_MIN_WINDOW_BYTES = 32 << 10
 _WINDOW_S = 4.0
 _POLL_S = 0.05
 _COUNT = struct.Struct("!Q")

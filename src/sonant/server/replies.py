@@ -16,6 +16,7 @@ from sonant.server.errors import HTTPError, as_http_error
 from sonant.server.speaking import Coding, Speaking
 
 _T = TypeVar("_T")
+_LONGEST_PART_S = 10
 EVENT_STREAM = "text/event-stream"
 AUDIO_RESPONSES: dict[int | str, dict[str, Any]] = {200: {"content": {"*/*": {}}}}
 
@@ -30,7 +31,7 @@ class Body:
         self.coding = coding
 
     async def parts(self, speaking: Speaking) -> AsyncGenerator[bytes, None]:
-        async for data in speaking.streamed(self.coding):
+        async for data in speaking.streamed(self.coding, _LONGEST_PART_S):
             yield data
 
     def failure(self, error: HTTPError) -> bytes:

@@ -21,8 +21,8 @@ from sonant.server.settings import MAX_BUFFERED_S
 # Any other rate could need a resampling filter of millions of taps.
 RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
 
-# Clients queue a fixed number of messages, which should not be minutes of a long pause.
-_LONGEST_CHUNK_S = 1
+# A socket's client queues a fixed number of messages, and its pongs wait behind all their audio.
+_MESSAGE_S = 0.32
 
 
 @dataclass(frozen=True)
@@ -86,8 +86,8 @@ class Speaking:
         self._words_given += len(words)
         return words
 
-    async def chunks(self) -> AsyncIterator[Floats]:
-        longest = _LONGEST_CHUNK_S * self.sample_rate
+    async def chunks(self, longest_s: float = _MESSAGE_S) -> AsyncIterator[Floats]:
+        longest = round(longest_s * self.sample_rate)
         async for chunk in self._stream:
             if self.first_audio_s is None:
                 self.first_audio_s = time.monotonic() - self._asked_at
@@ -95,9 +95,9 @@ class Speaking:
             for start in range(0, len(chunk), longest):
                 yield chunk[start : start + longest]
 
-    async def streamed(self, coding: Coding) -> AsyncIterator[bytes]:
+    async def streamed(self, coding: Coding, longest_s: float = _MESSAGE_S) -> AsyncIterator[bytes]:
         encoder = StreamEncoder(coding, self.sample_rate)
-        async for chunk in self.chunks():
+        async for chunk in self.chunks(longest_s):
             if data := await encoder.encode(chunk):
                 yield data
         if data := encoder.finish():
