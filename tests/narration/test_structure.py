@@ -122,6 +122,12 @@ def test_the_contents_point_out_titles_that_nothing_else_does(saved):
     )
 
 
+def test_a_play_inside_a_chapter_and_advertisements_after_the_end_are_not_chapters(saved):
+    headings = ["CHAPTER I", "CHAPTER II", "ACT I", "ACT II", "CHAPTER III", "CHAPTER IV"]
+    text = book([*headings, "THE END\n\n\n\n\nNEW BOOKS FOR GIRLS"], gap=5)
+    assert titles(saved("book.txt", text)) == [one for one in headings if "ACT" not in one]
+
+
 def test_a_title_page_opens_the_first_chapter(saved):
     front = "<h1>Salt</h1><h2>by Jo Vane</h2><h2>London</h2><p>1901</p>"
     html = page(

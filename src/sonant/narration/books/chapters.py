@@ -8,7 +8,7 @@ from sonant.narration import script
 from sonant.narration.books.boilerplate import leave_out_boilerplate, leave_out_notes
 from sonant.narration.books.contents import is_contents_heading, leave_out_contents
 from sonant.narration.books.labels import first_line, read_label, spoken_heading, unmarked
-from sonant.narration.books.outline import LEAD_IN, Mark, find_marks
+from sonant.narration.books.outline import LEAD_IN, Mark, find_marks, prose_length
 from sonant.narration.books.shapes import find_verse, with_speakers
 from sonant.narration.books.structure import (
     BACK,
@@ -116,7 +116,8 @@ def _chapter_starts(marks: Sequence[Mark], blocks: Sequence[Block]) -> Iterator[
         return sum(map(len, filter(has_speech, texts)))
 
     opens: int | None = None
-    if marks and size(0, marks[0].at) <= LEAD_IN:
+    opening = blocks[: marks[0].at] if marks else []
+    if marks and prose_length(opening) <= LEAD_IN and size(0, len(opening)) <= 3 * LEAD_IN:
         opens = next((at for at, block in enumerate(blocks) if not block.omit), None)
     for index, (mark, end) in enumerate(zip(marks, _ends(marks, blocks), strict=True)):
         opens = mark.at if opens is None else opens

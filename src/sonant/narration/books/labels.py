@@ -31,7 +31,8 @@ _CAPTIONS = {"fig", "figure", "plate", "table", "page", "note", "footnote", "p",
 _LAST = {"last", "final", "dernier", "dernière", "letztes", "último", "última", "ultimo"}
 _NAMED = re.compile(
     r"(?i)(?:the |an? |(?:\w+['’]s ))?(?:prologue|epilogue|preface|foreword|afterword|introduction"
-    r"|conclusion|appendix(?: \w{1,4})?|interlude|postscript|préface|épilogue|avant-propos|prolog"
+    r"|conclusion|appendix(?: \w{1,4})?|interlude|postscript|prelude|finale"
+    r"|préface|épilogue|avant-propos|prolog"
     r"|epilog|vorwort|nachwort|einleitung|prólogo|epílogo|prologo|epilogo|prefacio|prefazione"
     r"|пролог|эпилог|предисловие)(?:\.?$|\s*(?:[.:–—]|--)\s*\S.{0,80}$)"
     r"|(?:楔子|序[章言幕]?|引子|前言|尾[声聲]|[后後][记記]|[终終]章|番外|プロローグ|エピローグ|あとがき)"

@@ -35,7 +35,9 @@ from sonant.text.characters import has_speech
 LEAD_IN = 1800
 
 _LONGEST_TITLE = 120
+_SETTING = 20  # characters
 _BYLINE = re.compile(r"(?i)(?:(?:\w+ed )?by|author of|par|von|por|door)\b")
+_THE_END = re.compile(r"(?i)[\W_]*(?:the end|finis|fin|fim|fine|ende|einde)[\W_]*")
 _DOTTED = re.compile(r"\d+\.\d")
 
 
@@ -55,6 +57,12 @@ def find_marks(blocks: Sequence[Block], facts: Mapping[str, str]) -> list[Mark]:
     # Some navigation stops at the parts, or has only "Start".
     is_poor = len(navigation) < 2 or 2 * len(navigation) < outline.numbered_chapters
     return found if is_poor and (len(found) > 1 or not navigation) else navigation
+
+
+def prose_length(blocks: Sequence[Block]) -> int:
+    """Title pages and lists of characters are short lines, which do not count."""
+    texts = (block.text for block in blocks if block.role == "prose" and not block.omit)
+    return sum(len(text) for text in texts if len(text) > max(150, 50 * text.count("\n")))
 
 
 class _Outline:
@@ -85,9 +93,10 @@ class _Outline:
 
     def _coverage(self, series: Series) -> float:
         """The share of the book that lies in the series' runs."""
-        spans = [(self._offsets[r[-1]] - self._offsets[r[0]], len(r)) for r in runs(series)]
-        covered = sum(span * count / max(count - 1, 1) for span, count in spans)
-        return covered / (self._offsets[-1] or 1)
+        found = runs(series)
+        spans = sum(self._offsets[run[-1]] - self._offsets[run[0]] for run in found)
+        # Nothing marks the end of a run's last member, so it counts as one of average length.
+        return spans * len(series) / max(len(series) - len(found), 1) / (self._offsets[-1] or 1)
 
     def _title(self, at: int) -> str:
         blocks = self._blocks[at : self._subtitles.get(at, at) + 1]
@@ -135,8 +144,12 @@ class _Outline:
             parts = {
                 at: kind
                 for at, kind in parts.items()
-                if at in main or self._leads_to(at, main) or self._is_set_like(at)
+                if at in main or self._leads_to(at, main) or self._is_outside(at, main)
             }
+            # An appendix may have a series of its own.
+            for series in (one for one in every if one not in known):
+                alike = [at for at in series if at > max(main) and self._is_set_like(at)]
+                chapters.update(alike if len(alike) > 1 else ())
             parts = self._parts_of(main, every) | parts
             others = self._beside(main, chapters | parts.keys())
         else:
@@ -167,9 +180,8 @@ class _Outline:
         main = max(known, key=len, default={})
         # Parts hold chapters only if most have more than the one heading, such as "Scene".
         inner = {self._blocks[at].text for at in titles if at > min(main, default=0)}
-        has_titles = self._spreads(titles) and len(inner) + self.numbered_chapters >= 1.5 * len(
-            main
-        )
+        count = len(inner) + (self.numbered_chapters if main and _first(main).is_part else 0)
+        has_titles = self._spreads(titles) and count >= 1.5 * len(main)
         return main if main and not has_titles and self._spreads(list(main)) else None
 
     def _numbers_chapters(self, series: Series, titles: Sequence[int]) -> bool:
@@ -360,6 +372,13 @@ class _Outline:
         after = next((start for start in range(at + 1, at + 9) if start in main), None)
         return after is not None and self._body(at, after) <= LEAD_IN and at not in main
 
+    def _is_outside(self, at: int, main: Series) -> bool:
+        """Whether a heading is the book's own, and not that of a play quoted in a chapter."""
+        after = next((label for start, label in main.items() if start > at), None)
+        is_between = at > min(main) and after is not None and after.number != 1
+        is_grander = 0 < self._blocks[at].level < self._typical.level
+        return self._is_set_like(at) and (is_grander or not is_between)
+
     def _is_set_like(self, at: int) -> bool:
         """Whether a block is set like the chapters' headings, or more grandly."""
         block, first = self._blocks[at], self._typical
@@ -390,8 +409,9 @@ class _Outline:
         # Where the numbered chapters have such headings inside them, they only mark sections.
         majors = {at for at in range(len(self._blocks)) if self._is_major(at)}
         majors -= {*numbered, *self._subtitles.values()}
-        found = {at for at in self._named() if at in majors or not (level or at in inner)}
-        found |= {at for at in self._named() - inner if self._blocks[at].level}
+        named = self._named()
+        found = {at for at in named if at in majors or not (level or at in inner)}
+        found |= {at for at in named - inner if self._blocks[at].level}
         for at, block in enumerate(self._blocks):
             if block.is_listed and (at in majors or (at not in inner and stands_out(block))):
                 found.add(at)
@@ -399,7 +419,14 @@ class _Outline:
             has_sections = 4 * len(majors & inner) > len(main) + 4
             outer = {at for at in majors if at < first or (at > last and not has_sections)}
             found |= outer | (majors & inner if level and not has_sections else set())
-        return found
+        found -= self._trailing(last) - named
+        return {at for at in found if not _BYLINE.match(unmarked(self._blocks[at].text))}
+
+    def _trailing(self, last: int) -> set[int]:
+        """A scene's setting under the last heading, and the advertisements after "The End"."""
+        rest = range(last, len(self._blocks))
+        end = next((at for at in rest if _THE_END.fullmatch(self._blocks[at].text)), rest.stop)
+        return {at for at in rest if at >= end or self._body(last, at) < _SETTING}
 
     def _is_title_page(self, text: str) -> bool:
         key = letters(text)
@@ -411,6 +438,7 @@ class _Outline:
     def _without_title_pages(self, starts: list[int], doubtful: Collection[int]) -> list[int]:
         """Headings with next to nothing under them, at either end, start no chapter."""
         bodies = dict(zip(starts, self._bodies(starts), strict=True))
+        ends = dict(pairwise([*starts, len(self._blocks)]))
         usual = median([body for body in bodies.values() if body] or [0])
 
         def is_slight(at: int, at_start: bool) -> bool:
@@ -418,11 +446,12 @@ class _Outline:
             if at not in doubtful or (bodies[at] and is_named(first_line(block.text))):
                 return False
             if at_start and self._is_title_page(block.text):
-                return bodies[at] <= (min(usual / 2, LEAD_IN) if block.is_listed else LEAD_IN)
+                is_short = bodies[at] <= max(usual / 2, 0 if block.is_listed else LEAD_IN)
+                return is_short and prose_length(self._blocks[at : ends[at]]) <= LEAD_IN
             return not bodies[at] or (not block.is_listed and bodies[at] < min(usual / 8, LEAD_IN))
 
         first = next((i for i, at in enumerate(starts) if at not in doubtful), 0)
-        while first < len(starts) and is_slight(starts[first], True) and starts[first] in doubtful:
+        while first < len(starts) and is_slight(starts[first], True):
             first += 1
         kept = [at for at in starts[:first] if not is_slight(at, True)] + starts[first:]
         while kept and is_slight(kept[-1], False):
