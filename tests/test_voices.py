@@ -160,6 +160,103 @@ def test_a_long_recording_is_cut_and_the_user_told(caplog):
     assert f"{added.seconds:.1f} s of it was stored" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("text", "fits"),
+    [
+        ("Just these five words here.", False),
+        ("One more word to say. " * 86, False),
+        ("这是我大声朗读时的声音。" * 30, False),
+        (f"{SAID} " * 5, True),
+        ("这是我大声朗读时的声音。" * 4, True),
+        ("Call 0207 946 0123 on 12/03/2024, or 0161 496 0000.", True),
+    ],
+)
+def test_a_transcript_that_cannot_fit_gets_a_warning(caplog, text, fits):
+    voices.add("me", (np.tile(speech(), 5), RATE), text=text)
+    assert ["the transcript takes" in line for line in caplog.messages] == [True] * (not fits)
+
+
+def test_long_pauses_do_not_count_against_a_transcript(caplog):
+    voices.add("me", (np.concatenate([silence(9), speech(), silence(9)]), RATE), text=SAID)
+    assert not caplog.messages
+
+
+def test_a_recording_named_in_a_request_gets_the_same_warnings(tiny, tmp_path, caplog):
+    wavfile.write(path := tmp_path / "faint.wav", RATE, speech() / 30)
+    tiny.generate("Hi.", voice=path, ref_text=SAID * 9, max_frames=1)
+    assert "faint.wav is very quiet" in caplog.text
+    assert "the transcript takes" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "family"), [("alba", "pocket-tts"), ("Vivian", "qwen3-tts"), ("UK-Male", "lfm3-audio")]
+)
+def test_a_name_that_hides_a_preset_gets_a_warning(caplog, name, family):
+    voices.add(name, LJ)
+    (warning,) = caplog.messages
+    assert "hides the preset" in warning
+    assert family in warning
+
+
+@pytest.mark.parametrize(("gain", "click", "quiet"), [(0.03, 0, 1), (0.03, 1, 1), (0.2, 0, 0)])
+def test_a_very_quiet_recording_is_kept_with_a_warning(caplog, gain, click, quiet):
+    audio = np.concatenate([speech() * gain, silence(5)])
+    audio[100] = click
+    voices.add("me", (audio, RATE))
+    assert ["very quiet" in line for line in caplog.messages] == [True] * quiet
+    np.testing.assert_array_equal(voices.find("me").audio, audio)
+
+
+def cut_off(name="lj", noise=0.0):
+    """A sentence, a pause, and another up to its first loud moment."""
+    sentence = speech(name)
+    start = sentence[: np.argmax(np.abs(sentence) > 0.15) + RATE // 20]
+    audio = np.concatenate([sentence, silence(0.4), start])
+    return audio + np.random.default_rng(0).normal(0, noise, len(audio)).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("name", "noise", "format"), [("lj", 0, None), ("john", 0.003, None), ("lj", 0, "adts")]
+)
+def test_a_recording_that_stops_mid_word_is_cut_back_to_a_pause(caplog, name, noise, format):
+    audio = cut_off(name, noise)
+    added = voices.add("me", ffmpeg_file(audio, RATE, format, "aac") if format else (audio, RATE))
+    assert len(speech(name)) / RATE <= added.seconds < len(audio) / RATE - 0.05
+    assert np.abs(voices.find("me").audio[-RATE // 10 :]).max() < 0.02
+    assert "stops mid-word" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("audio", "text"), [(cut_off(), f"{SAID} This"), (np.append(silence(4), tone()), None)]
+)
+def test_no_cut_is_made_that_would_lose_the_transcript_or_the_speech(caplog, audio, text):
+    assert voices.add("me", (audio, RATE), text=text).text == text
+    np.testing.assert_array_equal(voices.find("me").audio, audio)
+    assert "stops mid-word" in caplog.text
+
+
+@pytest.mark.parametrize("form", ["array", "unequal", "u8", "wav", "mp3"])
+def test_stereo_channels_that_cancel_are_used(form):
+    stereo = np.stack([speech(), -speech()], 1)
+    if form == "mp3":
+        source = ffmpeg_file(stereo, RATE, "mp3", "libmp3lame", "stereo")
+    elif form in ("u8", "wav"):
+        samples = stereo if form == "wav" else np.rint(128 + 127 * stereo).astype(np.uint8)
+        wavfile.write(file := io.BytesIO(), RATE, samples)
+        source = file.getvalue()
+    else:
+        source = stereo * [1, 0.9 if form == "unequal" else 1], RATE
+    voices.add("me", source)
+    error = voices.find("me").audio[: len(stereo)] - speech()
+    assert error.std() < 0.3 * speech().std()
+
+
+@pytest.mark.parametrize("right", [0, -0.5, 1])
+def test_other_stereo_is_averaged(right):
+    voices.add("me", (np.stack([speech(), right * speech()]), RATE))
+    np.testing.assert_allclose(voices.find("me").audio, speech() * (1 + right) / 2, atol=1e-7)
+
+
 def test_a_long_recording_with_a_transcript_is_kept_whole(caplog):
     voices.add("long", (np.tile(speech(), 20), RATE), text=SAID * 20)
     assert (voices.find("long").seconds, voices.find("long").text) == (46.4, SAID * 20)

@@ -44,12 +44,13 @@ def wav_file(data, *, encoding=1, channels=1, rate=RATE, bits=16, size=None, bef
 
 
 def ffmpeg_file(audio, rate, container, codec, layout="mono", **options):
-    """`audio` in every channel."""
+    """`audio` is `[n, channels]`, or `[n]` for every channel."""
     file = io.BytesIO()
     with av.open(file, "w", format=container, container_options=options) as output:
         output.metadata["title"] = "A title"
         stream = output.add_stream(codec, rate, {"strict": "experimental"}, layout=layout)
-        samples = np.repeat(audio, len(av.AudioLayout(layout).channels))
+        channels = len(av.AudioLayout(layout).channels)
+        samples = np.repeat(audio, channels) if audio.ndim == 1 else audio.ravel()
         frame = av.AudioFrame.from_ndarray(samples[None], format="flt", layout=layout)
         frame.sample_rate, frame.pts = rate, 0
         output.mux(stream.encode(frame) + stream.encode(None))

@@ -4,15 +4,16 @@ import hashlib
 import io
 import json
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import IO, Any
 
 import numpy as np
 
 from sonant.arrays import Array, Floats
-from sonant.audio.samples import HIGHEST_KEPT_RATE, check_rate, to_mono
+from sonant.audio.samples import HIGHEST_KEPT_RATE, Downmix, Mix, check_rate
 from sonant.audio.wav import read_wav
 from sonant.errors import InputError, VoiceError
 from sonant.storage import user_path
@@ -29,6 +30,10 @@ _MAX_ARRAY_CHANNELS = 64
 _MAX_PIPED_BYTES = 256 << 20
 _FRAME_SECONDS = 0.02
 _PAUSE_FRAMES = 10
+_GAP_FRAMES = 4
+_ENDING_FRAMES = 2
+_PADDING_FRAMES = 3
+_STILL_SPEAKING = 0.01  # of the speech's power
 _SHORTEST_PIECE_SECONDS = 1
 
 
@@ -125,6 +130,42 @@ def cut_at_pause(recording: Recording, max_seconds: float) -> Recording:
     return replace(recording, audio=recording.audio[start * frame : end * frame].copy(), text=text)
 
 
+def stops_mid_word(recording: Recording) -> bool:
+    """A finished word fades, so speech that is still loud at the end was cut off."""
+    frames = _frame_powers(recording)
+    # An encoder may have padded it with a few frames of silence.
+    ending = frames[-_ENDING_FRAMES - _PADDING_FRAMES :]
+    last = ending[ending > _AUDIBLE_POWER][-_ENDING_FRAMES:]
+    loud = max(_STILL_SPEAKING * _speech_power(frames), 3 * np.percentile(frames, 5))
+    return len(last) == _ENDING_FRAMES and bool(last.mean() > loud)
+
+
+def cut_back_to_pause(recording: Recording) -> Recording:
+    """Up to the last pause, with no transcript; unchanged if that would lose half the speech."""
+    frames = _frame_powers(recording)
+    speech = np.flatnonzero(frames >= _STILL_SPEAKING * _speech_power(frames))
+    first = max(speech[len(speech) // 2], round(_MIN_CLIP_SECONDS / _FRAME_SECONDS))
+    # Fluent speech may have no full pause, and then the gap between two words must do.
+    for length in (_PAUSE_FRAMES, _GAP_FRAMES):
+        powers = np.convolve(frames, np.ones(length), "same")
+        quiet = np.flatnonzero(powers[first:-length] < _silence_level(powers))
+        if quiet.size:
+            audio = recording.audio[: (first + quiet[-1]) * _frame_length(recording)]
+            return replace(recording, audio=audio.copy(), text=None)
+    return recording
+
+
+def speech_level(recording: Recording) -> float:
+    """The level of its louder syllables, in dBFS."""
+    return float(10 * np.log10(_speech_power(_frame_powers(recording))))
+
+
+def speech_seconds(recording: Recording) -> float:
+    """Its length without the pauses."""
+    powers = _pause_powers(recording)
+    return np.count_nonzero(powers >= _silence_level(powers)) * _FRAME_SECONDS
+
+
 def split_at_pauses(recording: Recording, longest_s: float) -> list[Recording]:
     """The whole recording, in pieces of at most `longest_s` that end at pauses."""
     if recording.seconds <= longest_s:
@@ -156,6 +197,11 @@ def _silence_level(powers: Array) -> float:
     return float(np.clip(3 * np.percentile(powers, 5), loudest * 10**-3.5, loudest * 10**-2))
 
 
+def _speech_power(frames: Array) -> float:
+    """Unlike a mean it ignores the pauses, and unlike a peak it ignores a click."""
+    return float(np.percentile(frames[frames >= min(_AUDIBLE_POWER, frames.max())], 90))
+
+
 def _frame_length(recording: Recording) -> int:
     return round(_FRAME_SECONDS * recording.rate)
 
@@ -176,16 +222,22 @@ def _printable(name: str) -> str:
 def _decode(source: object, max_seconds: float, highest_rate: int) -> tuple[Floats, int]:
     match source:
         case bytes() | bytearray() | memoryview():
-            return _decode_file(io.BytesIO(source), max_seconds, highest_rate)
+            return _in_phase(partial(_decode_file, io.BytesIO(source), max_seconds, highest_rate))
         case str() | os.PathLike():
             with _open(source) as file:
-                return _decode_file(
-                    file if file.seekable() else _drain(file), max_seconds, highest_rate
-                )
+                seekable = file if file.seekable() else _drain(file)
+                return _in_phase(partial(_decode_file, seekable, max_seconds, highest_rate))
         case (samples, rate) if not np.isscalar(samples):
             rate = check_rate(rate)
-            return _from_array(samples, max_seconds * rate), rate
+            frames = _as_frames(samples, max_seconds * rate)
+            return _in_phase(lambda mix: (mix(frames), rate))
     raise InputError("expected a path, a file's bytes or (samples, rate), in that order")
+
+
+def _in_phase(read: Callable[[Mix], tuple[Floats, int]]) -> tuple[Floats, int]:
+    """Reads again if the channels cancelled, which is known only at the end."""
+    result = read(average := Downmix())
+    return read(Downmix(invert_right=True)) if average.cancels else result
 
 
 def _open(path: str | os.PathLike[str]) -> IO[bytes]:
@@ -202,19 +254,22 @@ def _drain(pipe: IO[bytes]) -> IO[bytes]:
     return io.BytesIO(data)
 
 
-def _decode_file(file: IO[bytes], max_seconds: float, highest_rate: int) -> tuple[Floats, int]:
+def _decode_file(
+    file: IO[bytes], max_seconds: float, highest_rate: int, mix: Mix
+) -> tuple[Floats, int]:
+    file.seek(0)
     if not file.read(1):
         raise InputError("it is empty")
     file.seek(0)
-    if plain := read_wav(file, max_seconds, highest_rate):
+    if plain := read_wav(file, max_seconds, highest_rate, mix):
         return plain
     from sonant.audio.ffmpeg import decode
 
     file.seek(0)
-    return decode(file, max_seconds, highest_rate)
+    return decode(file, max_seconds, highest_rate, mix)
 
 
-def _from_array(samples: object, max_samples: float) -> Floats:
+def _as_frames(samples: object, max_samples: float) -> Array:
     try:
         array = np.asarray(samples)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -233,7 +288,7 @@ def _from_array(samples: object, max_samples: float) -> Floats:
     if frames.shape[1] > frames.shape[0]:
         frames = frames.T
     frames = frames[: int(min(len(frames), max_samples))]
-    return to_mono(_narrowed(frames) if frames.dtype == np.int64 else frames)
+    return _narrowed(frames) if frames.dtype == np.int64 else frames
 
 
 def _narrowed(frames: Array) -> Array:

@@ -1,5 +1,6 @@
 """Conversions between float samples and the ways that files and telephones store them."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Literal
 
@@ -14,6 +15,11 @@ MAX_RATE = 384_000
 # No model hears more than half of this, and a recording's memory grows with its rate.
 HIGHEST_KEPT_RATE = 48_000
 
+# Channels cancel if their sum is 20 dB below their difference, over the first minutes.
+_CANCELLED = 0.01
+_JUDGED_FRAMES = 1 << 23
+
+Mix = Callable[[Array], Floats]
 Law = Literal["mulaw", "alaw"]
 
 
@@ -46,6 +52,34 @@ def to_mono(frames: Array) -> Floats:
     if frames.dtype.kind == "u":
         mono -= 1
     return mono
+
+
+class Downmix:
+    """`to_mono` for the blocks of one recording, which notices stereo channels that cancel.
+
+    A balanced microphone on a stereo input records that way.
+    """
+
+    def __init__(self, *, invert_right: bool = False) -> None:
+        self._invert_right, self._unjudged = invert_right, _JUDGED_FRAMES
+        self._mid = self._side = 0.0
+
+    def __call__(self, frames: Array) -> Floats:
+        mid = to_mono(frames)
+        if frames.shape[1] != 2 or not len(frames) or self._unjudged <= 0:
+            return mid
+        with np.errstate(all="ignore"):
+            side: Floats = to_mono(frames[:, :1]) - mid
+            if self._invert_right:
+                return side
+            self._mid += len(frames) * float(mid.var())
+            self._side += len(frames) * float(side.var())
+        self._unjudged -= len(frames)
+        return mid
+
+    @property
+    def cancels(self) -> bool:
+        return self._mid < _CANCELLED * self._side
 
 
 def to_int16(audio: Floats) -> Array:

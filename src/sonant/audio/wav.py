@@ -8,7 +8,7 @@ import numpy as np
 
 from sonant.arrays import Array, Floats
 from sonant.audio.resample import Resampler
-from sonant.audio.samples import MAX_RATE, check_rate, expand, kept_rate, to_mono
+from sonant.audio.samples import MAX_RATE, Mix, check_rate, expand, kept_rate, to_mono
 from sonant.errors import InputError
 
 _INTEGER, _FLOAT, _ALAW, _MULAW, _EXTENSIBLE = 1, 3, 6, 7, 0xFFFE
@@ -62,7 +62,7 @@ def wav_header(rate: int, samples: int | None, *, floating: bool = False) -> byt
 
 
 def read_wav(
-    file: IO[bytes], max_seconds: float, highest_rate: int = MAX_RATE
+    file: IO[bytes], max_seconds: float, highest_rate: int = MAX_RATE, mix: Mix = to_mono
 ) -> tuple[Floats, int] | None:
     """Mono samples and their rate, or None if this is not a WAV file of plain samples."""
     head = file.read(12)
@@ -72,7 +72,7 @@ def read_wav(
     if (layout.encoding, layout.width) not in _UNPACKERS:
         return None
     rate = kept_rate(layout.rate, highest_rate)
-    return _read_samples(file, layout, size, max_seconds, rate), rate
+    return _read_samples(file, layout, size, max_seconds, rate, mix), rate
 
 
 def _find_samples(file: IO[bytes], riff_size: int) -> tuple[_Layout, int | None]:
@@ -113,7 +113,7 @@ def _parse_layout(data: bytes) -> _Layout | None:
 
 
 def _read_samples(
-    file: IO[bytes], layout: _Layout, size: int | None, max_seconds: float, rate: int
+    file: IO[bytes], layout: _Layout, size: int | None, max_seconds: float, rate: int, mix: Mix
 ) -> Floats:
     unpack = _UNPACKERS[layout.encoding, layout.width]
     frame_bytes = layout.channels * layout.width
@@ -123,7 +123,7 @@ def _read_samples(
     while data := file.read(min(missing, _BLOCK_BYTES - _BLOCK_BYTES % frame_bytes)):
         missing -= len(data)
         whole_frames = data[: len(data) - len(data) % frame_bytes]
-        mono = to_mono(unpack(whole_frames).reshape(-1, layout.channels))
+        mono = mix(unpack(whole_frames).reshape(-1, layout.channels))
         samples += resampler.process(mono).data
     samples += resampler.finish().data
     audio = np.frombuffer(samples, np.float32)

@@ -14,12 +14,14 @@ from sonant.audio.recordings import (
     Recording,
     Source,
     cut_at_pause,
+    cut_back_to_pause,
     read_voice_clip,
+    stops_mid_word,
 )
 from sonant.errors import InputError, VoiceError
 from sonant.storage import atomic_write, voices_dir
 from sonant.text import language_code
-from sonant.voices import files, names
+from sonant.voices import checks, files, names
 from sonant.voices.cache import Cache
 from sonant.voices.files import StoredVoice
 
@@ -44,7 +46,8 @@ def add(
     """Stores a recording (a path, a file's bytes or `(array, rate)`) under `name`.
 
     `text` is its exact transcript, which some models need. Without one, a recording longer than
-    30 s is cut at a pause. With one it is kept whole, so that the two still match.
+    30 s, or one that stops mid-word, is cut at a pause. With one it is kept whole, so that the two
+    still match.
     """
     if (path := _path(name)) is None:
         raise VoiceError(
@@ -61,9 +64,14 @@ def add(
         )
     cut = cut_at_pause(whole, _KEPT_SECONDS)
     kept = cut if cut.text == whole.text else whole
+    if kept is whole and not whole.text and stops_mid_word(whole):
+        kept = cut_back_to_pause(whole)
     voice = StoredVoice(name.strip(), kept.seconds, kept.text, kept.language)
     _save(path, voice, dataclasses.replace(kept, clone=_clone), replace)
     _report_length(whole, kept)
+    checks.warn_if_quiet(kept)
+    checks.warn_if_transcript_misfits(kept)
+    checks.warn_if_preset(voice.name)
     return voice
 
 
@@ -145,7 +153,10 @@ def _report_length(whole: Recording, kept: Recording) -> None:
             _KEPT_SECONDS,
         )
     elif kept is not whole:
-        _log.warning("%s is long, so %.1f s of it was stored", whole.name, kept.seconds)
+        fault = "is long" if whole.seconds > _KEPT_SECONDS else "stops mid-word"
+        _log.warning("%s %s, so %.1f s of it was stored", whole.name, fault, kept.seconds)
+    elif stops_mid_word(kept):
+        _log.warning("%s stops mid-word; one that ends in a pause clones better", whole.name)
 
 
 def _save(path: Path, voice: StoredVoice, recording: Recording, replace: bool) -> None:

@@ -7,7 +7,7 @@ import av
 import numpy as np
 
 from sonant.arrays import Floats
-from sonant.audio.samples import check_rate, kept_rate, to_mono
+from sonant.audio.samples import Mix, check_rate, kept_rate
 from sonant.audio.wav import cut_short
 from sonant.errors import InputError
 
@@ -40,7 +40,7 @@ class _Unnamed:
             return -1  # PyAV would print the exception; FFmpeg expects an error code.
 
 
-def decode(file: IO[bytes], max_seconds: float, highest_rate: int) -> tuple[Floats, int]:
+def decode(file: IO[bytes], max_seconds: float, highest_rate: int, mix: Mix) -> tuple[Floats, int]:
     """Mono samples and their rate, from the file's first audio track."""
     try:
         container = av.open(
@@ -54,19 +54,19 @@ def decode(file: IO[bytes], max_seconds: float, highest_rate: int) -> tuple[Floa
         if not container.streams.audio:
             raise InputError("it has no audio track")
         try:
-            return _decode_track(container, max_seconds, highest_rate)
+            return _decode_track(container, max_seconds, highest_rate, mix)
         except av.FFmpegError as error:
             raise InputError(f"its audio is damaged ({error.strerror})") from None
 
 
 def _decode_track(
-    container: av.container.InputContainer, max_seconds: float, highest_rate: int
+    container: av.container.InputContainer, max_seconds: float, highest_rate: int, mix: Mix
 ) -> tuple[Floats, int]:
     stream = container.streams.audio[0]
     samples, count, rate = bytearray(), 0, 0
     for frame in _as_floats(_frames(container, stream), highest_rate):
         rate = frame.sample_rate
-        samples += to_mono(frame.to_ndarray().reshape(frame.samples, -1)).data
+        samples += mix(frame.to_ndarray().reshape(frame.samples, -1)).data
         count += frame.samples
         if count >= max_seconds * rate:
             return np.frombuffer(samples, np.float32)[: int(max_seconds * rate)], rate

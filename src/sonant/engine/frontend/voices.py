@@ -19,6 +19,7 @@ from sonant.errors import ModelError, VoiceError
 from sonant.models.base import Encode, Model, VoiceSource
 from sonant.storage import user_path
 from sonant.text import language_code
+from sonant.voices.checks import warn_if_quiet, warn_if_transcript_misfits
 from sonant.weights import hub
 
 _STATE_SUFFIXES = (".safetensors", ".npy")
@@ -96,7 +97,7 @@ class VoiceCache:
         if path.suffix.lower() in _STATE_SUFFIXES:
             return stamp, path.absolute
         labels = request.ref_text, request.ref_language
-        return (stamp, labels), lambda: _labelled(read_voice_clip(path), request)
+        return (stamp, labels), lambda: _labelled(_read_file(path), request)
 
     def _unknown(self, voice: str | os.PathLike[str]) -> VoiceError:
         name = os.fspath(voice)
@@ -120,10 +121,18 @@ def _downloaded(address: str) -> Path:
         raise VoiceError(str(error)) from error
 
 
+def _read_file(path: Path) -> Recording:
+    warn_if_quiet(clip := read_voice_clip(path))
+    return clip
+
+
 def _labelled(recording: Recording, request: Request) -> Recording:
     language = request.ref_language or recording.language
     language = language_code(language) if language else None
-    return replace(recording, text=request.ref_text or recording.text, language=language)
+    labelled = replace(recording, text=request.ref_text or recording.text, language=language)
+    if request.ref_text:  # A stored voice's own was checked when it was added.
+        warn_if_transcript_misfits(labelled)
+    return labelled
 
 
 def _clip(recording: Recording, request: Request) -> _Found:
