@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from sonant import voices
     from sonant.audio.subtitles import TimedWord
     from sonant.engine.api import Engine
-    from sonant.engine.dialogue.backbone import Backbone
     from sonant.engine.dialogue.conversation import Conversation, Reply
     from sonant.engine.dialogue.transcription import Transcript, TranscriptPiece
     from sonant.engine.frontend.async_stream import AsyncStream
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
     from sonant.engine.loading import load
     from sonant.engine.request import FLUSH, Fragment, Options, Request
     from sonant.engine.results import ModelInfo, PieceStats, Speech, Stats
+    from sonant.engine.stages import Backbone, Decoder, Frame, Prompt
     from sonant.text.preview import spoken_text
     from sonant.text.records import Omission
 
@@ -38,9 +38,11 @@ __all__ = [
     "AsyncStream",
     "Backbone",
     "Conversation",
+    "Decoder",
     "DownloadError",
     "Engine",
     "Fragment",
+    "Frame",
     "GenerationError",
     "InputError",
     "ModelError",
@@ -49,6 +51,7 @@ __all__ = [
     "Options",
     "OverloadedError",
     "PieceStats",
+    "Prompt",
     "Reply",
     "Request",
     "SonantError",
@@ -67,15 +70,18 @@ __all__ = [
 # Imported on first use, so that `sonant --help` and `import sonant` cost next to nothing.
 _HOMES = {
     "AsyncStream": "engine.frontend.async_stream",
-    "Backbone": "engine.dialogue.backbone",
+    "Backbone": "engine.stages",
     "Conversation": "engine.dialogue.conversation",
+    "Decoder": "engine.stages",
     "Engine": "engine.api",
     "FLUSH": "engine.request",
     "Fragment": "engine.request",
+    "Frame": "engine.stages",
     "ModelInfo": "engine.results",
     "Omission": "text.records",
     "Options": "engine.request",
     "PieceStats": "engine.results",
+    "Prompt": "engine.stages",
     "Reply": "engine.dialogue.conversation",
     "Request": "engine.request",
     "Speech": "engine.results",

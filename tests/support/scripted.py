@@ -71,14 +71,14 @@ class Scripted(Model):
             Graph("codec"),
         )
         prefill.attend(prefill.input("rows", _WIDTH), cache, Attention(1))
-        step.attend(step.load(state), cache, Attention(1))
-        head.store(frame := head.input("frame", _WIDTH), state)
+        step.store(step.attend(step.load(state), cache, Attention(1)), State(1, _WIDTH // 3))
+        head.store(frame := head.pool(head.input("frame", _WIDTH), "last"), state)
         tone = Matrix("tone", FRAME, 1, lambda: TONE, "exact")
         loudness = codec.columns(codec.input("frame", _WIDTH), 0, 1)
         self.programs = {
             "prefill": prefill.finish(),
             "step": step.finish(),
-            "head": head.finish(frame=head.pool(frame, "last")),
+            "head": head.finish(frame=frame),
             "codec": codec.finish(audio=codec.linear(loudness, tone)),
         }
 

@@ -11,7 +11,6 @@ from sonant.arrays import Array
 from sonant.audio.recordings import Source
 from sonant.backends.base import Backend
 from sonant.engine.core.loaded import LoadedModel
-from sonant.engine.dialogue.backbone import Backbone
 from sonant.engine.dialogue.conversation import Conversation
 from sonant.engine.dialogue.transcription import Transcript, transcribe, transcribe_live
 from sonant.engine.frontend.batch import Batch
@@ -20,6 +19,7 @@ from sonant.engine.frontend.prepare import PreparedRequest
 from sonant.engine.frontend.stream import Stream
 from sonant.engine.request import Fragment, LiveText, Options, Request
 from sonant.engine.results import ModelInfo, Speech
+from sonant.engine.stages import Backbone
 from sonant.errors import InputError, SonantError
 from sonant.models.base import Model
 from sonant.models.dialogue import Mode
@@ -153,8 +153,8 @@ class Engine:
         return Conversation(self._client, system, mode, max_steps, request)
 
     def backbone(self) -> Backbone:
-        """A context to run step by step, for a loop of your own."""
-        return Backbone(self._client)
+        """A context to run stage by stage, for a loop of your own."""
+        return Backbone(self._client, self._loaded)
 
     def close(self) -> None:
         """Frees the device. Requests under way raise GenerationError."""

@@ -31,12 +31,13 @@ def load(
     max_requests: int | None = None,
     kv_memory_mb: float | None = None,
     options: Mapping[str, object] | None = None,
+    warm_up: bool = True,
 ) -> Engine:
     """Loads a model and warms it up, so that the first request is as fast as the rest.
 
     `model` is `family[:variant]`, `tiny`, a hub id or a folder. With none, it is `pocket-tts`, or
     `tiny` if that cannot be had. Past `max_requests` open calls, another raises OverloadedError.
-    `options` sets the defaults of one family's own settings.
+    `options` sets the defaults of one family's own settings. Without `warm_up` it is ready sooner.
     """
     if not isinstance(model, str | os.PathLike | None):
         raise InputError(f"model must be a name or a path, not {type(model).__name__}")
@@ -44,7 +45,8 @@ def load(
         raise InputError("options must be a dict")
     find = partial(registry.load_model, model, options or {})
     engine = open_engine(find, device, precision, threads, max_requests, kv_memory_mb)
-    warm_up(engine)
+    if warm_up:
+        _warm_up(engine)
     return engine
 
 
@@ -90,3 +92,6 @@ def warm_up(engine: Engine) -> None:
     # The caller may never ask for the default voice, so its absence is no reason to fail.
     with suppress(DownloadError, InputError):
         list(engine.stream(_WARM_UP_TEXT, seed=0, max_frames=_WARM_UP_FRAMES, **example))
+
+
+_warm_up = warm_up  # `load` has an argument of the same name.

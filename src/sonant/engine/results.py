@@ -52,6 +52,8 @@ class PieceStats:
     frames: int
     start_s: float
     end_s: float
+    cap: int = 0  # the most frames that it was allowed
+    loop_boosts: int = 0  # how often Maya 2's loop guard began to favour an end
 
 
 @dataclass(frozen=True)

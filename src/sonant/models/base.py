@@ -27,7 +27,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from sonant.arrays import Array
+from sonant.arrays import Array, Floats
 from sonant.audio.recordings import Recording
 from sonant.backends.graph import Program
 from sonant.backends.ops import Value
@@ -166,6 +166,7 @@ class StopRule(ABC):
         self.next_head = np.zeros(slots, np.int64)  # an index into `Model.heads`
         self.blocking = np.zeros(slots, bool)  # The next step depends on the one in flight.
         self.silent = np.zeros(slots, bool)  # The step just checked made no frame for the codec.
+        self.loop_boosts = np.zeros(slots, np.int64)
 
     def reset(self, slot: int, head: int) -> None:
         self.next_head[slot], self.blocking[slot], self.silent[slot] = head, False, False
@@ -197,6 +198,9 @@ class Model(ABC, Generic[VoiceT]):
     piece_limit: int
     # The programs that can end a step. Only the first makes frames.
     heads: tuple[str, ...] = ("head",)
+    positions = 4096  # in one context
+    # Whether the first of the head's `signals` says how near speech is to its end.
+    scores_end = False
     sample_rate = 24000
     frame_samples = 1920
     languages: Collection[str] = ()  # empty if unknown
@@ -247,6 +251,14 @@ class Model(ABC, Generic[VoiceT]):
     def encoders(self) -> tuple[Mapping[str, Program], Origin] | None:
         """The programs that `Encode` runs. They are loaded only when needed."""
         return None
+
+    def encode_audio(self, audio: Floats, encode: Encode) -> Array:
+        """The frames that the codec would decode to this audio."""
+        raise InputError(f"{self.name} has no encoder for its codec")
+
+    def decodable(self, frames: Array) -> Array:
+        """A mask of the frames that stand for sound."""
+        return np.ones(len(frames), bool)
 
     def check(self, params: GenerationParams, voice: VoiceT) -> None:
         """Refuses what this model cannot honour, naming the fix."""

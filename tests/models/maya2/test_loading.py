@@ -166,3 +166,12 @@ def test_random_weights_at_the_published_size_never_end_a_piece():
     for steps in np.arange(sequence.limit)[:, None]:
         assert not list(rule.check(np.array([0]), steps, np.array([sequence.limit]), outputs))
     assert (sequence.limit, sequence.reason) == (117, "cap_guard")
+
+
+def test_a_piece_must_fit_the_contexts_size(maya_folder):
+    options = {"context_size": 64, "min_frames": 99}
+    with sonant.load(maya_folder, device="cpu", options=options, warm_up=False) as engine:
+        stats = engine.generate("Hello there.", raw=True).stats
+        assert stats.reason == "cap" and 40 < stats.frames < 64
+        with pytest.raises(InputError, match="room for 56"):
+            engine.generate("word " * 30, raw=True)

@@ -65,6 +65,7 @@ def speak(request):
         defaults = {"seed": 3, "raw": True, "temperature": 1, "repetition_penalty": 0}
         stats = engine.generate(text, **defaults | request).stats
         speak.boosted = [step for step in model.boosted if step < stats.frames]
+        speak.pieces = stats.pieces
         return stats.frames, stats.reason
 
     with Engine(model, backend, Precision(), 1, 1 << 24) as engine:
@@ -138,6 +139,8 @@ def test_the_caps(speak):
         return logits([n])
 
     assert speak(endless) == (117, "cap_guard")
+    assert (speak.pieces[0].cap, speak.pieces[0].loop_boosts) == (117, 0)
+    assert speak(endless, options={"max_piece_frames": 30}) == (30, "cap")
     assert speak(endless, "a", language="mr", options={"cap_guard": False}) == (164, "cap")
     assert speak(endless, "a", max_frames=23, options={"cap_ratio": 0}) == (15, "cap_guard")
     assert speak(endless, "a", max_frames=15, options={"cap_ratio": 0}) == (15, "max_frames")
@@ -169,6 +172,7 @@ def test_a_clean_check_clears_the_boost_and_its_clock(speak):
     options = {"loop_stall": 8, "loop_backstop": 10}
     assert speak(lambda n: logits([7 if n < 12 else 9]), options=options) == (30, "loop_backstop")
     assert speak.boosted == [*range(8, 14), *range(20, 30)]
+    assert speak.pieces[0].loop_boosts == 2
 
 
 def test_the_other_modes_of_the_loop_guard(speak):

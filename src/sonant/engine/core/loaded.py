@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import Any, TypeVar
@@ -19,6 +20,7 @@ from sonant.engine.core.runner import JOINED
 from sonant.engine.core.scheduler import Scheduler
 from sonant.errors import GenerationError, VoiceError
 from sonant.models.base import Model, Segment
+from sonant.models.stages import stage_programs
 from sonant.weights.precision import Precision
 
 _T = TypeVar("_T")
@@ -41,8 +43,9 @@ class LoadedModel:
         # Bulk work has slots of its own, so that it can never keep a listener out.
         bulk_slots = max(max_requests // 2, _FEWEST_BULK_SLOTS)
         capacity = backend.capacity(max_requests + bulk_slots + PREFIXES, kv_bytes)
+        self.capacity = capacity = replace(capacity, positions=model.positions)
         self.bulk_limit = min(bulk_slots, capacity.batch)
-        programs = dict(model.programs)
+        self.programs = programs = {**model.programs, **stage_programs(model.programs)}
         if backend.joins_step_and_head:
             programs[JOINED] = joined(programs["step"], programs["head"])
         self.core = core = Core.acquire(backend.name)
@@ -57,7 +60,8 @@ class LoadedModel:
             self.scheduler = Scheduler(runtime, model, programs, capacity, self.bulk_limit, budget)
             self.room = self.scheduler.cache.room
             core.post(core.schedulers.append, self.scheduler)
-            if backend.loads_ahead and max_requests > 1:  # A lone request stalls nobody.
+            # A lone request stalls nobody.
+            if backend.loads_ahead and max_requests > 1 and (model.clones or model.dialogue):
                 with suppress(VoiceError):
                     self.encoders.load()
         except BaseException:

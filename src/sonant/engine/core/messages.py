@@ -56,6 +56,7 @@ class Finished(NamedTuple):
     seconds: tuple[float, ...] = (0.0,) * len(STAGES)
     position: int = 0
     peak_power: float = 0.0
+    loop_boosts: int = 0
 
 
 class Failed(NamedTuple):

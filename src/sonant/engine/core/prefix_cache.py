@@ -13,6 +13,7 @@ from sonant.models.base import Segment
 
 PREFIXES = 32
 FEWEST_FRAMES = 8
+_GROWTH = 128  # positions
 
 
 def require_room(positions: int, room: int, advice: str) -> None:
@@ -108,6 +109,17 @@ class PrefixCache:
         if len(self._prefixes) >= PREFIXES:
             self._evict(())
         self._table.codec_position[slot], self._prefixes[keep] = 0, Prefill(slot, ())
+
+    def grow(self, key: Hashable, positions: int) -> int | None:
+        """The slot of a prefix that is run call by call, made or moved to fit `positions`."""
+        found = self.find(key)
+        slot = found.slot if found else None
+        if slot is None or self._runtime.slots.table[slot, max(positions - 1, 0) // PAGE] < 0:
+            if (slot := self._open(min(positions + _GROWTH, self.room), slot, {key})) is None:
+                return None
+            self.close(slot, keep=key)
+        self._table.position[slot] = positions
+        return slot
 
     def forget(self, slot: int) -> Hashable:
         """Drops a prefix whose prefill failed, and returns its key."""

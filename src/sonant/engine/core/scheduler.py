@@ -276,7 +276,8 @@ class Scheduler:
         table, submission = self._table, stream.queue[0]
         frames, seconds = int(table.decoded[slot]), tuple(table.seconds[:, slot].tolist())
         position, peak = int(table.position[slot]), float(table.peak_power[slot])
-        result = Finished(stream.id, table.reason[slot], frames, seconds, position, peak)
+        boosts = int(self._rule.loop_boosts[slot])
+        result = Finished(stream.id, table.reason[slot], frames, seconds, position, peak, boosts)
         quiet_s = (frames - table.last_sound[slot]) * table.frame_s[slot]
         table.deadline[0, slot] += max(submission.pause_s - quiet_s, 0)
         stream.deadline, stream.frames_left = table.deadline_of(slot), stream.frames_left - frames

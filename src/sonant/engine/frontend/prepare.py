@@ -50,7 +50,7 @@ class Attempt:
         self.piece, self.index, self.number = piece, index, number
         self.usual_frames = speaking_seconds(piece.text) / model.frame_s
         self.result = Finished(0, EMPTY)
-        self.samples = 0
+        self.samples = self.cap = 0
         self.first_audio_at: float | None = None
         self.tokens: tuple[int, ...] = ()  # that the model's alignment heads score
         self.focus: list[int] = []
@@ -157,7 +157,7 @@ class PreparedRequest:
         sequence = model.sequence(SequenceSpec(piece.text, self.params, seed, minimum, cap), voice)
         if prefix := sequence.prefix:
             sequence.prefix = Prefix((key, prefix.key), prefix.segments)
-        attempt.tokens = sequence.text_tokens
+        attempt.cap, attempt.tokens = sequence.limit, sequence.text_tokens
         if self.request.word_timings and piece.words:
             attempt.untimed += as_written(piece.words, self.written)
             words = [word.spoken for word in attempt.untimed]
@@ -171,7 +171,7 @@ class PreparedRequest:
             stream,
             self.sequence(attempt),
             self.speed if listening else None,
-            self._pause(attempt.piece) / self.speed / self.model.sample_rate,
+            self.pause(attempt.piece) / self.speed / self.model.sample_rate,
             self.request.max_frames,
             guarded=not self.request.raw,
         )
@@ -234,7 +234,7 @@ class PreparedRequest:
             self.stopped = MAX_FRAMES
         if (fault := self.fault(kept)) or result.frames:
             self._record_piece(kept, fault, tuple(self.fault(a) or a.result.reason for a in others))
-        missing = max(self._pause(kept.piece) - kept.shaper.quiet, 0)
+        missing = max(self.pause(kept.piece) - kept.shaper.quiet, 0)
         silence = round(missing / self.speed) * (meter.frames != self.request.max_frames)
         self._samples += kept.samples + silence
         return silence
@@ -245,7 +245,7 @@ class PreparedRequest:
         reason = self.stopped or (doubts[0] if doubts else pieces[-1].reason if pieces else EMPTY)
         return self.meter.stats(reason, samples, pieces, tuple(self._omitted))
 
-    def _pause(self, piece: Piece) -> int:
+    def pause(self, piece: Piece) -> int:
         """In samples before any change of speed, which a written pause does not follow."""
         if piece.pause_s is not None:
             return int(piece.pause_s * self.speed * self.model.sample_rate)
@@ -257,9 +257,8 @@ class PreparedRequest:
         start_s, end_s = ((self._samples + at / self.speed) / rate for at in attempt.shaper.sound)
         seed, frames = self.meter.seed + attempt.number, attempt.result.frames
         reason, doubtful = fault or attempt.result.reason, fault is not None
-        self._pieces.append(
-            PieceStats(piece.text, reason, doubtful, retried, seed, frames, start_s, end_s)
-        )
+        facts = frames, start_s, end_s, attempt.cap, attempt.result.loop_boosts
+        self._pieces.append(PieceStats(piece.text, reason, doubtful, retried, seed, *facts))
         self.time_words(attempt, final=True)
 
     def _warn_of_foreign_scripts(self, text: str) -> None:

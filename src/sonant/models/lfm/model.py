@@ -2,6 +2,9 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
+from sonant.arrays import Array
 from sonant.backends.graph import Program
 from sonant.errors import VoiceError
 from sonant.models.base import (
@@ -59,6 +62,9 @@ class Lfm(Model[str | None]):
 
     def stop_rule(self, slots: int) -> StopRule:
         return LfmStopRule(slots, self._template.embeddings)
+
+    def decodable(self, frames: Array) -> Array:
+        return np.asarray((frames != self._template.embeddings.end_code).all(1))
 
     def encoders(self) -> tuple[Mapping[str, Program], Origin]:
         return self._encoders, self.origin

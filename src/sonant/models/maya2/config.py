@@ -102,6 +102,7 @@ class Settings:
     stop_hazard: Annotated[float, Range(0, 2)] = 0.6
     min_frames: Annotated[int, Range(0, LONGEST_PIECE)] | None = None
 
+    max_piece_frames: Annotated[int, Range(8, LONGEST_PIECE)] = LONGEST_PIECE
     cap_guard: bool = True
     cap_ratio: Annotated[float, Range(0, 100)] = 2.2
     cap_margin_s: Annotated[float, Range(0, 120)] = 1.2
@@ -119,6 +120,7 @@ class Settings:
     filler_hold_s: Annotated[float, Range(0, 120)] | None = 2.5
     speaker_hold_s: Annotated[float, Range(0, 120)] | None = 2.0
 
+    context_size: Annotated[int, Range(64, 4096), FIXED] = 4096  # positions
     piece_frames: Annotated[int, Range(16, 1000), FIXED] = 250
     gap_s: Annotated[float, Range(0, 10), FIXED] = 0.15
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from sonant.arrays import Array, Floats
 from sonant.audio.recordings import Recording
 from sonant.audio.resample import resample
 from sonant.backends.graph import Program
@@ -30,7 +31,7 @@ from sonant.models.codes import sampler_blocks
 from sonant.models.maya2 import network
 from sonant.models.maya2.config import CODEBOOKS, Settings
 from sonant.models.maya2.loading import Sources
-from sonant.models.maya2.prompt import Prompter, Reference
+from sonant.models.maya2.prompt import Prompter
 from sonant.models.maya2.stopping import (
     ENDINGS,
     LANGUAGES,
@@ -46,6 +47,7 @@ from sonant.models.maya2.voices import (
     ECAPA,
     PLAIN,
     Preset,
+    Reference,
     Speakers,
     Voice,
     filter_bank,
@@ -65,7 +67,7 @@ class Maya(Model[Voice]):
     languages = LANGUAGES
     fallback_language = "en"
     default_voice = PLAIN
-    clones = True
+    clones = scores_end = True
     good_endings = ENDINGS
     sampling = Sampling(temperature=0.9, top_k=64, top_p=1.0, repetition_penalty=0.8)
 
@@ -76,6 +78,7 @@ class Maya(Model[Voice]):
         self.presets, self.origin = list(self._presets), w.origin + codec.origin
         self.settings = configure(Settings(), options, loading=True)
         self.frame_samples, self.piece_limit = config.mimi.frame_samples, self.settings.piece_frames
+        self.positions = self.settings.context_size
         self.raw_gap = round(self.settings.gap_s * self.sample_rate)
 
         self.programs = network.programs(w, config, self.settings.penalty_window) | {
@@ -132,6 +135,9 @@ class Maya(Model[Voice]):
         codes = self._mimi.codes(audio, partial(encode, "mimi"))
         references = (Reference(clip.text, clip.language, codes),)
         return replace(voice, references=references, usual_mode=clip.clone or "auto")
+
+    def encode_audio(self, audio: Floats, encode: Encode) -> Array:
+        return self._mimi.codes(audio, partial(encode, "mimi"))
 
     def check(self, params: GenerationParams, voice: Voice) -> None:
         super().check(params, voice)

@@ -43,10 +43,10 @@ def programs(w: Checkpoint, config: Config, penalty_window: int) -> dict[str, Pr
     rows = prefill.norm(frames, audio_norm, add=prefill.input("rows", width))
 
     frame, signals = _frame(head, w, config, head.load(hidden), head.load(speaker), penalty_window)
-    head.store(head.embed(frame, table, CODEBOOK_SIZE), feedback)
+    head.store(head.norm(head.embed(frame, table, CODEBOOK_SIZE), audio_norm), feedback)
     return {
         "prefill": backbone(prefill, rows),
-        "step": backbone(step, step.norm(step.load(feedback), audio_norm)),
+        "step": backbone(step, step.load(feedback)),
         "head": head.finish(frame=frame, signals=signals),
     }
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from sonant.arrays import Array
 from sonant.models.base import Sequence, Stop, StopRule
-from sonant.models.maya2.config import LONGEST_PIECE, Settings
+from sonant.models.maya2.config import Settings
 from sonant.text import guess_language
 
 FRAME_S = 0.08
@@ -75,7 +75,8 @@ def spoken_language(text: str, asked: str | None = None) -> str:
 
 def limits(text: str, prior: Prior, settings: Settings) -> Limits:
     usual = prior.frames(len(text))
-    half, loose = int(usual / 2), min(LONGEST_PIECE, int(2 * (usual + prior.spare_frames) + 40))
+    half = int(usual / 2)
+    loose = min(settings.max_piece_frames, int(2 * (usual + prior.spare_frames) + 40))
     slowest = int((settings.cap_ratio * prior.seconds(text) + settings.cap_margin_s) / FRAME_S)
     cap = min(loose, max(half + 8, slowest)) if settings.cap_guard else loose
     return Limits(max(4, half) if settings.min_frames is None else settings.min_frames, loose, cap)
@@ -155,7 +156,7 @@ class MayaStopRule(StopRule):
         self._stall[slot], self._window[slot] = rule.stall, rule.window
         # Each pair of codes that matches is one distinct code fewer.
         self._distinct[slot] = rule.window - rule.fewest_matches
-        self._hazard[slot] = self._run[slot] = self._boost[slot] = 0
+        self._hazard[slot] = self._run[slot] = self._boost[slot] = self.loop_boosts[slot] = 0
         self._looping_since[slot] = _NOT_LOOPING
 
     def step_input(self, name: str, slots: Array, steps: Array) -> Array | None:
@@ -214,6 +215,7 @@ class MayaStopRule(StopRule):
             return "loop_stall" if stalled else "loop_period"
         elif since == _NOT_LOOPING:
             self._looping_since[slot], self._boost[slot] = count, params.boost
+            self.loop_boosts[slot] += 1
         elif count - since >= settings.loop_backstop:
             return "loop_backstop"
         return None

@@ -24,7 +24,7 @@ def decoder(w: Checkpoint, shape: Mimi) -> Program:
 
 
 def encoder(w: Checkpoint, config: Config) -> Program:
-    """From a clip to the backbone's input rows."""
+    """From a clip to the backbone's input rows, and the latents that those are made from."""
     g, mimi, shape = Graph("codec"), w.at("mimi"), config.mimi
     audio = g.input("audio", 1, rows=shape.frame_samples)
     x = shape.seanet.encode(g, audio, mimi.at("encoder.model"))
@@ -33,7 +33,7 @@ def encoder(w: Checkpoint, config: Config) -> Program:
         inner, taps = shape.inner_dim or x.channels, 2 * shape.stride
         down = convolution(mimi, "downsample.conv.conv", inner, x.channels, taps, bias=False)
         x = g.linear(x, down, stride=shape.stride, padding="repeat")
-    return g.finish(rows=g.linear(x, _speaker_projection(w, config, x.channels)))
+    return g.finish(rows=g.linear(x, _speaker_projection(w, config, x.channels)), latents=x)
 
 
 def _speaker_projection(w: Checkpoint, config: Config, inputs: int) -> Matrix:

@@ -62,7 +62,7 @@ class Voice(NamedTuple):
 class Pocket(Model[Voice]):
     piece_limit = PIECE_TOKENS
     fade_in = 120
-    clones = True
+    clones = scores_end = True
 
     def __init__(self, sources: Sources, options: Mapping[str, object]) -> None:
         config, w = sources.config, sources.weights
@@ -162,6 +162,15 @@ class Pocket(Model[Voice]):
         audio = end_in_pause(audio, self.sample_rate, self.frame_samples)
         frames = len(audio) // self.frame_samples
         return encode("encoder", {"audio": audio[:, None]}, frames)["rows"]
+
+    def encode_audio(self, audio: Floats, encode: Encode) -> Array:
+        w, size = self._sources.weights, self._config.mimi.quantizer.dimension
+        if self._encoder.outputs["latents"].channels != size:
+            return super().encode_audio(audio, encode)
+        audio = np.pad(audio, (0, -len(audio) % self.frame_samples))
+        latents = encode("encoder", {"audio": audio[:, None]}, len(audio) // self.frame_samples)
+        mean, deviation = (w.array(f"flow_lm.emb_{name}", size) for name in ("mean", "std"))
+        return np.asarray((latents["latents"] - mean) / deviation)
 
     def sequence(self, spec: SequenceSpec, voice: Voice) -> Sequence:
         settings: Settings = spec.params.settings

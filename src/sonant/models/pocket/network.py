@@ -22,7 +22,7 @@ def programs(w: Checkpoint, config: Config, flow_steps: int) -> dict[str, Progra
     blocks = config.flow_lm.transformer.blocks(lm.at("transformer"), layer_scale=False)
     out_norm = layer_norm(lm, "out_norm", width)
     z_proj = lm.linear("z_proj", z_dim, width, part="exact") if z_dim else None
-    hidden, latent = State(1, z_dim or width), State(1, latent_size)
+    hidden, feedback = State(1, z_dim or width), State(1, width)
 
     def backbone(g: Graph, x: Value) -> Program:
         x = transformer(g, x, blocks, last_row=x.stepped)
@@ -30,19 +30,19 @@ def programs(w: Checkpoint, config: Config, flow_steps: int) -> dict[str, Progra
         return g.finish()
 
     prefill, step, head = Graph("prefill"), Graph("frame"), Graph("frame")
-    feedback = lm.linear("input_linear", width, latent_size, part="exact")
+    embed = lm.linear("input_linear", width, latent_size, part="exact")
     condition = head.load(hidden)
     eos = head.linear(condition, lm.linear("out_eos", 1, hidden.channels, bias=True, part="exact"))
     noise = head.input("noise", latent_size)
     drawn = _flow(
         head, condition, noise, lm.at("flow_net", "head"), config.flow_lm.flow, flow_steps
     )
-    head.store(drawn, latent)
+    head.store(head.linear(drawn, embed), feedback)
     reading = backbone(prefill, prefill.input("rows", width))
     return {
         "restore": _restore(resources([reading], KvCache)),
         "prefill": reading,
-        "step": backbone(step, step.linear(step.load(latent), feedback)),
+        "step": backbone(step, step.load(feedback)),
         "head": head.finish(frame=drawn, signals=eos),
     }
 

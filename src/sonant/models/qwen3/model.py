@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any, Literal
 
-from sonant.arrays import Array
+from sonant.arrays import Array, Floats
 from sonant.audio.recordings import Recording
 from sonant.backends.graph import Program
 from sonant.errors import InputError, VoiceError
@@ -99,6 +99,7 @@ class Qwen3Tts(Model[Voice]):
         talker = config.talker_config
         self._decoder = streaming_decoder(codec_w, codec.decoder_config, talker)
         encoder = codec_encoder(codec_w, codec.encoder_config, talker.num_code_groups)
+        self._encoder = encoder
         self._cloner = Cloner(w, config, encoder) if self._kind == "base" else None
         self.programs = {
             **network.programs(w, talker, self._prompter.padding),
@@ -125,8 +126,14 @@ class Qwen3Tts(Model[Voice]):
                 return f"that preset needs {self._sibling('custom-voice')}"
         return "describe a voice in the instruction" if self._kind == "voice_design" else None
 
-    def encoders(self) -> tuple[Mapping[str, Program], Origin] | None:
-        return (self._cloner.programs, self.origin) if self._cloner else None
+    def encoders(self) -> tuple[Mapping[str, Program], Origin]:
+        only_frames = {"frames": self._encoder.program}
+        return self._cloner.programs if self._cloner else only_frames, self.origin
+
+    def encode_audio(self, audio: Floats, encode: Encode) -> Array:
+        if not self._sources.has_codec_encoder:
+            return super().encode_audio(audio, encode)
+        return self._encoder.codes(audio, partial(encode, "frames"))
 
     def voice(self, source: VoiceSource, encode: Encode, raw: bool) -> Voice:
         if isinstance(source, str):
