@@ -5,8 +5,7 @@ import http.client
 import json
 from contextlib import closing, contextmanager
 
-from tests.server.servers import PATIENCE_S
-
+PATIENCE_S = 200  # A whole reply starts only when all of it has been made.
 BYTES_A_SECOND = 48000
 SOCKETS = {  # the path, the messages for a text, the field with audio, and what marks the end
     "cartesia": ("/tts/websocket", lambda text: [{"transcript": text}], "data", '"done":true'),

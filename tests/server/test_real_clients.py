@@ -4,21 +4,25 @@ import asyncio
 import base64
 import json
 import os
+import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 from sonant.audio.recordings import read_recording
 from sonant.audio.resample import resample
-from tests.server.servers import CLIP, command, floats
+from sonant.server.speaking import Speaking
+from tests.server.servers import CLIP, command, floats, serving
 from tests.support import whisper
 
 pytestmark = pytest.mark.accept
 KEY = "secret"
 SCRIPTS = Path(__file__).parent / "clients"
 FRAMEWORKS = Path(__file__).parents[2] / ".venv-clients" / "bin" / "python"
+OFFLINE = os.environ | {"HF_HUB_OFFLINE": "1", "OTEL_SDK_DISABLED": "true"}
 # Whisper hears many clips in one window, so each client has words that no other says.
 TEXTS = {
     "openai-mp3": "The morning train was late.",
@@ -77,12 +81,11 @@ def openai(served):
 def frameworks(served, tmp_path_factory):
     assert FRAMEWORKS.exists(), "run `make .venv-clients`"
     folder = tmp_path_factory.mktemp("frameworks")
-    offline = os.environ | {"HF_HUB_OFFLINE": "1", "OTEL_SDK_DISABLED": "true"}
     runs = {
         name: subprocess.Popen(
             [FRAMEWORKS, SCRIPTS / f"with_{name}.py", served.url, KEY, json.dumps(TEXTS), name],
             cwd=folder,
-            env=offline,
+            env=OFFLINE,
         )
         for name in ("pipecat", "livekit", "sdks")
     }
@@ -175,6 +178,32 @@ def test_frameworks_place_the_words_across_their_audio(frameworks, client):
     seconds = len(base64.b64decode(result["pcm"])) / 2 / result["rate"]
     assert result["starts"] == sorted(result["starts"])
     assert seconds - 1.5 < result["starts"][-1] < seconds
+
+
+def test_pipecats_history_ends_where_a_real_time_model_was_interrupted(monkeypatch, tmp_path):
+    async def in_real_time(speaking, *arguments, chunks=Speaking.chunks):
+        began = time.monotonic()
+        async for chunk in chunks(speaking, *arguments):
+            yield chunk
+            await asyncio.sleep(began + speaking.audio_s / 1.1 - time.monotonic())
+
+    text = (
+        "The [old road](https://a.example/b) runs past the mill and the long stone wall to the sea."
+    )
+    with serving(defaults={"seed": 1, "chunk_frames": 1}) as server:
+        body = {"transcript": text, "voice": "john", "add_timestamps": True}
+        events = re.findall(
+            r'"word_timestamps":({.*?})', server.http.post("/tts/sse", json=body).text
+        )
+        starts = [start for event in events for start in json.loads(event)["start"]]
+        monkeypatch.setattr(Speaking, "chunks", in_real_time)
+        script = SCRIPTS / "with_pipecat_interrupted.py"
+        line = [FRAMEWORKS, script, server.url, text, "2.5", tmp_path / "histories"]
+        subprocess.run(line, env=OFFLINE, check=True, timeout=180)
+    begun = sum(start < 2.5 for start in starts)
+    assert 3 < begun < len(starts) - 2
+    for history in json.loads((tmp_path / "histories").read_text()).values():
+        assert text.startswith(history) and abs(len(history.split()) - begun) <= 1
 
 
 def test_the_openai_package_manages_voices_and_understands_errors(openai):

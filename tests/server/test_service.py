@@ -43,7 +43,7 @@ def test_sigterm_finishes_streams_and_refuses_new_ones(tmp_path, processes):
     with command(tmp_path / "log", *flags, "--wyoming", "0") as server:
         idle = socket.create_connection(("127.0.0.1", server.wyoming_port))
         assert server.speak().content == server.speak(voice="john", seed=1).content
-        with server.socket("/tts/websocket") as held:
+        with server.busy(), server.socket("/tts/websocket") as held:
             held.send(context_id="held", transcript="Hi.", flush=True, **{"continue": True})
             held.until("flush_done")
             server.process.send_signal(signal.SIGTERM)

@@ -131,6 +131,7 @@ def describe_words(words: Sequence[TimedWord]) -> list[dict[str, object]]:
             "end_s": round(word.end_s, 3),
             "start": word.start,
             "end": word.end,
+            "aligned": word.aligned,
         }
         for word in words
     ]
