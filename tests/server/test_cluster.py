@@ -46,6 +46,8 @@ def deployed(log):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     flags = "--ray", "auto", "--replicas", "2", "--port", str(port), "--max-requests", "8"
+    (config := log.with_name("sonant.toml")).write_text('[models.spare]\nmodel = "tiny"\nspeed = 2')
+    flags += "--config", config
     with command(log, *flags, "--api-key", "secret", "--drain", "1", seconds=SLOW_S) as server:
         server.http.headers.update(KEY)
         yield server
@@ -81,6 +83,10 @@ class TestServing:
         assert len(takes) == 1
         assert cluster.http.delete("/v1/audio/voices/anna").is_success
         assert {cluster.speak(voice="anna").status_code for _ in range(8)} == {400}
+
+    def test_replicas_load_the_configs_models(self, cluster):
+        usual, fast = (len(cluster.speak(model=name, seed=1).content) for name in ("tiny", "spare"))
+        assert fast == pytest.approx(usual / 2, rel=0.1)
 
     def test_sockets_work_and_need_the_key(self, cluster):
         with pytest.raises(InvalidStatus, match=r"40[13]"), cluster.socket("/tts/websocket"):
