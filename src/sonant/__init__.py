@@ -19,8 +19,11 @@ from sonant.errors import (
 if TYPE_CHECKING:
     from sonant import voices
     from sonant.audio.subtitles import TimedWord
+    from sonant.audio.turns import TurnDetector, TurnEvent
     from sonant.engine.api import Engine
-    from sonant.engine.dialogue.conversation import Conversation, Reply
+    from sonant.engine.dialogue.audio_input import AudioInput
+    from sonant.engine.dialogue.conversation import Conversation
+    from sonant.engine.dialogue.reply import Reply
     from sonant.engine.dialogue.transcription import Transcript, TranscriptPiece
     from sonant.engine.frontend.async_stream import AsyncStream
     from sonant.engine.frontend.stream import Stream
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
     from sonant.engine.request import FLUSH, Fragment, Options, Request
     from sonant.engine.results import ModelInfo, PieceStats, Speech, Stats
     from sonant.engine.stages import Backbone, Decoder, Frame, Prompt
+    from sonant.models.messages import Message, ToolCall
     from sonant.text.preview import spoken_text
     from sonant.text.records import Omission
 
@@ -36,6 +40,7 @@ if TYPE_CHECKING:
 __all__ = [
     "FLUSH",
     "AsyncStream",
+    "AudioInput",
     "Backbone",
     "Conversation",
     "Decoder",
@@ -45,6 +50,7 @@ __all__ = [
     "Frame",
     "GenerationError",
     "InputError",
+    "Message",
     "ModelError",
     "ModelInfo",
     "Omission",
@@ -59,8 +65,11 @@ __all__ = [
     "Stats",
     "Stream",
     "TimedWord",
+    "ToolCall",
     "Transcript",
     "TranscriptPiece",
+    "TurnDetector",
+    "TurnEvent",
     "VoiceError",
     "load",
     "spoken_text",
@@ -70,6 +79,7 @@ __all__ = [
 # Imported on first use, so that `sonant --help` and `import sonant` cost next to nothing.
 _HOMES = {
     "AsyncStream": "engine.frontend.async_stream",
+    "AudioInput": "engine.dialogue.audio_input",
     "Backbone": "engine.stages",
     "Conversation": "engine.dialogue.conversation",
     "Decoder": "engine.stages",
@@ -77,19 +87,23 @@ _HOMES = {
     "FLUSH": "engine.request",
     "Fragment": "engine.request",
     "Frame": "engine.stages",
+    "Message": "models.messages",
     "ModelInfo": "engine.results",
     "Omission": "text.records",
     "Options": "engine.request",
     "PieceStats": "engine.results",
     "Prompt": "engine.stages",
-    "Reply": "engine.dialogue.conversation",
+    "Reply": "engine.dialogue.reply",
     "Request": "engine.request",
     "Speech": "engine.results",
     "Stats": "engine.results",
     "Stream": "engine.frontend.stream",
     "TimedWord": "audio.subtitles",
+    "ToolCall": "models.messages",
     "Transcript": "engine.dialogue.transcription",
     "TranscriptPiece": "engine.dialogue.transcription",
+    "TurnDetector": "audio.turns",
+    "TurnEvent": "audio.turns",
     "load": "engine.loading",
     "spoken_text": "text.preview",
 }

@@ -90,6 +90,20 @@ def read_recording(
     return Recording(audio, rate, _printable(name))
 
 
+def read_whole(source: Source, longest_s: float) -> Recording:
+    recording = read_recording(source, max_seconds=longest_s + 1)
+    if recording.seconds > longest_s:
+        raise InputError(f"{recording.name} is over {longest_s:,.0f} s long; split it")
+    return recording
+
+
+def read_chunk(samples: Array, rate: int) -> Floats:
+    """The next samples of a stream, of which there may be none."""
+    if isinstance(samples, np.ndarray | list) and not len(np.atleast_1d(samples)):
+        return np.zeros(0, np.float32)
+    return read_recording((samples, rate), name="a chunk of audio", max_seconds=np.inf).audio
+
+
 def read_voice_clip(
     source: Source, *, name: str | None = None, text: str | None = None, language: str | None = None
 ) -> Recording:

@@ -13,11 +13,12 @@ from sonant.audio.playback import play
 from sonant.cli.files import check_audio_output, check_input
 from sonant.cli.mistakes import warn_if_file
 from sonant.cli.options import ModelChoice, listener_options
-from sonant.engine.dialogue.conversation import Conversation, Reply
+from sonant.engine.dialogue.conversation import Conversation
+from sonant.engine.dialogue.reply import Reply
 from sonant.engine.request import Request
 from sonant.errors import InputError
 from sonant.models.base import END
-from sonant.models.dialogue import Mode
+from sonant.models.messages import Mode
 
 _log = logging.getLogger("sonant")
 

@@ -12,11 +12,12 @@ import click
 import numpy as np
 
 from sonant.arrays import Array
+from sonant.audio.recordings import read_whole
 from sonant.audio.samples import check_rate
 from sonant.cli.files import check_input
 from sonant.cli.options import ModelChoice, listener_options
 from sonant.engine.api import Engine
-from sonant.engine.dialogue.transcription import LONGEST_S, read_whole
+from sonant.engine.dialogue.transcription import LONGEST_S
 
 _log = logging.getLogger("sonant")
 

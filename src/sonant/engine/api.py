@@ -22,7 +22,7 @@ from sonant.engine.results import ModelInfo, Speech
 from sonant.engine.stages import Backbone
 from sonant.errors import InputError, SonantError
 from sonant.models.base import Model
-from sonant.models.dialogue import Mode
+from sonant.models.messages import Message, Mode, Tool
 from sonant.weights.precision import Precision
 
 if TYPE_CHECKING:  # It imports asyncio, which a command that speaks once does without.
@@ -128,6 +128,9 @@ class Engine:
         self,
         system: str | None = None,
         *,
+        instructions: str = "",
+        tools: Sequence[Tool] = (),
+        history: Iterable[Message] = (),
         mode: Mode = "interleaved",
         max_steps: int | None = None,
         seed: int | None = None,
@@ -150,7 +153,10 @@ class Engine:
             repetition_penalty=repetition_penalty,
             options=options,
         )
-        return Conversation(self._client, system, mode, max_steps, request)
+        chat = Conversation(self._client, system, mode, max_steps, request)
+        chat.configure(instructions=instructions, tools=tools)
+        chat.history = history
+        return chat
 
     def backbone(self) -> Backbone:
         """A context to run stage by stage, for a loop of your own."""

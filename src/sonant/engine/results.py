@@ -71,6 +71,7 @@ class Stats:
     stages: Mapping[str, float]
     pieces: Sequence[PieceStats]
     omitted: Sequence[Omission] = ()
+    tokens: int = 0  # of text, that a reply drew
 
 
 class Meter:
@@ -78,7 +79,7 @@ class Meter:
 
     def __init__(self, seed: int, sample_rate: int) -> None:
         self.seed, self._sample_rate, self._began = seed, sample_rate, time.monotonic()
-        self.frames, self._seconds = 0, [0.0] * len(STAGES)
+        self.frames, self.tokens, self._seconds = 0, 0, [0.0] * len(STAGES)
         self.first_audio_at: float | None = None
 
     def add_seconds(self, seconds: Iterable[float]) -> None:
@@ -96,7 +97,7 @@ class Meter:
         rtf = wall_s / audio_s if audio_s else 0.0
         times = audio_s, wall_s, rtf, first_audio_s
         stages = dict(zip(STAGES, self._seconds, strict=True))
-        return Stats(reason, self.frames, *times, self.seed, stages, pieces, omitted)
+        return Stats(reason, self.frames, *times, self.seed, stages, pieces, omitted, self.tokens)
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,13 +11,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sonant.arrays import Array, Floats, end_to_end
-from sonant.audio.recordings import Source
+from sonant.audio.recordings import Source, read_whole
 from sonant.audio.resample import resample
 from sonant.engine.core.context import Context
 from sonant.engine.core.loaded import LoadedModel
 from sonant.engine.core.messages import MAX_FRAMES
 from sonant.engine.core.prefix_cache import require_room
-from sonant.engine.dialogue.transcription import read_whole
+from sonant.engine.dialogue.conversation import reply_to_tokens
+from sonant.engine.dialogue.reply import Reply
 from sonant.engine.dialogue.turns import dialogue_of
 from sonant.engine.frontend.audio import NOTHING, RawShaper
 from sonant.engine.frontend.client import Chunk, Client
@@ -27,6 +28,7 @@ from sonant.errors import InputError
 from sonant.models import base
 from sonant.models.base import Segment
 from sonant.models.dialogue import rows_segment
+from sonant.models.messages import Mode
 
 _LONGEST_RECORDING_S = 300
 
@@ -200,6 +202,34 @@ class Backbone:
         return np.asarray(
             self._context.run(Segment("logits", {"row": row}, 1), remember=False)["frame"][0]
         )
+
+    def generate(
+        self,
+        ids: Sequence[int] | Array,
+        *,
+        mode: Mode = "sequential",
+        max_steps: int | None = None,
+        seed: int | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        repetition_penalty: float | None = None,
+        options: Mapping[str, object] | None = None,
+    ) -> Reply:
+        """The model's own loop, from a prompt of token ids. This context stays as it is.
+
+        The other arguments are those of `Engine.conversation`.
+        """
+        request = Request(
+            "",
+            seed=seed,
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            repetition_penalty=repetition_penalty,
+            options=options,
+        )
+        return reply_to_tokens(self._client, self._ids(ids), mode, max_steps, request)
 
     def _from_ids(self, ids: list[int], rows: ArrayLike | None) -> base.Sequence:
         if not ids:

@@ -26,18 +26,18 @@ class Conformer:
     ff_expansion_factor: Size = 4
     conv_kernel_size: Size = 9
 
-    def __call__(self, g: Graph, x: Value, w: Checkpoint, longest: int) -> Value:
-        """Takes a whole clip of at most `longest` rows in one call."""
+    def layer(self, g: Graph, x: Value, w: Checkpoint, cache: KvCache, positions: Floats) -> Value:
+        """Takes a whole clip in one call. All layers can share what `attention_inputs` gives."""
+        x = self._feed_forward(g, x, w, "feed_forward1")
+        x = self._attend(g, x, w, cache, positions)
+        x = self._convolve(g, x, w)
+        x = self._feed_forward(g, x, w, "feed_forward2")
+        return g.norm(x, layer_norm(w, "norm_out", self.d_model))
+
+    def attention_inputs(self, longest: int) -> tuple[KvCache, Floats]:
+        """For clips of at most `longest` rows."""
         cache = KvCache(self.n_heads, self.d_model // self.n_heads, longest)
-        positions = self._sinusoids(longest)
-        for index in range(self.n_layers):
-            layer = w.at(f"layers.{index}")
-            x = self._feed_forward(g, x, layer, "feed_forward1")
-            x = self._attend(g, x, layer, cache, positions)
-            x = self._convolve(g, x, layer)
-            x = self._feed_forward(g, x, layer, "feed_forward2")
-            x = g.norm(x, layer_norm(layer, "norm_out", self.d_model))
-        return x
+        return cache, self._sinusoids(longest)
 
     def _feed_forward(self, g: Graph, x: Value, w: Checkpoint, name: str) -> Value:
         width, wide = self.d_model, self.d_model * self.ff_expansion_factor

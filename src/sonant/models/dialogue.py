@@ -7,13 +7,12 @@ callers with their own loop. Each gives `frame`: "hidden" the final-normed hidde
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from sonant.arrays import Array, Floats
 from sonant.audio.recordings import Recording
 from sonant.models.base import Encode, GenerationParams, Sampling, Segment, Sequence
-
-Mode = Literal["interleaved", "sequential", "text"]
+from sonant.models.messages import Message, Mode, Tool
 
 
 def rows_segment(rows: Floats) -> Segment:
@@ -30,11 +29,36 @@ class Answer(ABC):
         """Takes what the next step drew, and returns the text that it adds."""
 
     @abstractmethod
-    def replay(self, received: tuple[int, int] | None = None) -> Floats:
-        """The rows that were or would be fed back, and then those that close the turn.
+    def replay(self) -> Floats:
+        """The rows that were or would be fed back, and then those that close the turn."""
 
-        An interrupted turn goes only as far as the characters and frames that were `received`.
-        """
+    def finish(self) -> str:
+        """The text that was held back, once the last step has come."""
+        return ""
+
+
+class HeadOutput(Answer):
+    """One call of one head, whose output goes back to the caller."""
+
+    def __init__(self, head: str, inputs: dict[str, Array]) -> None:
+        self.sequence = Sequence(None, [], inputs, 1, head=head)
+
+    def add(self, head: str, output: Array) -> str:
+        self.output = output
+        return ""
+
+    def replay(self) -> Floats:
+        return self.output[None]
+
+
+class ChatAnswer(Answer):
+    """It keeps a tool call out of its text, and from there on its audio is not for the listener."""
+
+    audible_frames: int | None = None  # known once a call has begun
+
+    @abstractmethod
+    def message(self, received: tuple[int, int] | None = None) -> Message:
+        """An interrupted turn goes only as far as the characters and frames `received`."""
 
 
 class Exchange(NamedTuple):
@@ -46,10 +70,15 @@ class Exchange(NamedTuple):
 
 
 class Live(NamedTuple):
-    """Transcribes audio at `rate` as it arrives. Calls of its `Encode` continue one stream."""
+    """For audio at `rate` as it arrives. Calls of an `Encode` continue one stream.
+
+    `hear` gives so many rows at a time, and whether those are the last. `transcribe` gives an
+    exchange for each stretch.
+    """
 
     rate: int
-    follow: Callable[[Iterable[Floats], Encode], Iterator[Exchange]]
+    hear: Callable[[Iterable[Floats], int, Encode], Iterator[tuple[Floats, bool]]]
+    transcribe: Callable[[Iterable[Floats], Encode], Iterator[Exchange]]
 
 
 class Dialogue(ABC):
@@ -60,9 +89,10 @@ class Dialogue(ABC):
     control_tokens: Mapping[str, int]
     # For the audio of a conversation.
     sampling: Sampling
-    # The most that `hear` and `transcription` take.
+    # The most that `transcription` takes, and `hear` too unless the model is `live`.
     longest_clip_s: float
     live: Live | None = None
+    calls_tools = False
 
     @abstractmethod
     def encode(self, text: str) -> list[int]:
@@ -78,15 +108,35 @@ class Dialogue(ABC):
     def hear(self, clip: Recording, encode: Encode) -> Floats: ...
 
     @abstractmethod
-    def opening(self, system: str | None, mode: Mode) -> Floats:
+    def opening(
+        self, system: str | None, mode: Mode, instructions: str = "", tools: tuple[Tool, ...] = ()
+    ) -> Floats:
         """What a conversation starts with. None takes the mode's usual system prompt."""
 
     @abstractmethod
-    def question(self, content: list[Floats | str], mode: Mode) -> Floats:
-        """A user's turn of heard rows and text, up to where the answer starts."""
+    def turn(self, message: Message, heard: list[Floats], *, closed: bool = True) -> Floats:
+        """A message with the rows `heard` in its audio. Unless `closed`, more may follow."""
 
     @abstractmethod
-    def answer(self, mode: Mode, params: GenerationParams, seed: int, steps: int) -> Answer: ...
+    def header(self, mode: Mode, call: str | None = None) -> Floats:
+        """What an answer starts with. `call` makes it call that tool, or any if it is empty."""
+
+    @abstractmethod
+    def answer(
+        self,
+        mode: Mode,
+        params: GenerationParams,
+        seed: int,
+        steps: int,
+        tools: tuple[Tool, ...] = (),
+        call: str | None = None,
+    ) -> ChatAnswer: ...
+
+    @abstractmethod
+    def continuation(
+        self, ids: list[int], mode: Mode, params: GenerationParams, seed: int, steps: int
+    ) -> tuple[Floats, ChatAnswer]:
+        """The prompt and the answer for a caller's own tokens."""
 
     @abstractmethod
     def transcription(self, heard: Floats, language: str | None) -> Exchange: ...

@@ -5,9 +5,12 @@ import numpy as np
 import pytest
 
 import sonant
+from sonant.models import registry
 from sonant.models.lfm.decoding import LfmStopRule
 from tests.models.lfm import checkpoints
 from tests.models.lfm.cases import END
+from tests.support.actor import Actor
+from tests.support.scripted import Watched, scripted_engine
 
 
 @pytest.fixture(scope="package")
@@ -42,6 +45,19 @@ def engine(engines, generation):
 @pytest.fixture
 def tokens(generation):
     return {2: checkpoints.LFM2_TOKENS, 3: checkpoints.LFM3_TOKENS}[generation]
+
+
+@pytest.fixture
+def watched(folder, generation):
+    backend = Watched()
+    with scripted_engine(registry.load_model(folder(generation), {}), backend) as engine:
+        yield engine, backend
+
+
+@pytest.fixture
+def actor():
+    with Actor() as actor:
+        yield actor
 
 
 class Script:

@@ -12,7 +12,7 @@ from tests.models.lfm.cases import END, TEXT, tone
 from tests.models.lfm.checkpoints import FIRST_BYTE, LFM3_TOKENS
 from tests.support.devices import DEVICES
 from tests.support.measures import decibels
-from tests.support.scripted import Watched, is_idle, scripted_engine
+from tests.support.scripted import is_idle, scripted_engine
 
 GREEDY = {"temperature": 0, "seed": 0, "max_steps": 22}
 
@@ -23,19 +23,17 @@ def read(reply):
 
 
 def evict_every_prefix(engine):
-    for index in range(PREFIXES):
+    for index in range(2 * PREFIXES):
         read(engine.conversation(f"{index}", max_steps=1).send("Hi."))
+
+
+def question(engine, text, mode):
+    dialogue = model_of(engine).dialogue
+    return np.concatenate([dialogue.turn(sonant.Message("user", text), []), dialogue.header(mode)])
 
 
 def prefilled(backend):
     return sum(sum(batch.steps) for name, batch in backend.calls if name == "prefill")
-
-
-@pytest.fixture
-def watched(folder, generation):
-    backend = Watched()
-    with scripted_engine(registry.load_model(folder(generation), {}), backend) as engine:
-        yield engine, backend
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -64,8 +62,7 @@ def test_a_second_turn_runs_only_what_is_new(watched):
     backend.calls.clear()
     read(chat.send("Why?"))
     # The last frame, an end frame and the turn's close; then the question and its framing.
-    question = model_of(engine).dialogue.question(["Why?"], "interleaved")
-    assert prefilled(backend) == 4 + len(question)
+    assert prefilled(backend) == 4 + len(question(engine, "Why?", "interleaved"))
 
 
 def test_history_is_laid_out_as_upstreams_replay_it(engine, tokens, script):
@@ -147,6 +144,30 @@ def test_text_and_audio_are_sampled_apart(engine):
     assert not np.array_equal(one.audio, other.audio)
     assert reply(1, options={"text_temperature": 2}).text != one.text
     assert reply(1, options={"text_temperature": 2, "text_top_k": 1}).text == one.text
+    assert reply(1, options={"text_temperature": 2, "text_top_p": 1e-6}).text == one.text
+    assert (one.stats.tokens, one.stats.frames) == (6, 3)
+
+
+@pytest.mark.parametrize("mode", ["interleaved", "sequential"])
+def test_a_prompt_of_token_ids_gives_the_same_reply(engine, tokens, script, mode):
+    backbone = engine.backbone()
+    script.forced = {1: tokens["audio_start"]} if mode == "sequential" else {}
+    expected = read(engine.conversation("", mode=mode, **GREEDY).send("Hi."))
+    ids = [tokens["startoftext"], tokens["im_start"], *backbone.encode("user\nHi.")]
+    ids += [tokens["im_end"], *backbone.encode("\n"), tokens["im_start"]]
+    reply = read(backbone.generate(ids + backbone.encode("assistant\n"), mode=mode, **GREEDY))
+    assert reply.text == expected.text
+    assert np.array_equal(reply.audio, expected.audio)
+    assert reply.stats.tokens + reply.stats.frames == GREEDY["max_steps"]
+
+
+def test_token_ids_that_end_in_a_marker_start_with_audio(engine, tokens):
+    backbone = engine.backbone()
+    stats = read(backbone.generate([tokens["startoftext"], tokens["audio_start"]], **GREEDY)).stats
+    assert (stats.tokens, stats.frames) == (0, GREEDY["max_steps"])
+    for ids, message in [([], "empty"), ([10**9], "token ids run"), ([1] * 5000, "shorten")]:
+        with pytest.raises(sonant.InputError, match=message):
+            backbone.generate(ids)
 
 
 @pytest.mark.parametrize("generation", [3])
@@ -192,7 +213,7 @@ def test_a_character_that_spans_tokens_arrives_whole(engine, script):
 def test_banned_tokens_are_never_drawn(engine, tokens, script, mode, banned):
     """At a high temperature, the draw just past the tokens below a marker lands on that marker."""
     dialogue, backbone = model_of(engine).dialogue, engine.backbone()
-    rows = np.concatenate([dialogue.opening(None, mode), dialogue.question(["Hi."], mode)])
+    rows = np.concatenate([dialogue.opening(None, mode), question(engine, "Hi.", mode)])
     logits = backbone.logits(backbone.prefill([0] * len(rows), rows)).astype(np.float64)
     for name in sorted({"audio_start", "mixed_start", *banned.split()}):
         weights = np.exp(logits / 10)

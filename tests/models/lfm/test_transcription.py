@@ -10,6 +10,7 @@ from sonant.engine.introspection import client_of, model_of, usage
 from tests.models.lfm.cases import tone
 from tests.models.lfm.checkpoints import LFM3_TOKENS as TOKENS
 from tests.support.devices import DEVICES
+from tests.support.noises import NOISES, noise
 
 RATE = 16000
 
@@ -37,8 +38,8 @@ def test_pieces_lose_nothing_and_are_never_too_long_or_tiny(seconds, rate):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("clip", [(0.001,), (30, 11025)])
-def test_the_shortest_and_the_longest_clip(engines, generation, tokens, script, clip, device):
+@pytest.mark.parametrize("clip", [(0.2,), (30, 11025)])
+def test_a_short_and_the_longest_clip(engines, generation, tokens, script, clip, device):
     engine, script.forced = engines(generation, device), {2: tokens["im_end"]}
     [piece] = engine.transcribe(tone(*clip)).pieces
     assert (piece.reason, bool(piece.text)) == ("end", True)
@@ -50,6 +51,20 @@ def test_files_bytes_and_silence(engine, tmp_path):
     assert engine.transcribe(path).pieces[0].reason == "cap"
     silent = engine.transcribe((np.zeros(RATE), RATE))
     assert (silent.text, silent.pieces[0].reason, silent.audio_s) == ("", "silence", 1)
+
+
+@pytest.mark.parametrize("kind", NOISES)
+def test_noise_is_not_given_to_the_model(engines, script, kind):
+    audio = 0.02 * noise(kind, 5, RATE)
+    assert engines(3).transcribe((audio, RATE)).pieces[0].reason == "silence"
+    assert list(engines(3).transcribe_live([audio], RATE)) == script.steps == []
+
+
+@pytest.mark.parametrize("gain", [1, 0.002])
+def test_one_word_in_a_long_silence_is_transcribed_however_faint(engines, tiny, script, gain):
+    script.forced = {1: TOKENS["im_end"]}
+    audio = gain * np.pad(tiny.generate("No.", seed=1).audio, 5 * tiny.sample_rate)
+    assert engines(3).transcribe((audio, tiny.sample_rate)).text
 
 
 def test_bad_input_is_refused_and_frees_its_ticket(engine):
@@ -85,7 +100,7 @@ def live_by_hand(engine, audio):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("samples", [300, 2 * 15360 + 240, 2 * 15360 + 241, 32 * RATE])
+@pytest.mark.parametrize("samples", [4000, 2 * 15360 + 240, 2 * 15360 + 241, 32 * RATE])
 def test_live_follows_the_protocol_however_audio_arrives(engines, script, samples, device):
     engine, audio = engines(3, device), tone(32)[0][:samples]
     script.forced = {2: TOKENS["text_end"]}
@@ -104,14 +119,13 @@ def test_live_answers_before_the_audio_ends_and_bounds_each_chunk(engines):
 
 def test_live_streams_are_limited_and_given_back(engines, script):
     engine, script.forced = engines(3), {1: TOKENS["text_end"]}
-    streams = [engine.transcribe_live([tone(1)[0]], RATE) for _ in range(18)]
-    assert len(set(map(next, streams[:16]))) == 1
-    with pytest.raises(sonant.OverloadedError, match="16 live"):
-        next(streams[16])
-    assert engine.transcribe(tone(0.2)).text
-    for stream in streams[:16]:
+    streams = [engine.transcribe_live([tone(1)[0]], RATE) for _ in range(26)]
+    assert len(set(map(next, streams[:24]))) == 1
+    with pytest.raises(sonant.OverloadedError, match="24 requests"):
+        next(streams[24])
+    for stream in streams[:24]:
         stream.close()
-    assert list(streams[17])
+    assert list(streams[25])
     assert not usage(engine).requests
 
 

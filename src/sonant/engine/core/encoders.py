@@ -17,11 +17,12 @@ from sonant.models.base import Model, Segment
 from sonant.weights.precision import Precision
 
 _CAPACITY = Capacity(slots=1, kv_bytes=1 << 30, batch=1, prefill_steps=4096)
-_STREAMS = 16
+_FEWEST_STREAMS = 16
 
 
 class Encoders:
-    def __init__(self, model: Model[Any], backend: Backend, core: Core) -> None:
+    def __init__(self, model: Model[Any], backend: Backend, core: Core, requests: int) -> None:
+        self._most_streams = max(requests, _FEWEST_STREAMS)
         self._model, self._backend, self._core = model, backend, core
         self._loaded: tuple[Runtime, Mapping[str, Program]] | None = None
         self._lock = threading.Lock()
@@ -33,7 +34,7 @@ class Encoders:
                 if (found := self._model.encoders()) is None:
                     raise VoiceError(f"{self._model.name} cannot clone a voice")
                 live = self._model.dialogue and self._model.dialogue.live
-                capacity = replace(_CAPACITY, slots=1 + _STREAMS) if live else _CAPACITY
+                capacity = replace(_CAPACITY, slots=1 + self._most_streams) if live else _CAPACITY
                 load = partial(self._backend.load, *found, Precision(), capacity)
                 runtime = self._core.call(load) if self._backend.loads_on_core else load()
                 self._loaded = runtime, found[0]
@@ -59,8 +60,10 @@ class Encoders:
         self, runtime: Runtime, program: Program, clip: Segment, key: tuple[int, int] | None
     ) -> DeviceTask[dict[str, Array]]:
         """Tasks run one at a time, so the one slot that streams leave is free for a whole clip."""
-        if key and key not in self._streams and len(self._streams) >= _STREAMS:
-            raise OverloadedError(f"{_STREAMS} live transcriptions are already open; try again")
+        if key and key not in self._streams and len(self._streams) >= self._most_streams:
+            raise OverloadedError(
+                f"{self._most_streams} live recordings are already open; try again"
+            )
         known = self._streams.get(key) if key else None
         too_long = clip.steps > _CAPACITY.prefill_steps and not key
         slot, start = known or (None if too_long else runtime.open(_CAPACITY.positions), 0)

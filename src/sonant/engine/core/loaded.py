@@ -49,7 +49,7 @@ class LoadedModel:
         if backend.joins_step_and_head:
             programs[JOINED] = joined(programs["step"], programs["head"])
         self.core = core = Core.acquire(backend.name)
-        self.encoders = Encoders(model, backend, core)
+        self.encoders = Encoders(model, backend, core, max_requests)
         self.scheduler: Scheduler | None = None
         self._closing = threading.Lock()
         try:

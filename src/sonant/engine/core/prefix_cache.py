@@ -57,7 +57,9 @@ class PrefixCache:
         table: SlotTable,
         positions: int,
         budget: KvBudget,
+        most: int,
     ) -> None:
+        self._most = most
         self._runtime, self._programs, self._table = runtime, programs, table
         # A prefix and its child each hold a copy of the page where they meet.
         self.room = min(positions, (runtime.slots.pages - 1) * PAGE)
@@ -75,7 +77,7 @@ class PrefixCache:
         self, key: Hashable, segments: list[Segment], wanted: Collection[Hashable]
     ) -> Prefill | None:
         positions = self._end_of(segments, None)
-        if len(self._prefixes) >= PREFIXES and not self._evict(wanted):
+        if len(self._prefixes) >= self._most and not self._evict(wanted):
             return None
         if (slot := self._open(positions, None, wanted)) is None:
             return None
@@ -106,7 +108,7 @@ class PrefixCache:
             return
         if replaced := self._prefixes.pop(keep, None):
             self.close(replaced.slot)
-        if len(self._prefixes) >= PREFIXES:
+        if len(self._prefixes) >= self._most:
             self._evict(())
         self._table.codec_position[slot], self._prefixes[keep] = 0, Prefill(slot, ())
 

@@ -23,7 +23,7 @@ from sonant.engine.core.messages import (
     Finished,
     Submission,
 )
-from sonant.engine.core.prefix_cache import KvBudget, Prefill, PrefixCache
+from sonant.engine.core.prefix_cache import PREFIXES, KvBudget, Prefill, PrefixCache
 from sonant.engine.core.runner import CHUNKS_AHEAD, Runner
 from sonant.engine.core.table import BULK_SLACK_S, Deadline
 from sonant.errors import GenerationError, OverloadedError, SonantError
@@ -71,7 +71,9 @@ class Scheduler:
         self.runtime, self.clients = runtime, dict[int, Deliver]()
         self.runner = Runner(runtime, model, programs, capacity, self.clients)
         self._table, self._rule = self.runner.table, self.runner.rule
-        self.cache = PrefixCache(runtime, programs, self._table, capacity.positions, budget)
+        # Every conversation has prefixes of its own, so those may fill any slot that is free.
+        most = capacity.slots if model.dialogue else PREFIXES
+        self.cache = PrefixCache(runtime, programs, self._table, capacity.positions, budget, most)
         self._chunk_sizes = np.array([0, *map(capacity.chunk, range(1, capacity.chunk_steps + 1))])
         self._streams: dict[tuple[int, int], _OutputStream] = {}
         # Dicts keep their order, so these are queues that a stream can leave from the middle.

@@ -1,86 +1,59 @@
 """Turns of text or speech, each answered in text and speech from the context kept so far."""
 
+import logging
+import os
+import threading
 import weakref
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
 from numbers import Integral
-from typing import Self, get_args
-
-import numpy as np
+from typing import NamedTuple, get_args
 
 from sonant.arrays import Floats
-from sonant.audio.recordings import Source, split_at_pauses
+from sonant.audio.recordings import Source
 from sonant.engine.core.prefix_cache import require_room
-from sonant.engine.dialogue.transcription import read_whole
-from sonant.engine.dialogue.turns import History, Turn, dialogue_of
+from sonant.engine.dialogue.audio_input import AudioInput, hear
+from sonant.engine.dialogue.reply import Reply
+from sonant.engine.dialogue.turns import History, Turn, dialogue_of, equal_rows
 from sonant.engine.frontend.client import Client
 from sonant.engine.frontend.prepare import generation_params, seed_of
 from sonant.engine.request import Request, check_number
-from sonant.engine.results import CANCELLED, Meter, Stats
-from sonant.errors import InputError
-from sonant.models.dialogue import Answer, Mode
+from sonant.engine.results import Meter
+from sonant.errors import InputError, SonantError
+from sonant.models import messages as records
+from sonant.models.dialogue import HeadOutput, rows_segment
+from sonant.models.messages import Message, Mode, Tool
 
+_log = logging.getLogger("sonant")
 _DEFAULT_STEPS = 1024
 # No token is longer, so a text with more characters than this for each position cannot fit.
 _LONGEST_TOKEN = 64
 
 
-class Reply:
-    """An iterator of events in the order they were made: `str` for text, float32 arrays for audio.
+class _Settings(NamedTuple):
+    """Replaced whole, so that the thread that works ahead never sees half a change."""
 
-    Closing it early interrupts the model, which then remembers only what was read.
-    """
-
-    def __init__(self, turn: Turn, end: Callable[[], object], sample_rate: int) -> None:
-        self.sample_rate: int = sample_rate
-        self.text: str = ""
-        self._turn, self._chunks = turn, list[Floats]()
-        self._final_stats: Stats | None = None
-        self._end = weakref.finalize(self, end)
+    mode: Mode
+    max_steps: int
+    instructions: str = ""
+    tools: tuple[Tool, ...] = ()
+    tool_choice: str = "auto"
 
     @property
-    def audio(self) -> Floats:
-        """Like `text`, all that has been read so far."""
-        return np.concatenate([np.zeros(0, np.float32), *self._chunks])
+    def offered(self) -> tuple[Tool, ...]:
+        return () if self.tool_choice == "none" else self.tools
 
     @property
-    def stats(self) -> Stats:
-        """Final once the reply has ended. Until it has run to its end, `reason` is `cancelled`."""
-        reason = self._turn.result.reason if self._turn.result else CANCELLED
-        return self._final_stats or self._turn.meter.stats(reason, sum(map(len, self._chunks)))
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> str | Floats:
-        try:
-            event = self._turn.next() if self._end.alive else None
-        except BaseException:
-            self.close()
-            raise
-        if event is None or not self._end.alive:
-            self.close()
-            raise StopIteration
-        if isinstance(event, str):
-            self.text += event
-        else:
-            self._chunks.append(event)
-        return event
-
-    def close(self) -> None:
-        """Safe from any thread, even while another waits for an event."""
-        self._final_stats = self.stats
-        self._end()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def call(self) -> str | None:
+        if not self.offered or self.tool_choice == "auto":
+            return None
+        return "" if self.tool_choice == "required" else self.tool_choice
 
 
 class Conversation:
-    """Make one with `Engine.conversation`. For one thread at a time."""
+    """Make one with `Engine.conversation`. For one thread or task at a time."""
 
     def __init__(
         self,
@@ -90,48 +63,127 @@ class Conversation:
         max_steps: int | None,
         request: Request,
     ) -> None:
-        if mode not in get_args(Mode):
-            raise InputError(f"mode must be one of {', '.join(get_args(Mode))}, not {mode!r:.40}")
-        check_number("max_steps", max_steps, Integral, 1, 2**24)
-        self._client, self._dialogue, self._mode = client, dialogue_of(client, "converse"), mode
-        self._room = client.limits.positions
-        self._steps = min(int(max_steps or _DEFAULT_STEPS), self._room)
+        self._client, self._dialogue = client, dialogue_of(client, "converse")
+        self._room, self._told_of_tools = client.limits.positions, False
         self._params = generation_params(request, client.model, self._dialogue.sampling)
-        self._seed = seed_of(request)
-        self._opening = self._dialogue.opening(self._checked("system", system), mode)
-        require_room(len(self._opening), self._room, "shorten the system prompt")
-        self._history, self._turns = History(), list[Floats]()
-        self._history.restart(self._opening)
-        self._answered = 0
-        self._last: tuple[Floats, Answer, Reply] | None = None
+        self._seed, self._system = seed_of(request), self._checked("system", system)
+        self._apply(_Settings(mode, _checked_steps(client, mode, max_steps)))
+        self._messages: tuple[Message, ...] = ()
+        self._forgotten = 0  # replies
+        self._rows = weakref.WeakKeyDictionary[Message, Floats]()
+        self._heard = weakref.WeakKeyDictionary[Message, Future[list[Floats]]]()
+        # The latest reply and the history that it follows, until they are remembered.
+        self._open: tuple[Reply, tuple[Message, ...]] | None = None
+        self._ahead: tuple[Turn, list[Floats]] | None = None  # a prefill under way, and its rows
+        # The context is for the holder of `_busy`, and while a reply is open, for `_remember`.
+        self._context, self._busy, self._remembering = History(), threading.Lock(), threading.Lock()
+
+    @property
+    def history(self) -> tuple[Message, ...]:
+        """What the model remembers, less any reply that is open. Setting it interrupts that."""
+        self._remember(interrupt=False)
+        return self._open[1] if self._open else self._messages
+
+    @history.setter
+    def history(self, messages: Iterable[Message]) -> None:
+        checked = records.checked_messages(messages)
+        self._remember(interrupt=True)
+        before, self._messages = self._messages, checked
+        if checked[: len(before)] != before:
+            self._stop_prefill()
+
+    def configure(
+        self,
+        *,
+        instructions: str | None = None,
+        tools: Sequence[Tool] | None = None,
+        tool_choice: str | None = None,
+        mode: Mode | None = None,
+        max_steps: int | None = None,
+    ) -> None:
+        """Changes what is given, from the next reply on.
+
+        `tool_choice` is `auto`, `none`, `required` or a tool's name.
+        """
+        old, instructions = self._settings[0], self._checked("instructions", instructions)
+        steps = _checked_steps(self._client, mode or old.mode, max_steps, old.max_steps)
+        tools = old.tools if tools is None else records.checked_tools(tools)
+        if tools and not self._dialogue.calls_tools:
+            if not self._told_of_tools:
+                _log.warning("this model cannot call tools, so it ignores them")
+            tools, self._told_of_tools = (), True
+        choice = tool_choice or old.tool_choice
+        if tools and choice not in ("auto", "none", "required", *(t["name"] for t in tools)):
+            raise InputError(f"tool_choice {choice!r:.40} is not auto, none, required or a tool")
+        instructions = old.instructions if instructions is None else instructions
+        if (new := _Settings(mode or old.mode, steps, instructions, tools, choice)) != old:
+            self._apply(new)
 
     def send(self, text: str | None = None, *, audio: Source | None = None) -> Reply:
         """Starts the answer to a text, a recording, or a recording followed by a text.
 
         A recording is a path, a file's bytes or `(samples, rate)`. Any open reply is interrupted.
         """
-        model, text = self._client.model, self._checked("text", text)
-        meter = Meter(self._seed, model.sample_rate)
-        if audio is None and not (text and text.strip()):
+        if not (self._checked("text", text) or "").strip() and audio is None:
             raise InputError("there is nothing to send; give a text or a recording")
-        content: list[Floats | str] = [*self._hear(audio), *([text] if text else [])]
-        question = self._dialogue.question(content, self._mode)
-        require_room(len(self._opening) + len(question), self._room, "send less at a time")
-        if self._last:
-            self._remember(*self._last)
-        self._make_room(len(question))
+        return self.respond(Message("user", text or "", audio))
 
-        seed = model.piece_seed(self._seed, self._answered)
-        answer = self._dialogue.answer(self._mode, self._params, seed, self._steps)
-        keep = self._history.prompt(answer.sequence, question)
-        with ExitStack() as cleanup:
-            cleanup.callback(self._client.admit())
-            # Text alone has no listener who could run dry.
-            turn = Turn(self._client, answer, keep=keep, bulk=self._mode == "text", meter=meter)
-            cleanup.callback(turn.close)
-            reply = Reply(turn, cleanup.pop_all().close, model.sample_rate)
-        self._last = question, answer, reply
+    def respond(self, *messages: Message) -> Reply:
+        """Adds any messages, such as tools' results, and starts the answer to the history."""
+        model, (settings, opening) = self._client.model, self._settings
+        meter, header = Meter(self._seed, model.sample_rate), self._header(settings)
+        # First, so that a message that is refused interrupts nothing.
+        added = sum(len(self._rows_of(each)) for each in records.checked_messages(messages))
+        require_room(len(opening) + added + len(header), self._room, "send less at a time")
+        self._remember(interrupt=True)
+        whole = (*self._messages, *messages)
+        kept = self._fitting(whole, len(header), settings, opening)
+        blocks = [opening, *map(self._rows_of, kept), header]
+        require_room(length := sum(map(len, blocks)), self._room, "send less at a time")
+        if (ahead := self._ahead) and equal_rows(ahead[1], blocks) < sum(map(len, ahead[1])):
+            ahead[0].close()
+        seed = model.piece_seed(self._seed, self._forgotten + _replies(whole))
+        mode, steps, tools = settings.mode, settings.max_steps, settings.offered
+        answer = self._dialogue.answer(mode, self._params, seed, steps, tools, settings.call)
+        with self._busy:
+            self._context.replace(blocks)
+            keep = self._context.prompt(answer.sequence, pin=True)
+            reply = Reply(self._client, answer, mode, meter, length, keep)
+            self._open = reply, kept
         return reply
+
+    async def asend(self, text: str | None = None, *, audio: Source | None = None) -> Reply:
+        """`send` for asyncio."""
+        from sonant.engine.frontend.async_stream import closed_if_cancelled
+
+        return await closed_if_cancelled(partial(self.send, text, audio=audio))
+
+    async def arespond(self, *messages: Message) -> Reply:
+        """`respond` for asyncio."""
+        from sonant.engine.frontend.async_stream import closed_if_cancelled
+
+        return await closed_if_cancelled(partial(self.respond, *messages))
+
+    def listen(self, sample_rate: int) -> AudioInput:
+        """Starts a user's turn, which the model works on while it is written."""
+        finished = self._heard.__setitem__
+        return AudioInput(self._client, sample_rate, self._prefill, self._stop_prefill, finished)
+
+    def truncate(self, seconds: float) -> None:
+        """Cuts the latest reply to the seconds of it that were heard. It may have ended."""
+        self._remember(interrupt=True)
+        history = list(self._messages)
+        if not (replies := [i for i, each in enumerate(history) if each.role == "assistant"]):
+            raise InputError("there is no reply to truncate")
+        history[replies[-1]] = history[replies[-1]].truncated(seconds)
+        self.history = history
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the history, with its recordings. The settings are not saved."""
+        records.save_history(path, self.history)
+
+    def restore(self, path: str | os.PathLike[str]) -> None:
+        self.history = records.load_history(path)
 
     def _checked(self, name: str, text: str | None) -> str | None:
         if not isinstance(text, str | None):
@@ -140,34 +192,109 @@ class Conversation:
             raise InputError(f"the {name} of {len(text):,} characters cannot fit; shorten it")
         return text
 
-    def _hear(self, audio: Source | None) -> list[Floats]:
-        if audio is None:
-            return []
-        model = self._client.model
-        recording = read_whole(audio, self._room * model.frame_samples // model.sample_rate)
-        clips = split_at_pauses(recording, self._dialogue.longest_clip_s)
-        return [self._dialogue.hear(clip, self._client.encode) for clip in clips]
+    def _apply(self, new: _Settings) -> None:
+        opening = self._dialogue.opening(self._system, new.mode, new.instructions, new.offered)
+        require_room(len(opening), self._room, "shorten the system prompt, instructions or tools")
+        self._settings = new, opening
 
-    def _remember(self, question: Floats, answer: Answer, reply: Reply) -> None:
+    def _header(self, settings: _Settings) -> Floats:
+        return self._dialogue.header(settings.mode, settings.call)
+
+    def _rows_of(self, message: Message) -> Floats:
+        if (rows := self._rows.get(message)) is None:
+            self._checked("text", message.text)
+            # Whatever went wrong while working ahead is tried again, and raises here.
+            ahead = self._heard.get(message)
+            heard = ahead.result() if ahead and not ahead.exception() else []
+            if not heard and isinstance(message.audio, tuple):
+                heard = hear(self._client, *message.audio)
+            rows = self._rows[message] = self._dialogue.turn(message, heard)
+            self._heard.pop(message, None)
+        return rows
+
+    def _remember(self, *, interrupt: bool) -> None:
         """A turn that failed is left out, so that it can be sent again."""
-        self._last = None
-        reply.close()
-        turn, frame = reply._turn, self._client.model.frame_samples
-        if turn.failed:
-            return
-        received = None if turn.result else (len(reply.text), -(-len(reply.audio) // frame))
-        self._turns.append(np.concatenate([question, answer.replay(received)]))
-        self._history.extend(self._turns[-1], turn.result)
-        self._answered += 1
+        with self._remembering:
+            if not self._open or not (interrupt or self._open[0]._final):
+                return
+            reply, before = self._open
+            reply.close()
+            if result := reply._turn.result:
+                self._context.extend(reply._answer.replay(), result)
+            if not reply._turn.failed:
+                self._forgotten += max(_replies(self._messages) - _replies(before), 0)
+                self._messages = (*before, reply.message)
+            self._open = None
 
-    def _make_room(self, question: int) -> None:
+    def _fitting(
+        self, messages: tuple[Message, ...], more: int, settings: _Settings, opening: Floats
+    ) -> tuple[Message, ...]:
         """Forgets the oldest turns. The rest must be run again, so it forgets plenty at once."""
-        room = self._room
-        spare = room - len(self._opening) - question - min(self._steps, room // 4)
-        if sum(map(len, self._turns)) <= spare:
-            return
-        while self._turns and sum(map(len, self._turns)) > spare // 2:
-            del self._turns[0]
-        self._history.restart(self._opening)
-        for rows in self._turns:
-            self._history.extend(rows)
+        spare = self._room - len(opening) - min(settings.max_steps, self._room // 4)
+        sizes = [len(self._rows_of(message)) for message in messages]
+        turns = [index for index, message in enumerate(messages) if message.role == "user"]
+        if sum(sizes) + more <= spare or not turns:
+            return messages
+        most = min(spare // 2, spare - more - sum(sizes[turns[-1] :]))
+        first = next((i for i in turns if sum(sizes[i : turns[-1]]) <= most), turns[-1])
+        return (*(each for each in messages[:first] if each.role == "system"), *messages[first:])
+
+    def _prefill(self, heard: list[Floats], *, closed: bool) -> None:
+        """On an `AudioInput`'s thread. If it fails, the reply has that much more to do."""
+        self._remember(interrupt=False)
+        (settings, opening), messages, current = self._settings, self._messages, Message("user")
+        with suppress(SonantError):
+            self._rows[current] = self._dialogue.turn(current, heard, closed=closed)
+            header = [self._header(settings)] if closed else []
+            # A finished turn that is being encoded may be this thread's own.
+            if self._open or any(not f.done() for m in messages if (f := self._heard.get(m))):
+                return
+            kept = self._fitting((*messages, current), sum(map(len, header)), settings, opening)
+            blocks = [opening, *map(self._rows_of, kept), *header]
+            with self._busy:
+                if not self._open and self._messages == messages:
+                    self._run_ahead(blocks)
+
+    def _run_ahead(self, blocks: list[Floats]) -> None:
+        self._context.replace(blocks)
+        release, hidden = self._client.admit(), HeadOutput("hidden", {})
+        try:
+            turn = Turn(self._client, hidden, keep=self._context.prompt(hidden.sequence))
+            self._ahead = turn, blocks
+            turn.text()
+            self._context.extend(blocks[0][:0], turn.result)
+        finally:
+            self._ahead = None
+            release()
+
+    def _stop_prefill(self) -> None:
+        if ahead := self._ahead:
+            ahead[0].close()
+
+
+def reply_to_tokens(
+    client: Client, ids: list[int], mode: Mode, max_steps: int | None, request: Request
+) -> Reply:
+    """The model's continuation of a prompt that the caller has laid out."""
+    dialogue, steps = dialogue_of(client, "generate"), _checked_steps(client, mode, max_steps)
+    if not ids:
+        raise InputError("the prompt is empty; give at least one token id")
+    require_room(len(ids), client.limits.positions, "shorten the prompt")
+    params, seed = generation_params(request, client.model, dialogue.sampling), seed_of(request)
+    meter = Meter(seed, client.model.sample_rate)
+    prompt, answer = dialogue.continuation(ids, mode, params, seed, steps)
+    answer.sequence.prompt = [rows_segment(prompt)]
+    return Reply(client, answer, mode, meter, len(prompt))
+
+
+def _checked_steps(
+    client: Client, mode: Mode, max_steps: int | None, default: int = _DEFAULT_STEPS
+) -> int:
+    if mode not in get_args(Mode):
+        raise InputError(f"mode must be one of {', '.join(get_args(Mode))}, not {mode!r:.40}")
+    check_number("max_steps", max_steps, Integral, 1, 2**24)
+    return min(int(max_steps or default), client.limits.positions)
+
+
+def _replies(messages: Iterable[Message]) -> int:
+    return sum(message.role == "assistant" for message in messages)

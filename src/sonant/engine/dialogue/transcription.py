@@ -1,6 +1,5 @@
 """Speech to text: a whole recording, cut at pauses, or audio as it arrives."""
 
-import math
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
@@ -9,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from sonant.arrays import Array, Floats
-from sonant.audio.recordings import Recording, Source, read_recording, split_at_pauses
+from sonant.audio.recordings import Recording, Source, read_chunk, read_whole, split_at_pauses
 from sonant.audio.resample import Resampler
 from sonant.audio.samples import check_rate
+from sonant.audio.turns import LENIENT_THRESHOLD, TurnDetector, has_speech
 from sonant.engine.core.messages import SILENCE
 from sonant.engine.dialogue.turns import History, Turn, dialogue_of
 from sonant.engine.frontend.client import Client
@@ -22,13 +22,13 @@ from sonant.models.dialogue import Dialogue, Live
 from sonant.text import guess_language
 
 LONGEST_S = 4 * 3600
-# Below one step of 16-bit audio. A model would invent words for this.
-_SILENT_PEAK = 2**-15
+# Live words come after their audio, so the model goes on writing this long after any speech.
+_LIVE_PATIENCE_S = 2.5
 
 
 @dataclass(frozen=True)
 class TranscriptPiece:
-    """`reason` is `end`, `silence`, or `cap` if the model never stopped and may have looped."""
+    """`reason` is `end`, `silence` if it holds no speech, or `cap` if the model never stopped."""
 
     text: str
     start_s: float
@@ -95,20 +95,13 @@ def transcribe_live(
         raise InputError(f"{client.model.name} has no live mode; transcribe a whole recording")
     if isinstance(chunks, str | bytes | np.ndarray) or not isinstance(chunks, Iterable):
         raise InputError("live transcription takes an iterable of arrays of samples")
-    return _follow(client, live, _resampled(chunks, check_rate(sample_rate), live.rate))
-
-
-def read_whole(source: Source, longest_s: float) -> Recording:
-    recording = read_recording(source, max_seconds=longest_s + 1)
-    if recording.seconds > longest_s:
-        raise InputError(f"{recording.name} is over {longest_s:,.0f} s long; split it")
-    return recording
+    return _follow(client, live, resampled(chunks, check_rate(sample_rate), live.rate))
 
 
 def _start(
     client: Client, dialogue: Dialogue, clip: Recording, language: str | None
 ) -> Turn | None:
-    if np.ptp(clip.audio) < _SILENT_PEAK:
+    if not has_speech(clip):  # The model would invent words.
         return None
     history = History()
     exchange = dialogue.transcription(dialogue.hear(clip, client.encode), language)
@@ -121,24 +114,34 @@ def _gap(text: str) -> str:
     return "" if guess_language(text) in ("ja", "zh") else " "
 
 
-def _resampled(chunks: Iterable[Array], rate: int, target: int) -> Iterator[Floats]:
+def resampled(chunks: Iterable[Array], rate: int, target: int) -> Iterator[Floats]:
     resampler = Resampler(rate, target)
     for chunk in chunks:
-        if np.size(chunk):
-            clip = read_recording((chunk, rate), name="a chunk of audio", max_seconds=math.inf)
-            yield resampler.process(clip.audio)
+        yield resampler.process(read_chunk(chunk, rate))
     yield resampler.finish()
 
 
 def _follow(client: Client, live: Live, audio: Iterable[Floats]) -> Generator[str, None, None]:
+    detector = TurnDetector(live.rate, threshold=LENIENT_THRESHOLD, silence_s=_LIVE_PATIENCE_S)
+
+    def detected() -> Iterator[Floats]:
+        """A tenth of a second at a time, so that the detector is where the model is."""
+        for chunk in audio:
+            for part in np.array_split(chunk, 10 * len(chunk) // live.rate + 1):
+                detector.process(part)
+                yield part
+
     release, history = client.admit(), History()
     written = restarted = False
     try:
         with client.encoder_stream() as encode:
-            for opening, rows, answer in live.follow(audio, encode):
+            for opening, rows, answer in live.transcribe(detected(), encode):
                 if opening is not None:
                     history.restart(opening)
                     restarted = True
+                if not detector.speaking:  # The model will hear this, but writes nothing for it.
+                    history.extend(np.concatenate([rows, answer.replay()]))
+                    continue
                 turn = Turn(client, answer, keep=history.prompt(answer.sequence, rows))
                 text = turn.text()
                 history.extend(np.concatenate([rows, answer.replay()]), turn.result)

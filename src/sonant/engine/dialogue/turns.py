@@ -3,7 +3,9 @@
 import hashlib
 import queue
 import uuid
-from collections.abc import Hashable
+from collections import deque
+from collections.abc import Callable, Hashable
+from itertools import takewhile
 
 import numpy as np
 
@@ -43,24 +45,27 @@ class Turn:
         self.meter = meter or Meter(0, client.model.sample_rate)
         self._events = queue.SimpleQueue[Event | None]()
         self._shaper = RawShaper(client.model.fade_in)
+        self._ready = deque[str | Floats]()
         self.result: Finished | None = None  # once it has ended well
-        self.failed = False
-        self._stream = client.open_stream(self._events.put)
+        self.failed = self._closed = False
+        self.on_event: Callable[[], object] = lambda: None  # called on another thread
+        self._stream = client.open_stream(self._put)
         speed = None if bulk else 1.0
         client.submit(
             Submission(self._stream, answer.sequence, speed, report_steps=True, keep=keep)
         )
 
-    def next(self) -> str | Floats | None:
+    def next(self, *, block: bool = True) -> str | Floats | None:
+        """Unless it may `block`, it raises `queue.Empty` where it would wait."""
         self._client.require_same_process()
-        while not self.result and (event := self._events.get()) is not None:
-            try:
-                if len(output := self._take(event)):
-                    return output
-            except Exception:
-                self.failed = True
-                raise
-        return None
+        while not (self._ready or self.result or self._closed):
+            if (event := self._events.get(block)) is not None:
+                try:
+                    self._ready += filter(len, self._take(event))
+                except Exception:
+                    self.failed = True
+                    raise
+        return self._ready.popleft() if self._ready else None
 
     def text(self) -> str:
         """Waits for an answer that makes no sound."""
@@ -75,61 +80,98 @@ class Turn:
     def close(self) -> None:
         """Safe from any thread, even while another waits in `next`."""
         self._client.close_stream(self._stream)
-        self._events.put(None)
+        self._closed = True
+        self._put(None)
 
-    def _take(self, event: Event) -> str | Floats:
+    def _put(self, event: Event | None) -> None:
+        self._events.put(event)
+        self.on_event()
+
+    def _take(self, event: Event) -> list[str | Floats]:
         if isinstance(event, Step):
-            return self._answer.add(event.head, event.output)
+            self.meter.tokens += event.head == "text"
+            return [self._answer.add(event.head, event.output)]
         if isinstance(event, Chunk):
             self.meter.frames += event.frames
             self.meter.first_audio_at = self.meter.first_audio_at or event.made_at
-            return self._shaper.add(event)
+            return [self._shaper.add(event)]
         if isinstance(event, Failed):
             raise event.error
         require_finite(event, self._client.model)
         self.meter.add_seconds(event.seconds)
         self.result = event
-        return self._shaper.finish(event.peak_power)
+        return [self._answer.finish(), self._shaper.finish(event.peak_power)]
 
 
 class History:
-    """The rows of one context. The core keeps what it has run of them as a prefix.
+    """The rows of one context, and checkpoints: the first so many rows, as prefixes in the core.
 
-    Convolution state cannot be rewound, so a sequence runs on a copy, which replaces the prefix
-    only once the caller says that all of it counts. An evicted prefix is rebuilt from the rows.
+    Convolution state cannot be rewound, so a sequence runs on a copy of the latest checkpoint, and
+    becomes the next only once the caller says that all of it counts. One that was evicted is
+    rebuilt from the rows.
     """
 
     def __init__(self) -> None:
-        self._keys: list[Hashable] = [uuid.uuid4(), uuid.uuid4()]
-        self._prefix: Prefix | None = None
-        self._kept: tuple[Floats, ...] = ()
-        self._pending: list[Floats] = []
+        self._keys: list[Hashable] = [uuid.uuid4() for _ in range(3)]
+        self._blocks: list[Floats] = []
+        self._checkpoints: dict[Hashable, int] = {}
+        self._pinned = self._running = self._keys[-1]
         self.length = 0
 
     def restart(self, opening: Floats | None = None) -> None:
-        """Contexts with an equal `opening` share it."""
-        self._prefix, self._kept, self._pending, self.length = None, (), [], 0
-        if opening is not None:
-            self.length = len(opening)
-            self._keep(hashlib.blake2b(opening.tobytes()).digest(), opening)
+        self._checkpoints.clear()
+        self.replace([] if opening is None else [opening])
 
-    def prompt(self, sequence: Sequence, rows: Floats) -> Hashable:
-        """Makes a sequence follow the history and `rows`. Returns the key to keep it under."""
-        sequence.prefix = self._prefix
-        sequence.prompt = [rows_segment(np.concatenate([*self._pending, rows]))]
-        return self._keys[0]
+    def replace(self, blocks: list[Floats]) -> None:
+        """Keeps the checkpoints that still hold. Contexts with an equal first block share it."""
+        same = equal_rows(self._blocks, blocks)
+        self._checkpoints = {key: end for key, end in self._checkpoints.items() if end <= same}
+        self._blocks, self.length = list(blocks), sum(map(len, blocks))
+        if blocks and not self._checkpoints:
+            self._checkpoints[hashlib.blake2b(blocks[0].tobytes()).digest()] = len(blocks[0])
+
+    @property
+    def pending(self) -> int:
+        """The rows that are still to run."""
+        return self.length - max(self._checkpoints.values(), default=0)
+
+    def prompt(self, sequence: Sequence, *rows: Floats, pin: bool = False) -> Hashable:
+        """Makes a sequence follow the history and `rows`. Returns the key to keep it under.
+
+        With `pin`, the checkpoint that it starts from is kept until another is pinned.
+        """
+        blocks, end = tuple(self._blocks), self.length - self.pending
+        parent = max(self._checkpoints, key=self._checkpoints.__getitem__, default=None)
+        prefix = Prefix(parent, lambda: [rows_segment(np.concatenate(blocks)[:end])])
+        sequence.prefix = None if parent is None else prefix
+        sequence.prompt = [rows_segment(np.concatenate([*_last(blocks, self.pending), *rows]))]
+        self._pinned = parent if pin else self._pinned
+        self._running = next(key for key in self._keys if key not in (parent, self._pinned))
+        self._checkpoints.pop(self._running, None)
+        return self._running
 
     def extend(self, rows: Floats, kept: Finished | None = None) -> None:
-        """`kept` is the result of the sequence that has run these rows, or the first of them."""
-        self._pending.append(rows)
+        """`kept` is the latest sequence's result, if that ran these rows or the first of them."""
+        self._blocks.append(rows)
         self.length += len(rows)
         if kept:
-            pending = np.concatenate(self._pending)
-            run = len(pending) - (self.length - kept.position)
-            self._pending = [pending[run:]]
-            self._keep(self._keys[0], pending[:run])
-            self._keys.reverse()
+            self._checkpoints[self._running] = kept.position
 
-    def _keep(self, key: Hashable, rows: Floats) -> None:
-        self._kept = kept = (*self._kept, rows)
-        self._prefix = Prefix(key, lambda: [rows_segment(np.concatenate(kept))])
+
+def equal_rows(a: list[Floats], b: list[Floats]) -> int:
+    """How many rows two lists of blocks begin with alike."""
+    same = sum(1 for _ in takewhile(lambda pair: pair[0] is pair[1], zip(a, b, strict=False)))
+    if same == min(len(a), len(b)):
+        return sum(map(len, a[:same]))
+    rest_a, rest_b = np.concatenate(a[same:]), np.concatenate(b[same:])
+    differs = (rest_a[: len(rest_b)] != rest_b[: len(rest_a)]).any(1)
+    return sum(map(len, a[:same])) + int(np.append(differs, True).argmax())
+
+
+def _last(blocks: tuple[Floats, ...], rows: int) -> list[Floats]:
+    taken: list[Floats] = []
+    for block in reversed(blocks):
+        taken.append(block[max(len(block) - rows, 0) :])
+        if (rows := rows - len(block)) <= 0:
+            break
+    return taken[::-1]

@@ -6,7 +6,7 @@ import weakref
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import partial
 from typing import NoReturn, Self, TypeVar
 
@@ -22,6 +22,7 @@ from sonant.engine.request import Fragment, LiveText, Request
 from sonant.engine.results import Stats
 
 _T = TypeVar("_T")
+_Closable = TypeVar("_Closable", bound=AbstractContextManager[object])
 # A reader whose audio is all ready would never wait, so it gives other tasks a turn this often.
 _TURN_S = 0.005
 
@@ -238,3 +239,14 @@ async def cancellable(work: Callable[[Future[None]], _T]) -> _T:
         stop.set_result(None)
         # The engine has its ticket back before the caller goes on.
         await asyncio.gather(result, return_exceptions=True)
+
+
+async def closed_if_cancelled(start: Callable[[], _Closable]) -> _Closable:
+    """Runs `start` on a thread. If this task is cancelled, it waits and closes what was started."""
+    result = asyncio.wrap_future(in_background(start, "sonant-request"))
+    try:
+        return await asyncio.shield(result)
+    except asyncio.CancelledError:
+        with suppress(Exception):
+            (await result).__exit__(None, None, None)
+        raise

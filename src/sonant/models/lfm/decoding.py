@@ -6,14 +6,12 @@ why the turn stops there, or None. The step that stops a turn is never fed back.
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from sonant.arrays import Array, Floats
+from sonant.arrays import Array
 from sonant.models.base import END, Sequence, Stop, StopRule
-from sonant.models.dialogue import Answer
-from sonant.models.lfm.vocabulary import PromptPart, Vocabulary
+from sonant.models.lfm.vocabulary import Vocabulary
 
 # A reply that keeps opening audio after its text has ended.
 UNCLOSED = "unclosed"
@@ -21,7 +19,6 @@ _MOST_TRAILING_SEGMENTS = 3
 HEADS = ("head", "text", "hidden", "logits")
 # The rows of these inputs go by frames drawn, whatever text lies between them.
 _BY_FRAME = ("sampler", "fixing")
-_LONGEST_CHARACTER = 4  # tokens
 
 
 @dataclass(frozen=True)
@@ -215,56 +212,3 @@ class LfmStopRule(StopRule):
         """With no `row`, the next step takes the frame that the device has just drawn."""
         self._feedback["own"][slot], self._feedback["ended"][slot] = row is None, ended
         self._feedback["row"][slot] = 0 if row is None else row
-
-
-class _Step(NamedTuple):
-    drawn: list[int]  # a token, or a frame's codes
-    is_token: bool
-    text: str
-
-
-class LfmAnswer(Answer):
-    def __init__(
-        self, vocabulary: Vocabulary, sequence: Sequence, closing: list[PromptPart]
-    ) -> None:
-        self._vocabulary, self.sequence, self._closing = vocabulary, sequence, closing
-        self._steps: list[_Step] = []
-        self._undecoded: list[int] = []
-
-    def add(self, head: str, output: Array) -> str:
-        """A character that spans several tokens comes out with the last of them."""
-        drawn, text = output.tolist(), ""
-        if head == "text":
-            self._undecoded += drawn
-            text = self._vocabulary.decode(self._undecoded)
-            if text.endswith("\ufffd") and len(self._undecoded) < 2 * _LONGEST_CHARACTER:
-                text = ""
-            else:
-                self._undecoded.clear()
-        self._steps.append(_Step(drawn, head == "text", text))
-        return text
-
-    def replay(self, received: tuple[int, int] | None = None) -> Floats:
-        vocabulary = self._vocabulary
-        steps = self._steps[: None if received is None else self._steps_until(*received)]
-        rows = list(map(self._row, steps))
-        frames = [step.drawn for step in steps if not step.is_token]
-        if frames and not vocabulary.ends_audio(frames[-1]):
-            rows.append(vocabulary.end_row)
-        return vocabulary.rows(*rows, *self._closing)
-
-    def _row(self, step: _Step) -> Floats:
-        vocabulary = self._vocabulary
-        if step.is_token:
-            return vocabulary.embed(step.drawn)
-        if vocabulary.ends_audio(step.drawn):
-            return vocabulary.end_row
-        return vocabulary.embed_frame(np.array(step.drawn))
-
-    def _steps_until(self, characters: int, frames: int) -> int:
-        for count, step in enumerate(self._steps):
-            if characters <= 0 and frames <= 0:
-                return count
-            characters -= len(step.text)
-            frames -= not step.is_token and self._vocabulary.end_code not in step.drawn
-        return len(self._steps)

@@ -13,8 +13,9 @@ from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
+from sonant.audio.recordings import read_whole
 from sonant.audio.subtitles import TimedWord, subtitles
-from sonant.engine.dialogue.transcription import Transcript, read_whole
+from sonant.engine.dialogue.transcription import Transcript
 from sonant.engine.results import ModelInfo
 from sonant.server.catalog import DEFAULT, Route
 from sonant.server.errors import HTTPError, invalid

@@ -11,9 +11,8 @@ import numpy as np
 from pydantic import Field
 from pydantic_core import to_json
 
-from sonant.audio.recordings import Recording
+from sonant.audio.recordings import Recording, read_whole
 from sonant.audio.samples import to_mono
-from sonant.engine.dialogue.transcription import read_whole
 from sonant.engine.request import Options
 from sonant.server.catalog import DEFAULT
 from sonant.server.connections import Watchdog

@@ -30,15 +30,24 @@ class Lfm2Encoder(Conformer):
     subsampling_conv_channels: Size = 256
 
     def programs(self, w: Checkpoint, width: int) -> dict[str, Program]:
-        front, g, own = Graph("codec"), Graph("prefill"), w.at("conformer.pre_encode")
+        """Each layer is a program of its own, so that other streams' frames run between them."""
+        front, own = Graph("codec"), w.at("conformer.pre_encode")
         channels, names = self.subsampling_conv_channels, [f"conv.{i}" for i in (0, 2, 3, 5, 6)]
         out = own.linear("out", self.d_model, channels * BANDS // 8, bias=True)
         shrunk = Subsampler(names, BANDS, channels, "relu", time_first=True)(front, own, out)
-        x = self(g, g.input("rows", self.d_model), w.at("conformer"), _LONGEST_ROWS)
-        return {
-            "subsampler": front.finish(rows=shrunk),
-            "conformer": g.finish(rows=adapt(g, x, w.at("audio_adapter.model"), width)),
-        }
+        programs, shared = (
+            {"subsampler": front.finish(rows=shrunk)},
+            self.attention_inputs(_LONGEST_ROWS),
+        )
+        for index in range(self.n_layers):
+            g = Graph("prefill")
+            x = self.layer(
+                g, g.input("rows", self.d_model), w.at(f"conformer.layers.{index}"), *shared
+            )
+            if index == self.n_layers - 1:
+                x = adapt(g, x, w.at("audio_adapter.model"), width)
+            programs[f"conformer.{index}"] = g.finish(rows=x)
+        return programs
 
     def hear(self, clip: Recording, encode: Encode) -> Floats:
         audio = sinc_resample(clip.audio, clip.rate)
@@ -50,7 +59,9 @@ class Lfm2Encoder(Conformer):
         mel = (mel - mel.mean(0)) / (mel.std(0, ddof=1) + 1e-5)
         # Upstream zeros the last frame, and still counts it.
         inputs, steps = subsampler_inputs(np.pad(mel.astype(np.float32), ((0, 1), (0, 0))))
-        return encode("conformer", encode("subsampler", inputs, steps), steps)["rows"]
+        for program in ("subsampler", *(f"conformer.{i}" for i in range(self.n_layers))):
+            inputs = encode(program, inputs, steps)
+        return inputs["rows"]
 
 
 def sinc_resample(audio: Floats, rate: int) -> Floats:

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping
 
 from sonant.models.base import GenerationParams, Sampling
-from sonant.models.dialogue import Mode
 from sonant.models.lfm.chat import ChatTemplate, Task
 from sonant.models.lfm.decoding import (
     Blocks,
@@ -18,6 +17,7 @@ from sonant.models.lfm.lfm2.config import PUBLISHED, VOICES
 from sonant.models.lfm.lfm2.loading import Sources
 from sonant.models.lfm.model import Lfm
 from sonant.models.lfm.vocabulary import PromptPart, Vocabulary
+from sonant.models.messages import Mode
 
 
 class Lfm2Template(ChatTemplate):

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from sonant.arrays import Array, Floats
 from sonant.models.base import Encode, GenerationParams, Sampling
-from sonant.models.dialogue import Exchange, Live, Mode
+from sonant.models.dialogue import Exchange, Live
 from sonant.models.lfm.chat import ChatTemplate, Task
 from sonant.models.lfm.codec import RATE
 from sonant.models.lfm.decoding import Blocks, Controls, Mixed, ModalityState, TextOnly
@@ -15,6 +15,7 @@ from sonant.models.lfm.lfm3.loading import Sources
 from sonant.models.lfm.lfm3.network import fixing_rows
 from sonant.models.lfm.model import Lfm
 from sonant.models.lfm.vocabulary import PromptPart, Vocabulary
+from sonant.models.messages import Mode
 from sonant.text import identify_language, language_name
 
 PLACEHOLDERS = {"<|audio|>": 125031, "<|audio_out|>": 125032}
@@ -24,13 +25,15 @@ _LIVE_ROWS, _LIVE_TOKENS, _LIVE_CONTEXT = 12, 48, 375
 
 class Lfm3Template(ChatTemplate):
     controls = Controls(124894, 124895, 124899, 124900, 125012, 125014, 125015, 125016)
+    calls_tools = True
 
     def __init__(
         self, vocabulary: Vocabulary, config: Config, sampling: Sampling, *, endless: bool
     ) -> None:
         blocks = Blocks(config.interleaved_n_text, config.interleaved_n_audio)
         super().__init__(vocabulary, config.encoder, blocks, endless=endless)
-        self._config, self.sampling, self.live = config, sampling, Live(RATE, self._follow)
+        self._config, self.sampling = config, sampling
+        self.live = Live(RATE, config.encoder.follow, self._follow)
         self._not_text = {
             *PLACEHOLDERS.values(),
             self.controls.audio_start,
@@ -50,7 +53,7 @@ class Lfm3Template(ChatTemplate):
 
     def _lead_in(self, task: Task) -> list[PromptPart]:
         if task == "text":  # An empty thought, so that the answer starts at once.
-            return [self.embeddings.tokenizer.token_id(t) or t for t in ("<think>", "</think>")]
+            return [self.embeddings.tag("<think>"), self.embeddings.tag("</think>")]
         markers = {"speech": self.controls.audio_start, "interleaved": self.controls.mixed_start}
         return [markers[task]] if task in markers else []
 
