@@ -216,6 +216,7 @@ def describe_model(
         clones=model.clones,
         takes_instruction=model.takes_instruction,
         listens=model.dialogue is not None,
+        calls_tools=bool(model.dialogue and model.dialogue.calls_tools),
         device=backend.name,
         hardware=backend.describe(),
         precision=str(precision),

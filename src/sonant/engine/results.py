@@ -30,6 +30,7 @@ class ModelInfo:
     clones: bool
     takes_instruction: bool
     listens: bool
+    calls_tools: bool
     device: str
     hardware: str
     precision: str

@@ -9,6 +9,7 @@ from functools import lru_cache
 
 from starlette.requests import HTTPConnection
 
+from sonant.server import client_secrets
 from sonant.server.errors import HTTPError
 from sonant.server.settings import Settings
 
@@ -29,6 +30,9 @@ def check_access(connection: HTTPConnection, settings: Settings) -> None:
         _check_source(connection, settings)
     elif connection.scope["type"] == "http":
         if connection.scope["method"] not in ("GET", "HEAD"):
+            check_key(offered_keys(connection), settings)
+    elif connection.scope["path"] == client_secrets.PATH:
+        if client_secrets.session_of(settings.api_key, offered_keys(connection)) is None:
             check_key(offered_keys(connection), settings)
     elif (keys := offered_keys(connection)) or not _KEY_MAY_FOLLOW.fullmatch(
         connection.scope["path"]

@@ -11,7 +11,7 @@ from starlette.responses import Response
 from sonant.server import status
 from sonant.server.errors import HTTPError, withhold_request_values
 from sonant.server.guard import Guard
-from sonant.server.protocols import cartesia, elevenlabs, maya, openai, realtime
+from sonant.server.protocols import cartesia, chat, elevenlabs, maya, openai, realtime
 from sonant.server.service import Service
 
 _CODES = {404: "not_found", 405: "method_not_allowed"}
@@ -22,7 +22,7 @@ def create_app(service: Service) -> FastAPI:
     # FastAPI's own documentation pages load their scripts from other sites.
     app = FastAPI(title="sonant", version=status.version(), docs_url=None, redoc_url=None)
     app.state.service = service
-    for module in (elevenlabs, openai, cartesia, realtime, maya, status):
+    for module in (elevenlabs, openai, chat, cartesia, realtime, maya, status):
         app.include_router(module.router)
     app.add_exception_handler(HTTPException, _reword)
     app.add_middleware(Guard, service=service)

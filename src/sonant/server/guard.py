@@ -12,7 +12,7 @@ from sonant.server.errors import HTTPError, as_http_error, log, new_id, request_
 from sonant.server.service import Service
 from sonant.server.settings import MAX_UPLOAD_BYTES, STALL_S, Settings
 
-_UPLOAD_PATHS = ("/voices", "/voices/add", "/voices/clone", "/transcriptions")
+_UPLOAD_PATHS = ("/voices", "/voices/add", "/voices/clone", "/transcriptions", "/chat/completions")
 _UNLOGGED = ("/health", "/metrics")
 _CLIENT_GONE = 499
 _USABLE_ID = re.compile(r"[\w.:-]{1,64}", re.ASCII)

@@ -17,7 +17,7 @@ from sonant.server.errors import log
 from sonant.server.ports import Ports
 from sonant.server.protocols.wyoming import serve_wyoming
 from sonant.server.service import Service
-from sonant.server.settings import THREADS, Settings
+from sonant.server.settings import MAX_AUDIO_MESSAGE_BYTES, THREADS, Settings
 
 _LAST_WORDS_S = 2
 # Longer than clients keep a connection, or one could send a request just as it closes.
@@ -79,6 +79,8 @@ class Server(uvicorn.Server):
     async def _start(self) -> None:
         try:
             await self._service.start()
+            if any(model.listens for model in self._service.catalog.models):
+                self.config.ws_max_size += MAX_AUDIO_MESSAGE_BYTES
             # A full collection would otherwise walk every imported module while streams wait.
             if not (self._service.settings.idle_unload or self._service.settings.max_memory):
                 gc.freeze()

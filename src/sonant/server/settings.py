@@ -11,6 +11,7 @@ from sonant.errors import InputError
 
 KEY_VARIABLE = "SONANT_API_KEY"
 MAX_UPLOAD_BYTES = 25 << 20
+MAX_AUDIO_MESSAGE_BYTES = 8 << 20  # more, on a socket that converses
 MAX_UPLOADS = 4  # at once, in one front end
 MAX_RECORDING_S = 600  # to transcribe
 MAX_CONTEXTS = 16  # on one socket

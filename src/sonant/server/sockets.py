@@ -28,6 +28,7 @@ class Session(ABC):
     max_contexts = MAX_CONTEXTS
     subprotocol: str | None = None
     id_field = "context_id"
+    extra_message_bytes = 0
 
     def __init__(self, socket: WebSocket, service: Service) -> None:
         self.service, self._socket = service, socket
@@ -125,7 +126,7 @@ class Session(ABC):
         await asyncio.Future()
 
     async def _listen(self) -> None:
-        limit = self.service.settings.max_message_bytes
+        limit = self.service.settings.max_message_bytes + self.extra_message_bytes
         while (received := await self._socket.receive())["type"] == "websocket.receive":
             data, message = received.get("text") or received.get("bytes") or "", {}
             try:

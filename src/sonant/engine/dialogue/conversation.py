@@ -27,7 +27,7 @@ from sonant.models.dialogue import HeadOutput, rows_segment
 from sonant.models.messages import Message, Mode, Tool
 
 _log = logging.getLogger("sonant")
-_DEFAULT_STEPS = 1024
+DEFAULT_STEPS = 1024
 # No token is longer, so a text with more characters than this for each position cannot fit.
 _LONGEST_TOKEN = 64
 
@@ -288,7 +288,7 @@ def reply_to_tokens(
 
 
 def _checked_steps(
-    client: Client, mode: Mode, max_steps: int | None, default: int = _DEFAULT_STEPS
+    client: Client, mode: Mode, max_steps: int | None, default: int = DEFAULT_STEPS
 ) -> int:
     if mode not in get_args(Mode):
         raise InputError(f"mode must be one of {', '.join(get_args(Mode))}, not {mode!r:.40}")

@@ -50,7 +50,9 @@ def parse_calls(text: str, tools: Sequence[Tool]) -> list[ToolCall] | None:
         if not (match := _CALL.match(written)) or _PARAMETER.sub("", match[2]).strip():
             return None
         name = match[1].strip()
-        schema = next((tool.get("parameters", {}) for tool in tools if tool["name"] == name), {})
+        schema: Mapping[str, Any] = next(
+            (tool.get("parameters", {}) for tool in tools if tool["name"] == name), {}
+        )
         arguments = {
             key.strip(): _value(value, schema.get("properties", {}).get(key.strip()), schema)
             for key, value in _PARAMETER.findall(match[2])
