@@ -3,7 +3,7 @@ from itertools import groupby
 
 import pytest
 
-from sonant.server.protocols.realtime import _Configuration, _Manner
+from sonant.server.protocols.realtime.messages import Configuration, SessionSettings
 from tests.server.servers import LONG, SHORT, serving
 
 
@@ -49,7 +49,7 @@ def test_the_session_sets_the_format_and_instructions_are_not_spoken(socket):
 
 def test_only_delivery_instructions_are_a_style():
     def style(instructions):
-        return _Manner().changed(_Configuration(instructions=instructions)).style
+        return SessionSettings().changed(Configuration(instructions=instructions)).style
 
     assert style("Read it.\n\nDelivery instructions: Whisper.") == "Whisper."
     assert style("Read it.") is None
@@ -118,3 +118,33 @@ def test_the_transcript_is_timed_on_request(socket):
     deltas = [event for event in socket.until("response.done") if "start_time" in event]
     assert [event["delta"] for event in deltas] == ["It", " is", " 5", " now."]
     assert deltas[0]["end_time"] <= deltas[-1]["start_time"] < deltas[-1]["end_time"]
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        {"input": [], "instructions": f"Say exactly the following:\n{SHORT}"},
+        {"instructions": f"Be kind.\nPlease read this aloud, word for word: {SHORT}"},
+    ],
+)
+def test_instructions_can_dictate_the_text(socket, response):
+    socket.send(type="response.create", response=response)
+    events = socket.until("response.done")
+    assert [kind.removeprefix("response.") for kind, _ in groupby(e["type"] for e in events)] == [
+        *("created", "output_item.added", "content_part.added", "output_audio_transcript.delta"),
+        *("output_audio.delta", "output_audio.done", "output_audio_transcript.done"),
+        *("content_part.done", "output_item.done", "done"),
+    ]
+    assert events[3]["delta"] == events[-3]["part"]["transcript"] == SHORT
+    assert len(audio(events[4:])) > 24000
+
+
+@pytest.mark.parametrize(
+    "response",
+    [{}, {"input": [item(" ")]}, {"input": [], "instructions": "Greet the caller: be warm."}],
+)
+def test_a_response_with_nothing_to_say_fails(socket, response):
+    socket.send(type="response.create", response=response)
+    created, done = socket.until("response.done")
+    assert done["response"]["id"] == created["response"]["id"]
+    assert "nothing to read aloud" in done["response"]["status_details"]["error"]["message"]

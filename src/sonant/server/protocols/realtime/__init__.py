@@ -21,7 +21,7 @@ router = APIRouter()
 
 class _Expiry(Fields):
     anchor: Literal["created_at"] = "created_at"
-    seconds: int = Field(600, ge=10, le=7200)
+    seconds: int = Field(default=600, ge=10, le=7200)
 
 
 class SecretRequest(Fields):

@@ -128,7 +128,8 @@ class ConversationSession(ReadingSession):
         settings, given = self.settings.changed(self.usable(asked)), asked.input or []
         plain = all(i.type == "message" and not any(p.audio for p in i.content) for i in given)
         if dictated(asked) is not None or (given and plain and settings.speaks):
-            return await self.read_aloud(asked)
+            await self.read_aloud(asked)
+            return
         if any(not _out_of_band(response) for response in self.responses.values()) and (
             asked.conversation != "none"
         ):
@@ -147,7 +148,8 @@ class ConversationSession(ReadingSession):
 
     def became_idle(self) -> None:
         if not self._conversed:
-            return super().became_idle()
+            super().became_idle()
+            return
         if self._parking:
             self._parking.cancel()
         self._parking = asyncio.get_running_loop().call_later(_GRACE_S, self._park)
@@ -307,7 +309,8 @@ class ConversationSession(ReadingSession):
                     await engine.atranscribe(message.audio, language=self.settings.language)
                 ).text
         except Exception as error:
-            return await self.emit(f"{kind}.failed", **place, error=as_http_error(error).describe())
+            await self.emit(f"{kind}.failed", **place, error=as_http_error(error).describe())
+            return
         if item in self._items.all:
             item.fields["content"][0]["transcript"] = text
             usage = {"type": "duration", "seconds": message.audio_s}

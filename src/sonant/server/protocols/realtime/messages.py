@@ -131,7 +131,7 @@ class TurnDetection:
     def read(cls, asked: _Detection) -> "TurnDetection":
         """`semantic_vad` is detected in the same way, and its eagerness sets the silence."""
         given = asked.model_dump(exclude_none=True, exclude={"type", "eagerness"})
-        return cls(**{"silence_duration_ms": _SILENCE_MS[asked.eagerness or "auto"]} | given)
+        return replace(cls(silence_duration_ms=_SILENCE_MS[asked.eagerness or "auto"]), **given)
 
 
 @dataclass(frozen=True)
