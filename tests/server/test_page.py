@@ -10,6 +10,7 @@ import pytest
 from sonant.audio.recordings import read_recording
 from sonant.server.config import read_config
 from tests.server.servers import LONG, floats, serving, wait_until
+from tests.server.talking import serving_lfm
 
 CLIP_PATH = Path(__file__).parents[1] / "data" / "john.wav"
 # The fake microphone plays the clip, and the browser may reach nothing but this machine.
@@ -240,3 +241,31 @@ def test_the_choice_of_model_decides_the_voices(page):
         page.click("#speak")
         page.wait_for_selector("#download:enabled")
         assert several.health()["models"][1]["loaded"]
+
+
+@pytest.mark.accept
+def test_the_talk_view_converses_with_a_secret_and_can_be_interrupted(page, lfm3_folder, actor):
+    page.wait_for_selector("#status.ready")
+    assert page.is_hidden("#views")
+    actor.lines += ["<b>On</b> and on. " * 9] * 2
+    sent = []
+    page.on("websocket", lambda socket: socket.on("framesent", lambda frame: sent.append(frame)))
+    with serving_lfm(lfm3_folder, api_key="key") as server:
+        page.goto(server.url)
+        page.click("#view-talk")
+        page.click("#call")
+        page.wait_for_selector("#problem:text('API key')")
+        page.fill("#key", "key")
+        page.click("#call")
+        page.wait_for_selector("#talk-state:text('Hearing you')")
+        page.evaluate("microphones.at(-1).getTracks()[0].enabled = false")
+        page.wait_for_selector("#talk-state:text('Speaking')")
+        page.wait_for_selector("#turns .assistant:text('<b>On</b> and on.')")
+        page.evaluate("microphones.at(-1).getTracks()[0].enabled = true")
+        page.wait_for_selector("#turns .cut")
+        page.wait_for_selector("#turns .user:text('heard')")
+        assert page.is_hidden("#problem")
+        assert any("conversation.item.truncate" in frame for frame in sent)
+        page.click("#view-speak")
+        assert page.evaluate("microphones.every((microphone) => !microphone.active)")
+        wait_until(server.is_idle)

@@ -18,6 +18,7 @@ _PAGE_FILES = {
     "index.html": "text/html",
     "page.css": "text/css",
     **dict.fromkeys(("page.js", "api.js", "cloner.js", "player.js", "words.js"), "text/javascript"),
+    **dict.fromkeys(("talk.js", "capture.js"), "text/javascript"),
     "icon.svg": "image/svg+xml",
 }
 _PAGE_HEADERS = {

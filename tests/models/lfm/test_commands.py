@@ -3,14 +3,18 @@ import subprocess
 import sys
 import wave
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from sonant.audio import microphone
 from sonant.audio.encoding import encode
+from sonant.audio.resample import resample
 from sonant.audio.samples import to_int16
 from sonant.cli import commands
 from sonant.errors import InputError
 from tests.models.lfm.cases import tone
+from tests.server.servers import wait_until
 
 EXACT = ["--device", "cpu", "--precision", "fp32", "--threads", "1"]
 
@@ -79,3 +83,41 @@ def test_mistakes_are_explained(arguments, message):
     result = run(*arguments)
     assert result.exit_code != 0
     assert message in result.stderr
+
+
+@pytest.mark.parametrize("barge_in", [False, True])
+def test_chat_talks_hands_free(folder, tiny, actor, monkeypatch, barge_in):
+    """The caller speaks again half a second into the first reply, which lasts for 4 s."""
+    question = np.pad(resample(tiny.generate("Where is it?", seed=1).audio, 24000, 16000), 16000)
+    played = []
+
+    def record(rate):
+        yield question
+        wait_until(lambda: played and sum(played[0]) > 12000)
+        yield question
+
+    def play(chunks, rate):
+        played.append([])
+        for chunk in chunks:
+            played[-1].append(len(chunk))
+
+    monkeypatch.setattr("sonant.cli.chat.record", record)
+    monkeypatch.setattr("sonant.cli.chat.play", play)
+    actor.lines += ["It is over there, on the", "Sorry."]
+    result = run("chat", "--mic", *["--barge-in"] * barge_in, "-m", folder(2), *EXACT)
+    assert result.stdout.splitlines()[1:] == ["Sorry."] * barge_in
+    assert (sum(played[0]) < 51 * 1920) == barge_in
+
+
+def test_the_microphone_is_read_through_a_recorder(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "sounddevice", None)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(InputError, match="no recorder found"):
+        run("chat", "--mic", "-m", "tiny")
+    for name, body in {"parec": "echo refused >&2; exit 1", "arecord": "printf abcd"}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    assert b"".join(microphone.record(16000)) == b"abcd"
+    (tmp_path / "arecord").unlink()
+    with pytest.raises(InputError, match="parec: refused"):
+        next(microphone.record(16000))

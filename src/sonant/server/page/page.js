@@ -1,6 +1,7 @@
 import { $, call, events, network, reporting, showProblem } from "./api.js";
 import { setUpCloner } from "./cloner.js";
 import { Player } from "./player.js";
+import { offerTalk } from "./talk.js";
 import { Words } from "./words.js";
 
 const CHECK_EVERY_MS = { ready: 5000, other: 1000 };
@@ -74,6 +75,7 @@ async function describeServer(answer) {
   setOptions("model", models, chosenModel()?.name ?? health.server.model);
   $("model").parentElement.hidden = models.length < 2;
   $("key").parentElement.hidden = !health.server.needs_key;
+  offerTalk(() => [chosenModel(), ...health.models].find(({ listens }) => listens)?.name);
   await describeModel();
   showProblem("problem");
 }
