@@ -70,6 +70,7 @@ def test_a_model_is_fetched_at_its_revision_and_cloning_waits_for_access(hub, pu
     assert say(hub, tmp_path, *model, "-v", CLIP).returncode == 0
 
 
+@pytest.mark.accept
 def test_after_a_pull_every_preset_speaks_with_the_hub_gone(hub, published, tmp_path):
     alba = published[OPEN_REPO, f"{PREFIX}embeddings/alba.safetensors"]
     voices = {(OPEN_REPO, f"{PREFIX}embeddings/{name}.safetensors"): alba for name in PRESETS}

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from sonant.errors import DownloadError, ModelError, SonantError
@@ -35,7 +35,7 @@ _GGUF_READERS = {
 }
 DEFAULT = "pocket-tts"
 BUILT_IN = "tiny"
-_HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/[\w.-]+)(@(?P<revision>[\w./-]+))?", re.ASCII)
+_HUB_ID = re.compile(rf"(?P<repo>{hub.REPOSITORY_ID})(@(?P<revision>[\w./-]+))?", re.ASCII)
 _WITH_QUANTIZATION = re.compile(f"(.+):({QUANTIZATION})", re.IGNORECASE)
 _log = logging.getLogger("sonant")
 
@@ -170,8 +170,11 @@ def _locate_here(path: Path, quantization: str | None) -> Path | GgufModel:
 
 def _only_gguf(names: Sequence[str]) -> bool:
     """Beside its conversions, the original is the one to load."""
-    originals = (re.search(r"(^|/)model[^/]*\.safetensors$", name) for name in names)
-    return any(map(is_gguf, names)) and not any(originals)
+    weights = [PurePosixPath(name).name for name in names if name.endswith(".safetensors")]
+    # A Pocket TTS config may name weights that are called anything.
+    configured = any(name.endswith((".yaml", ".yml")) for name in names)
+    original = any(configured or name.startswith(("model", "adapter")) for name in weights)
+    return not original and any(map(is_gguf, names))
 
 
 def _load_gguf(model: GgufModel, options: Mapping[str, object]) -> Model[Any]:

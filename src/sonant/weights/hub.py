@@ -15,6 +15,7 @@ from urllib.parse import unquote
 from sonant.errors import DownloadError, ModelError
 from sonant.weights.hub_errors import RefusedError, explained
 
+REPOSITORY_ID = r"\w[\w.-]*/[\w.-]+"
 _MODEL_FILES = [f"*.{kind}" for kind in "json yaml yml safetensors model txt npy jinja".split()]  # noqa: SIM905
 _CACHED = re.compile(r"/models--([^/]+?)--([^/]+)/snapshots/([0-9a-f]{40})/(.+)")
 _URL = re.compile(r"https://huggingface\.co/([^/]+/[^/]+)/(?:resolve|blob)/([^/]+)/([^?]+).*")
@@ -35,6 +36,10 @@ class HubFile(NamedTuple):
         if len(parts) < 3 or {"", ".", ".."} & set(parts) or ".." in revision:
             raise ModelError(f"{address!r} must look like hf://owner/repo/file[@revision]")
         return cls("/".join(parts[:2]), "/".join(parts[2:]), revision or "main")
+
+
+def is_repository_id(text: str) -> bool:
+    return bool(re.fullmatch(REPOSITORY_ID, text, re.ASCII))
 
 
 def is_address(text: str) -> bool:

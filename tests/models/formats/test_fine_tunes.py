@@ -11,7 +11,7 @@ from sonant.models.qwen3.adapters import read_adapted
 from sonant.weights.checkpoint import random_tensor
 from sonant.weights.tensors import open_tensors
 from tests.models.formats import sources, transformers_files
-from tests.models.pocket.cases import THINNING
+from tests.models.pocket.cases import CLIP, THINNING
 from tests.support.checkpoints import write_tensors
 from tests.support.hub import StandInHub
 from tests.support.measures import decibels
@@ -136,6 +136,13 @@ def test_each_trainers_bundle_gives_its_speakers(inner, speakers, vectors, rows,
         assert (table[list((rows or speakers).values())] == VECTOR).all()
 
 
+def test_a_whole_model_beside_an_adapter_wins_with_a_warning(base, tmp_path, caplog):
+    write_adapter(shutil.copytree(base, tmp_path / "both"), base)
+    assert not registry.load_model(tmp_path / "both", {}).origin.changes
+    assert "to merge it, pass" in caplog.text
+    assert registry.load_model(tmp_path / "both/adapter_config.json", {}).origin.changes
+
+
 def test_an_adapter_merges_into_a_gguf_model(base, converted, tmp_path):
     write_adapter(tmp_path, base)
     ours, _ = sources.outputs(tmp_path, "qwen3", options={"base_model": converted("qwen3", "F32")})
@@ -207,8 +214,15 @@ def test_fine_tunes_fetch_only_what_they_lack_from_their_published_base(source, 
         del hub.files["LiquidAI/LFM2.5-Audio-1.5B", WEIGHTS]
         hub.add_folder("Qwen/Qwen3-TTS-12Hz-1.7B-Base", base)
         hub.add_folder("someone/lora", tmp_path / "lora")
+        hub.add_folder("someone/base", base)
+        for name in "someone/base", "runs/base":
+            write_adapter(tmp_path / name, base, base_model_name_or_path=name)
+        output = "-o", tmp_path / "a.wav", "--max-frames", 2, "--device", "cpu"
+        on_the_hub = hub.sonant("say", "Hi.", *output, "-m", tmp_path / "someone/base", "-v", CLIP)
+        assert on_the_hub.returncode == 0, on_the_hub.stderr
+        unknown = hub.sonant("say", "Hi.", *output, "-m", tmp_path / "runs/base")
+        assert "say where it is with the option base_model" in unknown.stderr
         for model in [trained], ["someone/lora", "--set", "lora_scale=0.3"]:
-            output = "-o", tmp_path / "a.wav", "--max-frames", 2, "--device", "cpu"
             run = hub.sonant("say", "Hi.", *output, "-m", *model)
             assert run.returncode == 0, run.stderr
 

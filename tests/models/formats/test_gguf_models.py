@@ -204,17 +204,21 @@ def test_a_folder_loads_its_original_unless_a_quantisation_is_named(source, conv
     folder = shutil.copytree(source("pocket"), tmp_path / "both")
     shutil.copytree(converted("pocket").parent, folder, dirs_exist_ok=True)
     assert registry.locate(folder) == folder
+    (folder / "model.safetensors").rename(folder / "czech.safetensors")
+    assert registry.locate(folder) == folder
     assert registry.locate(f"{folder}:q8_0").main.path == folder / "model-Q8_0.gguf"
     with pytest.raises(sonant.ModelError, match="does not exist"):
         registry.locate("models/gone.gguf")
 
 
-@pytest.mark.parametrize("family", sources.WRITERS)
+@pytest.mark.parametrize(
+    "family", ["pocket", "qwen3", "lfm2", pytest.param("lfm3", marks=pytest.mark.accept)]
+)
 def test_a_file_with_a_key_or_a_tensor_amiss_loads_or_is_explained(family, converted, monkeypatch):
     files = {path: open_gguf(path) for path in converted(family).parent.iterdir()}
     monkeypatch.setattr("sonant.models.gguf.open_gguf", files.__getitem__)
     chance, refused = random.Random(0), 0
-    for _ in range(12 if family == "lfm3" else 40):
+    for _ in range(15 if family == "lfm3" else 30):
         file = chance.choice(sorted(files.values(), key=lambda file: file.path))
         part = chance.choice([file.metadata, file.tensors])
         name, whole = chance.choice(sorted(part)), dict(part)

@@ -50,6 +50,7 @@ def speak(hub, *pairs, **environment):
     return run.stdout.splitlines()
 
 
+@pytest.mark.accept
 def test_the_readmes_commands_speak_and_then_work_offline(hub, tmp_path):
     publish(hub, "czech.yaml", f"hf://{REPO}/model.safetensors@{COMMIT}")
     voice = f"hf://{REPO}/voices/eleni.wav@{COMMIT}"

@@ -18,7 +18,7 @@ from sonant.models.files import CONFIG, Files, Folder, Repo
 from sonant.models.pocket.config import Config, checked_config
 from sonant.models.pocket.loading import ENCODER_TENSORS, TEXT_TABLE, Sources, voices_in
 from sonant.models.published import config_text, folder_of
-from sonant.weights import views
+from sonant.weights import hub, views
 from sonant.weights.checkpoint import Checkpoint, Origin
 from sonant.weights.views import Tensor
 
@@ -194,7 +194,7 @@ def _codec(files: Folder) -> Files:
     for place in files.root / name, Path(name), files.root / last, files.root.parent / last:
         if last and os.path.isfile(place / CONFIG):  # noqa: PTH113 (Path's raises if overlong)
             return Folder(place.absolute())
-    if re.fullmatch(r"\w[\w.-]*/[\w.-]+", name):
+    if hub.is_repository_id(name):
         return Repo(name)
     raise ModelError(
         f"{files.root} has no codec{f', and {name} is missing' if name else ''}; "

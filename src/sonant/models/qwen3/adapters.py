@@ -5,6 +5,7 @@ import math
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated
@@ -19,7 +20,9 @@ from sonant.models.qwen3.config import CONFIGS, FAMILY, PUBLISHED, Talker
 from sonant.models.qwen3.from_gguf import read_gguf
 from sonant.models.qwen3.loading import Sources, read_sources, talker_checkpoint
 from sonant.models.settings import take_options
+from sonant.weights import hub
 from sonant.weights.checkpoint import Origin
+from sonant.weights.hub_errors import RefusedError
 from sonant.weights.lora import Adapter, LoraConfig
 from sonant.weights.views import Tensor, mapped
 
@@ -54,8 +57,14 @@ def read_adapted(
     """The merged model, and the options that are left for it. None if `path` is no adapter."""
     folder = path.parent if path.name in (_CONFIG, _WEIGHTS) else path
     own = Folder(folder if (folder / _CONFIG).is_file() else folder / _SUBFOLDER, "the trainer")
-    # A whole model beside an adapter is the result of merging it.
-    if own.lacks(_CONFIG) or (path.is_dir() and (folder / WEIGHTS).exists()):
+    if own.lacks(_CONFIG):
+        return None
+    if path.is_dir() and (folder / WEIGHTS).exists():
+        _log.warning(
+            "%s holds a whole model, which is taken to have its adapter merged already; "
+            "to merge it, pass %s",
+            *(folder, own.path(_CONFIG)),
+        )
         return None
     nested = own.root.name == _SUBFOLDER and own.lacks(_VECTORS)
     bundle = Folder(own.root.parent, own.copy_of) if nested else own
@@ -97,6 +106,9 @@ def _trained_on(adapter: Adapter, bundle: Folder) -> str:
     looks_ours = not bundle.lacks(_VECTORS) or any(
         "talker." in name or "code_predictor." in name for name in adapter.tensors
     )
+    if looks_ours and hub.is_repository_id(recorded):
+        with suppress(RefusedError):  # Then it was a relative path.
+            return hub.Repository.open(recorded, "main").id
     for variant, config in CONFIGS.items():
         fits = widths == {config.talker_config.hidden_size} and config.tts_model_type == "base"
         if looks_ours and fits:
