@@ -112,8 +112,7 @@ def test_chat_talks_hands_free(folder, tiny, actor, monkeypatch, barge_in):
 def test_the_microphone_is_read_through_a_recorder(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "sounddevice", None)
     monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(InputError, match="no recorder found"):
-        run("chat", "--mic", "-m", "tiny")
+    assert "no recorder found" in run("chat", "--mic", "-m", "tiny").output
     for name, body in {"parec": "echo refused >&2; exit 1", "arecord": "printf abcd"}.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
         (tmp_path / name).chmod(0o755)
