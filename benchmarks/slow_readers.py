@@ -46,9 +46,8 @@ def stall(server, log):
 def main():
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(EVERY)) as pool:
         log = Path(folder) / "log"
-        with command(
-            log, "--max-requests", "8", "--seed", "1", "--threads", "1", seconds=200
-        ) as server:
+        flags = "--max-requests", "8", "--seed", "1", "--threads", "1", "--wyoming", "0"
+        with command(log, *flags, seconds=200) as server:
             played = dict(zip(EVERY, pool.map(partial(play, server), EVERY), strict=True))
             print(json.dumps({"played_s": played}), flush=True)
             print(json.dumps(stall(server, log)))
