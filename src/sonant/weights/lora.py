@@ -77,13 +77,11 @@ class Adapter:
         # A table's factors multiply to its transpose.
         table = "embedding_A" in factors
         down, up = (factors.get(f"embedding_{name}" if table else name) for name in "AB")
-        outputs, inputs = weight.shape[:: -1 if table else 1][0], math.prod(weight.shape)
-        inputs //= outputs
+        rows, columns = weight.shape[0], math.prod(weight.shape[1:])
+        outputs, inputs = (columns, rows) if table else (rows, columns)
         rank = down.shape[0] if down and down.shape else 0
-        if not (rank and down and up) or (down.shape, up.shape) != (
-            (rank, inputs),
-            (outputs, rank),
-        ):
+        fitting = (rank, inputs), (outputs, rank)
+        if not (rank and down and up) or (down.shape, up.shape) != fitting:
             raise self._misfit(f"does not fit {module}, which is {list(weight.shape)}")
         gain = np.float32(scale * self.config.scaling(module, rank))
         magnitudes = factors.get("magnitude_vector")
