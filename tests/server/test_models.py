@@ -184,3 +184,12 @@ def test_a_model_that_fails_to_load_stops_no_other_and_is_tried_again(monkeypatc
             assert failed.status_code == 503 and "secret" not in failed.text
             assert server.speak().is_success
         assert server.speak(model="french").is_success
+
+
+def test_the_operators_voices_may_be_files_but_a_requests_may_not(tmp_path, monkeypatch):
+    (clip := tmp_path / "me.wav").write_bytes(CLIP)
+    monkeypatch.setattr("sonant.weights.hub.fetch", lambda _: clip)
+    remote = "hf://someone/voices/me.wav"
+    with configured(model="tiny", voice=str(clip), voices={"me": {"voice": remote}}) as server:
+        assert server.speak(seed=1).content == server.speak(seed=1, voice="me").content
+        assert "there is no voice" in server.speak(voice=remote).text

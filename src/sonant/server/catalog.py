@@ -273,7 +273,8 @@ def _has(model: ModelInfo, preset: str) -> bool:
 
 
 def _is_file(voice: str) -> bool:
-    return os.path.exists(user_path(voice))  # noqa: PTH110 (Path.exists raises on an overlong name)
+    # Path.exists would raise on an overlong name.
+    return voice.startswith("hf://") or os.path.exists(user_path(voice))  # noqa: PTH110
 
 
 def _can_speak(model: ModelInfo, profile: Profile, stored: Description | None) -> bool:

@@ -61,7 +61,7 @@ class Ports(ExitStack):
         if self._zeroconf and wyoming:
             try:
                 await asyncio.to_thread(self.enter_context, discovery.announced(*wyoming))
-            except OSError as error:
+            except Exception as error:  # The server is useful without it.
                 log.warning("zeroconf failed (%s); give Home Assistant the address yourself", error)
 
 
