@@ -8,10 +8,12 @@ from tests.layers.mimi_case import AUDIO, BOOKS, CODES, LENGTHS, RECORDED, SHAPE
 from tests.support.devices import DEVICES, backend_for
 from tests.support.measures import decibels
 
+FP32 = Precision()
 
-def run_in_chunks(device, program, w, inputs, steps, chunk):
+
+def run_in_chunks(device, program, w, inputs, steps, chunk, precision=FP32):
     backend = backend_for(None if device == "cpu" else device)
-    runtime = backend.load({"it": program}, w.origin, Precision(), Capacity(1, 1 << 20, batch=1))
+    runtime = backend.load({"it": program}, w.origin, precision, Capacity(1, 1 << 20, batch=1))
     slot, results = runtime.open(64), []
     for start in range(0, steps, chunk):
         part = {
