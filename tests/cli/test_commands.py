@@ -117,6 +117,14 @@ def test_check_holds_each_part_to_its_limit(precision, ceiling):
     assert parts["codec"]["decibels"] > 35
 
 
+def test_check_shows_the_hiss_of_an_8_bit_codec_in_quiet_frames():
+    def noise(codec):
+        result = run("check", "-m", "tiny", "--device", "cpu", "--precision", f"codec={codec}")
+        return float(result.stdout.partition("quietest frames:")[2].split()[0])
+
+    assert noise("int16") < -85 < noise("int8")
+
+
 def test_check_fails_when_a_part_is_over_its_limit(monkeypatch):
     monkeypatch.setattr("sonant.diagnostics.accuracy._LIMITS", {"bf16": 1e-6, "int8": 1e-6})
     result = run("check", "-m", "tiny", "--device", "cpu", "--frames", 2)

@@ -44,5 +44,7 @@ def check(
             limit = "no limit" if part.limit is None else f"limit {part.limit:.1%}  {verdict}"
             figures = f"{part.error:8.3%} {part.decibels:5.1f} dB"
             click.echo(f"  {part.part:<9}{part.format:<6}{figures}  {limit}")
+            if part.quiet_noise_dbfs is not None:
+                click.echo(f"  noise in the quietest frames: {part.quiet_noise_dbfs:.0f} dBFS")
     if not passed:
         raise SystemExit(1)

@@ -26,13 +26,15 @@ from sonant.weights.precision import Precision
 
 _LIMITS = {"fp32": 1e-3, "bf16": 0.03, "int8": 0.05}
 _CODEC_LIMIT = 10 ** (-35 / 20)
+_QUIET_SHARE = 0.2
 _CAPACITY = Capacity(slots=1, kv_bytes=2 << 30, batch=1)
 _FORCED = ops.SAMPLE_SETTINGS.index("forced")
 
 
 @dataclass(frozen=True)
 class PartError:
-    """`error` is the relative L2 error."""
+    """`error` is the relative L2 error. A codec also has `quiet_noise_dbfs`, the level of its error
+    in the quietest frames. Speech masks noise, so hiss in pauses hardly shows in `error`."""
 
     part: str
     format: str
@@ -40,6 +42,7 @@ class PartError:
     decibels: float
     limit: float | None
     passed: bool
+    quiet_noise_dbfs: float | None = None
 
 
 @dataclass(frozen=True)
@@ -179,6 +182,9 @@ class _Recorder:
 
 
 def _judge(part: str, precision: Precision, actual: Any, expected: Any) -> PartError:
+    quiet_noise = (
+        _quiet_noise_dbfs(np.array(actual), np.array(expected)) if part == "codec" else None
+    )
     actual, expected = (np.concatenate(arrays).astype(np.float64) for arrays in (actual, expected))
     allowed = expected > -1e6  # A banned class would swamp the rest.
     difference = actual[allowed] - expected[allowed]
@@ -190,4 +196,11 @@ def _judge(part: str, precision: Precision, actual: Any, expected: Any) -> PartE
     elif part == "backbone" and limit is not None:
         limit = max(limit, _LIMITS[precision.kv])
     passed = math.isfinite(error) and (limit is None or error <= limit)
-    return PartError(part, format, error, -20 * math.log10(max(error, 1e-10)), limit, passed)
+    decibels = -20 * math.log10(max(error, 1e-10))
+    return PartError(part, format, error, decibels, limit, passed, quiet_noise)
+
+
+def _quiet_noise_dbfs(actual: Array, expected: Array) -> float:
+    """From [frames, samples]."""
+    quiet = expected.var(1).argsort()[: math.ceil(_QUIET_SHARE * len(expected))]
+    return 10 * math.log10(max(float(np.square(actual - expected)[quiet].mean()), 1e-20))
