@@ -16,12 +16,11 @@ from functools import partial
 import numpy as np
 
 from sonant.backends import ops
-from sonant.backends.base import Rates
 from sonant.backends.cpu import CpuBackend
 from sonant.backends.cpu.memory import aligned_zeros
 from sonant.backends.cpu.packing import panel_bytes, panel_count
 from sonant.diagnostics.floor import floor_seconds
-from sonant.diagnostics.speed import TEXT, TYPICAL_POSITIONS
+from sonant.diagnostics.speed import TEXT
 from sonant.engine.api import Engine
 from sonant.engine.loading import warm_up
 from sonant.models import registry
@@ -52,7 +51,7 @@ class WatchedBackend(CpuBackend):
         return f"{super().describe()}, reading {self._device.reading or 'both ways'}"
 
     def _watch(self, run, name, batch, inputs):
-        self.counts[name].update(calls=1, requests=len(batch.slots), steps=sum(batch.steps))
+        self.counts[name].update(calls=1, requests=len(batch.slots), steps=int(sum(batch.steps)))
         if name == "step" and (now := time.monotonic()) > self.probed_at + PROBE_EVERY_S:
             self.trials.append(self._device.bytes_per_second(self._memory, trials=1))
             self.probed_at = time.monotonic()
@@ -60,17 +59,17 @@ class WatchedBackend(CpuBackend):
         return run(name, batch, inputs)
 
 
-def work_of(op, counts, precision):
+def work_of(op, counts, precision, backend):
     """An op's shape, and the weight bytes and multiply-adds of all its calls."""
     rows = op.out.count(counts["steps"], counts["requests"])
     name = f"{type(op).__name__} {rows / counts['calls']:.0f} x"
     if not isinstance(op, ops.Linear):
         return f"{name} {op.out.channels}", 0, 0
-    w, format = op.weight, precision.of(op.weight.part)
+    w, format = op.weight, backend.matmul_work(op, precision)[0]
     size = panel_count(w.outputs, op.gated) * panel_bytes(w.taps, w.inputs, format)
     inputs = f"{w.taps}*{w.inputs}" if w.taps > 1 else w.inputs
     shape = f"{name} {inputs} -> {w.outputs} {format}"
-    return shape, size * counts["calls"], rows * w.outputs * w.taps * w.inputs
+    return shape, size * counts["calls"], rows * w.size
 
 
 def print_line(label, count, totals, frames, note=""):
@@ -89,11 +88,15 @@ def print_program(name, shapes, frames, floor, least_share):
             print_line(f"  {shape}", len(each), sum(each), frames)
 
 
+def median_rates(probes):
+    return sorted(probes, key=lambda rates: rates.bytes_per_s)[len(probes) // 2]
+
+
 def print_summary(ms, floor_at, probes, sustained):
     print("ms a frame:", *(f"{each:.2f}" for each in ms))
     print("best GB/s:", *(f"{each.bytes_per_s / 1e9:.1f}" for each in probes))
     print("best GMAC/s:", *(f"{each.multiply_adds_per_s / 1e9:.0f}" for each in probes))
-    best = Rates(*np.median(probes, axis=0))
+    best = median_rates(probes)
     for label, rates in {"best": best, "sustained": best._replace(bytes_per_s=sustained)}.items():
         floor_ms = 1e3 * sum(floor_at(rates).values())
         print(
@@ -121,14 +124,14 @@ def profile(name, precision, threads, rounds, frames, least_share):
             ms.append(1e3 * (stream.stats.wall_s - backend.probing_s) / stream.stats.frames)
             probes.append(backend.measure_rates())
 
-    floor_at = partial(floor_seconds, model.programs, formats, TYPICAL_POSITIONS)
-    floors = floor_at(Rates(*np.median(probes, axis=0)))
+    floor_at = partial(floor_seconds, model.programs, formats, frames / 2, backend)
+    floors = floor_at(median_rates(probes))
     print(f"{name}, {formats}, {backend.describe()}")
     print(f"{'For each frame':<44}{'ops':>5}{'ms':>8}{'MB':>8}{'GB/s':>7}{'GMAC/s':>8}")
     for program, counts in backend.counts.items():
         shapes = defaultdict(list)
         for op, seconds in backend.runtime.profile(program):
-            shape, *work = work_of(op, counts, formats)
+            shape, *work = work_of(op, counts, formats, backend)
             shapes[shape].append(np.array([seconds - before[program].get(op, 0), *work]))
         print_program(program, shapes, made, floors.get(FLOOR_STAGES.get(program)), least_share)
     print_summary(ms, floor_at, probes, statistics.harmonic_mean(backend.trials))

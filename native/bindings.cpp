@@ -186,7 +186,10 @@ NB_MODULE(_native, m) {
       .def_prop_ro("fast_int16", [](const Device& device) { return device.kernels.fast_int16; })
       .def_prop_ro("has_tiles", [](const Device& device) { return device.kernels.has_tiles; })
       .def_prop_ro("reading", reading_of)
-      .def("multiply_adds_per_second", measure_multiply_adds_per_second)
+      .def("multiply_adds_per_second",
+           [](Device& device, int format) {
+             return measure_multiply_adds_per_second(device, (Format)format);
+           })
       .def("bytes_per_second", read_rate, nb::arg("memory"), nb::arg("trials") = kTrials);
 
   nb::class_<Program>(m, "Program")

@@ -63,7 +63,7 @@ Features x86_features() {
   constexpr uint32_t kFma = 1 << 12, kXgetbv = 1 << 27, kAvx2 = 1 << 5, kVnni = 1 << 11;
   constexpr uint32_t kAvx512 = 1 << 16 | 1 << 17 | 1 << 30 | 1u << 31;  // F, DQ, BW and VL
   constexpr uint32_t kYmmRegisters = 0x06, kZmmRegisters = 0xE6, kTileRegisters = 0x60000;
-  constexpr uint32_t kAvxVnni = 1 << 4, kAmx = 1 << 22 | 1 << 24 | 1 << 25;  // BF16, TILE and INT8
+  constexpr uint32_t kAvxVnni = 1 << 4, kAmx = 1 << 22 | 1 << 24;  // BF16 and TILE
   auto has = [](uint32_t bits, uint32_t wanted) { return (bits & wanted) == wanted; };
   if (cpuid(0).eax < 7 || !has(cpuid(1).ecx, kFma | kXgetbv)) return {};
   Leaf leaf = cpuid(7);
@@ -83,8 +83,8 @@ std::vector<const Kernels*> usable_kernels() {
   std::vector<const Kernels*> usable;
 #if defined(SONANT_HAS_avx2)
   static const Features features = x86_features();
-  if (features.avx512) usable.push_back(&avx512::kernels);
   if (features.amx) usable.push_back(&amx::kernels);
+  if (features.avx512) usable.push_back(&avx512::kernels);
 #if defined(SONANT_HAS_avxvnni)
   if (features.avxvnni) usable.push_back(&avxvnni::kernels);
 #endif

@@ -162,7 +162,7 @@ struct Kernels {
   float (*kth_largest)(const float* x, int count, int k, void* spare);
   // Loops for measuring the machine. The second returns how many multiply-adds it did.
   int32_t (*read_memory)(const char* data, size_t bytes, int streams);
-  double (*spin_multiply_adds)(int rounds);
+  double (*spin_multiply_adds)(Format, int rounds);
 };
 
 }  // namespace sonant

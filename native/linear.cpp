@@ -1,84 +1,57 @@
-// Products and convolutions, with each output summed directly.
+// Matmuls and convolutions, with each output summed directly.
 #include "staging.h"
 
 namespace sonant {
 namespace {
 
-// A block of output rows, and where their inputs are.
-struct RowBlock {
-  RowBlock(const Forward& forward, const Linear& op, const Stager& stager, int begin, int end)
-      : begin(begin), count(end - begin) {
-    int sequence = forward.sequence_of(op.out, begin);
-    for (int row = begin; row < end; row++) {
-      if (sequence + 1 < forward.size() && row >= forward.first_row(op.out, sequence + 1))
-        sequence++;
-      first_taps[row - begin] = stager.first_tap(sequence, row);
-    }
-  }
-
-  void locate(const char* staged, int first_staged, size_t bytes) {
-    row_bytes = bytes;
-    for (int i = 0; i < count; i++) inputs[i] = staged + (first_taps[i] - first_staged) * bytes;
-  }
-
-  int begin, count;
-  int first_taps[kTaskRows];
-  const char* inputs[kTaskRows];
-  size_t row_bytes = 0;
-};
-
-// Narrower groups of panels give every thread a few tasks when a matmul is small.
-int panels_per_task(const Linear& op, int blocks, int threads) {
-  int panels = kTaskPanels, fewest = op.gated ? 2 : 1;
-  while (panels > fewest && blocks * op.panels < 2 * threads * panels) panels /= 2;
+// Narrower groups of panels give every thread a few tasks to trade when a matmul is small.
+int panels_per_task(const Linear& op, int rows, int blocks, int threads) {
+  int panels = kTaskPanels, fewest = op.gated ? 2 : 1, wanted = (rows > 1 ? 4 : 2) * threads;
+  while (panels > fewest && blocks * op.panels < wanted * panels) panels /= 2;
   return panels;
 }
 
 void multiply_directly(const Linear& op, Forward& forward) {
-  constexpr size_t kCachedWeightBytes = 700 << 10;
   Stager stager(forward, op.x, op.taps, op.format, op.norm, op.before);
-  Pool& pool = forward.device.pool;
-  int rows = forward.rows(op.out), height = block_height(forward, rows);
-  int blocks = divide_up(rows, height), width = panels_per_task(op, blocks, pool.threads());
-  int groups = divide_up(op.panels, width);
-  auto block_at = [&](int index) {
-    return RowBlock(forward, op, stager, index * height, std::min(rows, (index + 1) * height));
-  };
-  auto multiply = [&](const RowBlock& block, int group) {
-    std::span rows(block.inputs, block.count);
-    TaskInputs inputs{rows, op.taps.count, op.taps.dilation * block.row_bytes, stager.depth()};
-    forward.kernels.matmul(matmul_task(forward, op, inputs, block.begin, group, width));
-  };
-
-  size_t bytes = stager.row_bytes(), weight_bytes = op.panels * op.panel_bytes;
-  // Threads divide either the rows or the weights, and each reads all of the other.
+  int rows = forward.rows(op.out), threads = forward.device.threads;
+  RowBlocks blocks(forward, rows);
+  int width = panels_per_task(op, rows, blocks.count(), threads);
+  size_t bytes = stager.is_needless() ? sizeof(float) * op.x.stride : stager.row_bytes();
+  size_t weight_bytes = op.panels * op.panel_bytes;
   bool by_rows = rows * bytes > weight_bytes;
-  bool balanced = blocks >= 3 * pool.threads() || blocks % pool.threads() == 0;
-  if (by_rows && balanced && weight_bytes <= kCachedWeightBytes && !stager.is_needless()) {
-    // Each task stages its own rows and uses them while they are still in its cache.
-    int sequences = std::min(forward.size(), height);
-    size_t room = whole_lines((height * op.taps.stride + sequences * op.taps.context()) * bytes);
-    char* staging = forward.device.staging.reserve(room * pool.threads());
-    pool.prefetch_when_idle(op.next_weights);
-    pool.run(blocks, [&](int index, int thread) {
-      RowBlock block = block_at(index);
-      int first = block.first_taps[0], last = block.first_taps[block.count - 1];
-      stager.stage(first, last + op.taps.context() + op.taps.stride, staging + thread * room,
-                   thread);
-      block.locate(staging + thread * room, first, bytes);
-      for (int group = 0; group < groups; group++) multiply(block, group);
-    });
+  TaskGrid grid(blocks.count(), divide_up(op.panels, width), by_rows, weight_bytes, threads);
+
+  // Rows are staged either once for all threads, or by each thread into a room of its own.
+  const char* shared = nullptr;
+  char* rooms = nullptr;
+  size_t room = 0;
+  if (stager.is_needless()) {
+    shared = (const char*)forward.row(op.x, 0);
+  } else if (by_rows && blocks.count() >= threads) {
+    int padding = std::min(forward.size(), blocks.tallest()) * op.taps.context();
+    room = whole_lines((blocks.tallest() * op.taps.stride + padding) * bytes);
+    rooms = forward.device.staging.reserve(room * threads);
   } else {
-    const char* staged =
-        stager.is_needless() ? (const char*)forward.row(op.x, 0) : stager.stage_all();
-    if (stager.is_needless()) bytes = sizeof(float) * op.x.stride;
-    pool.prefetch_when_idle(op.next_weights);
-    pool.run(blocks * groups, [&](int task, int) {
-      RowBlock block = block_at(by_rows ? task / groups : task % blocks);
-      block.locate(staged, 0, bytes);
-      multiply(block, by_rows ? task % groups : task / blocks);
-    });
+    shared = stager.stage_all();
   }
+
+  MatmulTask whole = whole_matmul(forward, op, op.taps.count, op.taps.dilation * bytes);
+  BlockTracker tracker(forward.device);
+  forward.device.pool.prefetch_when_idle(op.next_weights);
+  // Captured by value, so that a worker fetches all that it needs at once.
+  forward.device.pool.run(grid.tasks(), [=, matmul = forward.kernels.matmul](int task, int thread) {
+    auto [block, group] = grid[task];
+    int begin = blocks.begin(block), count = blocks.begin(block + 1) - begin;
+    int first_taps[kTaskRows];
+    stager.find_first_taps(begin, count, first_taps);
+    int first = first_taps[0], end = first_taps[count - 1] + stager.reach();
+    const char* staged = shared ? shared + first * bytes : rooms + thread * room;
+    if (!shared && tracker.moves_to(block, thread))
+      stager.stage(first, end, rooms + thread * room, thread);
+    const char* inputs[kTaskRows];
+    for (int i = 0; i < count; i++) inputs[i] = staged + (first_taps[i] - first) * bytes;
+    matmul(part_of(whole, {inputs, (size_t)count}, begin, group, width));
+  });
   stager.update_history();
 }
 

@@ -5,6 +5,8 @@
 #include <stdexcept>
 #include <thread>
 
+#include "prefetch.h"
+
 #if defined(__x86_64__)
 #include <xmmintrin.h>
 #endif
@@ -17,7 +19,7 @@ constexpr uint64_t kOneJob = 1 << 24;
 constexpr auto kSpinTime = std::chrono::microseconds(500);
 constexpr int kSpinsPerYield = 256;
 // About what a core's own cache holds. It is fetched a little at a time, so that no job waits.
-constexpr size_t kMostAhead = 1 << 20, kBytesPerFetch = 512, kLine = 64;
+constexpr size_t kMostAhead = 1 << 20, kBytesPerFetch = 512;
 
 int count_of(uint64_t word) { return word % kOneJob; }
 uint64_t with_count(uint64_t word, int count) { return word - count_of(word) + count; }
@@ -59,7 +61,7 @@ class Pool::Prefetcher {
   bool fetch_some() {
     if (fetched_ >= wanted_) return false;
     size_t end = std::min(fetched_ + kBytesPerFetch, wanted_);
-    for (; fetched_ < end; fetched_ += kLine) __builtin_prefetch(share_ + fetched_, 0, 2);
+    for (; fetched_ < end; fetched_ += kLine) prefetch_to_l2(share_ + fetched_);
     return true;
   }
 
@@ -87,10 +89,11 @@ uint64_t Pool::publish(int tasks) {
   return job;
 }
 
-void Pool::run_job(int tasks, Function function, const void* body) {
+void Pool::run_job(int tasks, Function function, const void* body, int body_bytes) {
   if ((uint64_t)tasks >= kOneJob) throw std::invalid_argument("an op has too many rows");
   function_ = function;
-  body_ = body;
+  body_.store(body, std::memory_order_relaxed);
+  body_bytes_.store(body_bytes, std::memory_order_relaxed);
   upcoming_.store(next_upcoming_.data(), std::memory_order_relaxed);
   upcoming_bytes_.store(next_upcoming_.size(), std::memory_order_relaxed);
   uint64_t job = publish(tasks);
@@ -145,7 +148,7 @@ void Pool::take_part(uint64_t job, int thread) {
   run(thread);
   // With one task each there is nothing to steal, but the caller must cover for absent workers.
   if (thread > 0 && count_of(job) <= threads) return;
-  for (int owner = 0; owner < threads; owner++) __builtin_prefetch(&unclaimed_[owner]);
+  for (int owner = 0; owner < threads; owner++) prefetch_to_l1(&unclaimed_[owner]);
   for (int i = 1; i < threads; i++) run((thread + i) % threads);
 }
 
@@ -175,6 +178,11 @@ void Pool::work(int thread) {
   Prefetcher prefetcher;
   for (uint64_t job = 0;;) {
     job = await_job(job, thread, prefetcher);
+    // The body is on the caller's stack. Its lines would otherwise be missed one after another.
+    const char* body = (const char*)body_.load(std::memory_order_relaxed);
+    for (int at = body_bytes_.load(std::memory_order_relaxed); at >= 0; at -= kLine) {
+      prefetch_to_l1(body + at);
+    }
     prefetcher.aim(*this, thread);
     take_part(job, thread);
   }

@@ -39,7 +39,7 @@ class Pool {
   template <class Body>
   void run(int tasks, const Body& body) {
     auto call = [](const void* f, int task, int thread) { (*(const Body*)f)(task, thread); };
-    if (tasks > 1 && threads() > 1) return run_job(tasks, call, &body);
+    if (tasks > 1 && threads() > 1) return run_job(tasks, call, &body, sizeof body);
     for (int task = 0; task < tasks; task++) body(task, 0);
   }
 
@@ -56,7 +56,7 @@ class Pool {
     std::atomic<uint64_t> word{0};
   };
 
-  void run_job(int tasks, Function function, const void* body);
+  void run_job(int tasks, Function function, const void* body, int body_bytes);
   uint64_t publish(int tasks);
   int run_share(uint64_t job, int owner, int thread);
   void take_part(uint64_t job, int thread);
@@ -66,8 +66,9 @@ class Pool {
   // What workers read, on one cache line.
   alignas(128) std::atomic<uint64_t> job_{0};
   std::atomic<int> threads_{1};
+  std::atomic<int> body_bytes_{0};
   Function function_ = nullptr;
-  const void* body_ = nullptr;
+  std::atomic<const void*> body_{nullptr};
   std::atomic<const char*> upcoming_{nullptr};
   std::atomic<size_t> upcoming_bytes_{0};
 

@@ -26,16 +26,24 @@ class Buffer {
   size_t size_ = 0;
 };
 
+struct alignas(128) LastBlock {
+  uint64_t matmul = 0;
+  int block = 0;
+};
+
 // The kernels and working memory that a back end's programs share. Acquiring the pool guards them.
 struct Device {
   Device(Pool& pool, int threads, const Kernels& kernels)
-      : pool(pool), threads(threads), kernels(kernels) {}
+      : pool(pool), threads(threads), kernels(kernels), last_blocks(threads) {}
 
   Pool& pool;
   const int threads;
   const Kernels& kernels;
   std::vector<Buffer> values;
-  Buffer staging, scratch;
+  Buffer staging, points, scratch;
+  std::vector<LastBlock> last_blocks;  // For each thread.
+  // Only the calling thread writes these, so they are kept off the lines that workers read.
+  alignas(128) uint64_t matmuls = 0;
   ReadingTrial reading;
 };
 
@@ -82,7 +90,7 @@ class Forward {
   template <class Body>
   void for_row_ranges(int count, int channels, const Body& body) {
     int each = std::max(1, kElementsPerTask / std::max(channels, 1));
-    device.pool.run((count + each - 1) / each, [&](int task, int thread) {
+    device.pool.run((count + each - 1) / each, [=](int task, int thread) {
       body(task * each, std::min(count, (task + 1) * each), thread);
     });
   }

@@ -24,7 +24,7 @@ double best_rate(Device& device, int trials, int tasks, const Task& task) {
 
 double measure_bytes_per_second(Device& device, std::span<const char> memory, int trials) {
   // Not a power of two, or the streams would share cache sets.
-  constexpr size_t kShare = 1000 << 10;
+  constexpr size_t kShare = 250 << 10;
   auto with = [&](int streams) {
     return best_rate(device, trials, memory.size() / kShare, [&](int index) {
       device.kernels.read_memory(memory.data() + index * kShare, kShare, streams);
@@ -34,9 +34,9 @@ double measure_bytes_per_second(Device& device, std::span<const char> memory, in
   return std::max(with(1), with(4));
 }
 
-double measure_multiply_adds_per_second(Device& device) {
+double measure_multiply_adds_per_second(Device& device, Format format) {
   return best_rate(device, kTrials, 32 * device.threads,
-                   [&](int) { return (int64_t)device.kernels.spin_multiply_adds(50000); });
+                   [&](int) { return (int64_t)device.kernels.spin_multiply_adds(format, 10000); });
 }
 
 }  // namespace sonant

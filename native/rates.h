@@ -8,6 +8,6 @@ namespace sonant {
 constexpr int kTrials = 20;
 
 double measure_bytes_per_second(Device&, std::span<const char> memory, int trials);
-double measure_multiply_adds_per_second(Device&);
+double measure_multiply_adds_per_second(Device&, Format);
 
 }  // namespace sonant

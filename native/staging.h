@@ -40,6 +40,20 @@ class Stager {
     return output_row * taps_.stride + sequence * context_;
   }
 
+  // The same for `count` output rows from `begin`.
+  void find_first_taps(int begin, int count, int* first_taps) const {
+    int sequence = context_ ? forward_.sequence_of(x_, begin * taps_.stride) : 0;
+    for (int i = 0, row = begin; i < count; i++, row++) {
+      if (context_ && sequence + 1 < forward_.size()) {
+        sequence += row * taps_.stride >= forward_.first_row(x_, sequence + 1);
+      }
+      first_taps[i] = first_tap(sequence, row);
+    }
+  }
+
+  // How many staged rows one output row spans.
+  int reach() const { return context_ + taps_.stride; }
+
   void stage(int begin, int end, char* to, int thread) const {
     float* spare = scratch(thread) + more_scratch_;
     size_t channels = x_.channels, bytes = row_bytes();
@@ -61,7 +75,7 @@ class Stager {
 
   const char* stage_all() const {
     char* staged = forward_.device.staging.reserve(rows() * row_bytes());
-    forward_.for_row_ranges(rows(), x_.channels, [&](int begin, int end, int thread) {
+    forward_.for_row_ranges(rows(), x_.channels, [*this, staged](int begin, int end, int thread) {
       stage(begin, end, staged + begin * row_bytes(), thread);
     });
     return staged;
@@ -123,8 +137,8 @@ class Stager {
   }
 
   Forward& forward_;
-  const View& x_;
-  const Taps& taps_;
+  const View x_;
+  const Taps taps_;
   const InputFormat format_;
   const Norm norm_;
   const Activation before_;

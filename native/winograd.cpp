@@ -27,73 +27,83 @@ class Tiling {
   int rows_, dilation_, span_;
 };
 
-// The tiles that a thread last turned into points. It keeps them for its next task.
-struct alignas(128) TileBlock {
-  int index = -1, count = 0;
-  RowTile tiles[kTaskRows];
-  const char* points[kTaskRows];
-};
-
 }  // namespace
 
 void execute(const Linear& op, const Winograd& winograd, Forward& forward) {
   Pool& pool = forward.device.pool;
   Tiling tiling(op);
-  int tiles = forward.rows(op.out) / op.out.rows * tiling.each_step();
-  int height = block_height(forward, tiles), blocks = divide_up(tiles, height);
-  int groups = divide_up(op.panels, kTaskPanels);
-  InputFormat format{op.format, op.x.channels};
-  size_t channels = op.x.channels, point_bytes = format.row_bytes();
+  int tiles = forward.rows(op.out) / op.out.rows * tiling.each_step(), threads = pool.threads();
+  RowBlocks blocks(forward, tiles);
+  size_t channels = op.x.channels, point_bytes = InputFormat{op.format, op.x.channels}.row_bytes();
+  // With many tiles, each thread transforms its own blocks. With few, threads divide the weights
+  // and share the transformed tiles. Either way, points lie as [point][tile].
+  bool by_rows = blocks.count() >= threads && tiles > op.out.channels;
+  int height = blocks.tallest();
+  size_t tap_bytes = (by_rows ? height : tiles) * point_bytes;
 
-  // Each thread's working memory, in floats: sums, points, one tile's floats, and staged rows.
-  bool own_rows = blocks >= pool.threads();  // Then threads stage rows where they will use them.
-  int staged_rows = tiling.reach(height) + std::min(forward.size(), height) * op.taps.context();
-  size_t points_at = winograd.points * (height * kTaskColumns + kPanel);
-  size_t floats_at =
-      points_at + whole_lines(height * winograd.points * point_bytes) / sizeof(float);
-  size_t staged_at = floats_at + winograd.points * channels;
-  Stager stager(forward, op.x, op.taps, Format::fp32, op.norm, op.before,
-                staged_at + own_rows * staged_rows * channels);
-  float* all_staged = own_rows ? nullptr : (float*)stager.stage_all();
-  std::vector<TileBlock> held(pool.threads());
+  // A thread's scratch holds sums and one tile's points as floats, then any rows and points of its
+  // own.
+  size_t floats_at = winograd.points * (height * kTaskColumns + kPanel);
+  size_t rows_at = floats_at + winograd.points * channels;
+  size_t own_rows = tiling.reach(height) + std::min(forward.size(), height) * op.taps.context();
+  size_t points_at = whole_lines(rows_at + own_rows * channels);
+  size_t end = by_rows ? points_at + winograd.points * tap_bytes / sizeof(float) : rows_at;
+  Stager stager(forward, op.x, op.taps, Format::fp32, op.norm, op.before, end);
 
-  auto hold = [&](TileBlock& block, int index, int thread) {
-    block.index = index, block.count = std::min(height, tiles - index * height);
-    int firsts[kTaskRows], begin = INT_MAX, end = 0;
-    for (int i = 0; i < block.count; i++) {
-      RowTile tile = block.tiles[i] = tiling[index * height + i];
-      firsts[i] = stager.first_tap(forward.sequence_of(op.out, tile.first), tile.first);
-      begin = std::min(begin, firsts[i]);
-      end = std::max(end, firsts[i] + (op.taps.count - 2 + tile.count) * op.taps.dilation + 1);
+  auto first_row = [&](RowTile tile) {
+    return stager.first_tap(forward.sequence_of(op.out, tile.first), tile.first);
+  };
+  auto input_rows = [&](RowTile tile) { return op.taps.count - 1 + tile.count; };
+  auto transform = [&](RowTile tile, float* first, char* points, int thread) {
+    bool blocked = is_blocked(op.format);
+    Rows x{first, op.taps.dilation * channels},
+        floats{stager.scratch(thread) + floats_at, channels};
+    Rows to = blocked ? floats : Rows{(float*)points, tap_bytes / sizeof(float)};
+    forward.kernels.to_points(winograd, x, input_rows(tile), channels, to);
+    if (blocked)
+      forward.kernels.quantize(floats, channels, winograd.points, op.format, points, tap_bytes);
+  };
+  auto transform_own = [&](std::span<const RowTile> block, char* points, int thread) {
+    int begin = INT_MAX, end = 0;
+    for (RowTile tile : block) {
+      begin = std::min(begin, first_row(tile));
+      end = std::max(end, first_row(tile) + (input_rows(tile) - 1) * op.taps.dilation + 1);
     }
-    float *scratch = stager.scratch(thread), *floats = scratch + floats_at;
-    float* staged = own_rows ? scratch + staged_at : all_staged + begin * channels;
-    if (own_rows) stager.stage(begin, end, (char*)staged, thread);
-    // Points are grouped as the matmuls read them: [point][tile].
-    for (int i = 0; i < block.count; i++) {
-      Rows x{staged + (firsts[i] - begin) * channels, op.taps.dilation * channels};
-      int count = op.taps.count - 1 + block.tiles[i].count;
-      char* points = (char*)(scratch + points_at) + i * point_bytes;
-      block.points[i] = points;
-      if (!is_blocked(op.format)) {
-        Rows to{(float*)points, height * channels};
-        forward.kernels.to_points(winograd, x, count, channels, to);
-        continue;
-      }
-      forward.kernels.to_points(winograd, x, count, channels, {floats, channels});
-      forward.kernels.quantize({floats, channels}, channels, winograd.points, op.format, points,
-                               height * point_bytes);
+    float* staged = stager.scratch(thread) + rows_at;
+    stager.stage(begin, end, (char*)staged, thread);
+    for (RowTile tile : block) {
+      transform(tile, staged + (first_row(tile) - begin) * channels, points, thread);
+      points += point_bytes;
     }
   };
 
+  char* shared = nullptr;
+  if (!by_rows) {
+    float* staged = (float*)stager.stage_all();
+    shared = forward.device.points.reserve(winograd.points * tap_bytes);
+    pool.run(tiles, [&](int index, int thread) {
+      RowTile tile = tiling[index];
+      transform(tile, staged + first_row(tile) * channels, shared + index * point_bytes, thread);
+    });
+  }
+
+  TaskGrid grid(blocks.count(), divide_up(op.panels, kTaskPanels), by_rows,
+                op.panels * op.panel_bytes, threads);
+  MatmulTask whole = whole_matmul(forward, op, winograd.points, tap_bytes);
+  BlockTracker tracker(forward.device);
   pool.prefetch_when_idle(op.next_weights);
-  pool.run(blocks * groups, [&](int task, int thread) {
-    TileBlock& block = held[thread];
-    if (block.index != task / groups) hold(block, task / groups, thread);
-    std::span points(block.points, block.count);
-    TaskInputs inputs{points, winograd.points, height * point_bytes, format.depth()};
-    MatmulTask matmul = matmul_task(forward, op, inputs, 0, task % groups);
-    forward.kernels.winograd_matmul(matmul, winograd, block.tiles, op.taps.dilation,
+  pool.run(grid.tasks(), [&](int task, int thread) {
+    auto [block, group] = grid[task];
+    size_t begin = blocks.begin(block), count = blocks.begin(block + 1) - begin;
+    char* points =
+        shared ? shared + begin * point_bytes : (char*)(stager.scratch(thread) + points_at);
+    RowTile own[kTaskRows];
+    const char* inputs[kTaskRows];
+    for (size_t i = 0; i < count; i++)
+      own[i] = tiling[begin + i], inputs[i] = points + i * point_bytes;
+    if (!shared && tracker.moves_to(block, thread)) transform_own({own, count}, points, thread);
+    MatmulTask matmul = part_of(whole, {inputs, count}, 0, group, kTaskPanels);
+    forward.kernels.winograd_matmul(matmul, winograd, own, op.taps.dilation,
                                     stager.scratch(thread));
   });
   stager.update_history();

@@ -1,5 +1,6 @@
-// Matmuls on Intel's AMX tiles. int8 gives the same bits as with VNNI, so either may take a task.
-// bf16x3 splits each weight and input into two bf16 parts and sums three of their four products.
+// bf16x3 matmuls on Intel's AMX tiles. Each weight and input is split into two bf16 parts, and
+// three of their four products are summed. int8 stays on VNNI: with a scale for every 32 inputs,
+// its sums must leave the tiles so often that they measured no faster.
 #pragma once
 
 #include "matmul.h"
@@ -9,8 +10,6 @@ namespace {
 namespace tiles {
 
 constexpr int kRows = 16;  // In a tile.
-// With fewer rows, int8 is bound by memory, and VNNI keeps up.
-constexpr int kFewestInt8Rows = 9;
 
 struct alignas(kLine) Config {
   uint8_t palette = 1, reserved[15] = {};
@@ -27,20 +26,12 @@ struct alignas(kLine) Config {
 SONANT_INLINE void configure(const Config& config) { asm volatile("ldtilecfg %0" ::"m"(config)); }
 SONANT_INLINE void release() { asm volatile("tilerelease"); }
 template <int T>
-SONANT_INLINE void zero() {
-  asm volatile("tilezero %%tmm%c0" ::"i"(T));
-}
-template <int T>
 SONANT_INLINE void load_tile(const void* from, ptrdiff_t stride) {
   asm volatile("tileloadd (%0,%1,1), %%tmm%c2" ::"r"(from), "r"(stride), "i"(T) : "memory");
 }
 template <int T>
 SONANT_INLINE void store_tile(void* to, ptrdiff_t stride) {
   asm volatile("tilestored %%tmm%c2, (%0,%1,1)" ::"r"(to), "r"(stride), "i"(T) : "memory");
-}
-template <int Sums, int Inputs, int Weights>
-SONANT_INLINE void dot_int8() {
-  asm volatile("tdpbsud %%tmm%c2, %%tmm%c1, %%tmm%c0" ::"i"(Sums), "i"(Inputs), "i"(Weights));
 }
 template <int Sums, int Inputs, int Weights>
 SONANT_INLINE void dot_bf16() {
@@ -67,51 +58,6 @@ int find_runs(const MatmulTask& p, RowRun* runs) {
   return found;
 }
 
-// One block's integer sums go from tiles 3 * Set onwards to memory, where vectors scale them.
-template <int Set>
-SONANT_INLINE void start_block(const char* weights, const char* inputs, ptrdiff_t stride) {
-  zero<3 * Set>();
-  load_tile<3 * Set + 1>(inputs, stride);
-  load_tile<3 * Set + 2>(weights + 2 * kPanel, kLine);
-  dot_int8<3 * Set, 3 * Set + 1, 3 * Set + 2>();
-}
-
-template <int R = kRows>
-void multiply_int8_run(const MatmulTask& p, const Tile& tile, const RowRun& run) {
-  if constexpr (R > 1) {
-    if (run.count < R) return multiply_int8_run<R - 1>(p, tile, run);
-  }
-  constexpr int bytes = block_bytes(Format::int8);
-  Ints dots[4][R];
-  Floats sums[R];
-  SONANT_UNROLL
-  for (int r = 0; r < R; r++) sums[r] = load(tile.bias);
-  const char* ahead = tile.ahead;
-  const ptrdiff_t stride = run.stride;
-  // A pipeline: block b is multiplied while b - 1 is stored and b - 3 is scaled.
-  for (int b = 0, depth = p.depth; b < depth + 3; b++) {
-    if (b < depth) {
-      fetch_ahead(ahead, tile.lines);
-      const char *weights = tile.weights + b * bytes, *inputs = run.inputs + b * sizeof(Block8);
-      b % 2 ? start_block<1>(weights, inputs, stride) : start_block<0>(weights, inputs, stride);
-    }
-    if (b >= 1 && b <= depth) {
-      b % 2 ? store_tile<0>(dots[(b - 1) & 3], kLine) : store_tile<3>(dots[(b - 1) & 3], kLine);
-    }
-    if (b < 3) continue;
-    Floats scale = load_bf16(tile.weights + (b - 3) * bytes);
-    const char* row = run.inputs + (b - 3) * sizeof(Block8);
-    SONANT_UNROLL
-    for (int r = 0; r < R; r++, row += stride) {
-      const Block8& block = *(const Block8*)row;
-      Floats dot = to_floats(dots[(b - 3) & 3][r] + block.correction);
-      sums[r] = fma(dot, scale * block.scale, sums[r]);
-    }
-  }
-  SONANT_UNROLL
-  for (int r = 0; r < R; r++) store(tile.sums + r * kTaskColumns, sums[r]);
-}
-
 // Tile `index` of `count` prefetches its share of the weights that follow these `panels`.
 Tile tile_at(const MatmulTask& p, int panel, int panels, int index, int count, float* sums) {
   const char* weights = p.weights + panel * p.panel_bytes;
@@ -122,29 +68,6 @@ Tile tile_at(const MatmulTask& p, int panel, int panels, int index, int count, f
           sums + panel * kPanel,
           weights + bytes + bytes / count * index,
           (int)((bytes / kLine + blocks - 1) / blocks)};
-}
-
-void multiply_int8(const MatmulTask& p, float* sums) {
-  if (p.rows < kFewestInt8Rows || p.taps > 1) return multiply<Format::int8>(p, sums);
-  RowRun runs[kTaskRows];
-  int count = find_runs(p, runs), configured = 0;
-  for (int panel = 0; panel < p.panels; panel++) {
-    for (int i = 0; i < count; i++) {
-      if (runs[i].count != configured) {
-        Config config;
-        configured = runs[i].count;
-        for (int first = 0; first < 6; first += 3) {
-          config.set(first, configured, kLine);
-          config.set(first + 1, configured, kBlock);
-          config.set(first + 2, kBlock / 4, kLine);
-        }
-        configure(config);
-      }
-      float* corner = sums + runs[i].first * kTaskColumns;
-      multiply_int8_run(p, tile_at(p, panel, 1, i, count, corner), runs[i]);
-    }
-  }
-  release();
 }
 
 // Tiles 0 to 3 hold sums, 4 and 5 two runs of inputs, and 6 and 7 two panels of weights.
@@ -217,9 +140,20 @@ void multiply_split(const MatmulTask& p, float* sums) {
   release();
 }
 
+// For measuring the machine. Returns the multiply-adds of bf16x3 that its work amounts to.
+double spin_split(int rounds) {
+  Config config;
+  for (int tile = 0; tile < 8; tile++) config.set(tile, kRows, kLine);
+  configure(config);
+  for (int round = 0; round < rounds; round++) {
+    dot_bf16<0, 4, 6>(), dot_bf16<1, 4, 7>(), dot_bf16<2, 5, 6>(), dot_bf16<3, 5, 7>();
+  }
+  release();
+  return 4.0 * rounds * kRows * kPanel * kBlock / 3;
+}
+
 void multiply_on_tiles(const MatmulTask& p, float* sums) {
   if (p.format == Format::bf16x3) return multiply_split(p, sums);
-  if (p.format == Format::int8) return multiply_int8(p, sums);
   multiply_any(p, sums);
 }
 

@@ -25,6 +25,7 @@ class Head {
     int stretch = t_.causal ? kPage : t_.rows;
     for (int begin = 0; begin < t_.rows; begin += stretch) {
       int end = lesser(begin + stretch, t_.rows);
+      for (int row = begin; row < end; row++) prefetch_row(row);
       for (int row = begin; row < end; row++) write_kv(row);
       int query = begin * t_.group, last = end * t_.group;
       for (; query + kMaxQueries <= last; query += kMaxQueries) attend<kMaxQueries>(query);
@@ -50,6 +51,19 @@ class Head {
   }
   T* values(int page) const { return keys(page) + size_ * kPage; }
   float* scales(int page) const { return (float*)(values(page) + padded_ * kPage); }
+
+  // Other cores made a row's inputs, and last read the lines that its output goes to.
+  void prefetch_row(int row) const {
+    constexpr int kLineFloats = kLine / sizeof(float);
+    for (int i = 0; i < size_; i += kLineFloats) {
+      prefetch_to_l1(t_.keys + row * t_.stride + i);
+      prefetch_to_l1(t_.values + row * t_.stride + i);
+    }
+    for (int i = 0; i < t_.group * size_; i += kLineFloats) {
+      prefetch_to_l1(t_.queries + row * t_.stride + i);
+      prefetch_for_writing(t_.out.data + row * t_.out.stride + i);
+    }
+  }
 
   void prepare(const float* x, float* y, const Norm& norm, int position) const {
     norm.present ? normalize(x, y, size_, norm) : apply(x, y, size_, Function::none);
@@ -160,8 +174,8 @@ class Head {
         int page = v / kPanelVectors, at = i * kPage + v % kPanelVectors * kLanes;
         // Pages are scattered, and few queries cannot hide that. Values follow a page's keys.
         if (Q < kMaxQueries && v % kPanelVectors == 0) {
-          __builtin_prefetch(next[page] + at);
-          __builtin_prefetch(key[page] + size_ * kPage + at, 0, 2);
+          prefetch_to_l1(next[page] + at);
+          prefetch_to_l2(key[page] + size_ * kPage + at);
         }
         Floats k = load_stored(key[page] + at);
         SONANT_UNROLL

@@ -18,7 +18,7 @@ int32_t read_memory(const char* data, size_t bytes, int streams) {
   size_t length = bytes / streams;
   Ints seen = {};
   for (size_t at = 0; at + kLine <= length; at += kLine) {
-    if (streams == 1) __builtin_prefetch(data + at + kLead);
+    if (streams == 1) prefetch_to_l1(data + at + kLead);
     for (int stream = 0; stream < streams; stream++) {
       SONANT_UNROLL
       for (int i = 0; i < kLine; i += sizeof seen)
@@ -28,19 +28,36 @@ int32_t read_memory(const char* data, size_t bytes, int streams) {
   return max_lanes(seen)[0];
 }
 
-double spin_multiply_adds(int rounds) {
+// Repeats `step` on enough separate sums to hide its latency, and returns the lanes it computed.
+template <class Vector, class Step>
+double spin(int rounds, Step step) {
   constexpr int chains = 12;
-  Floats sums[chains], factor = splat(1.0f / rounds), total = {};
-  for (int i = 0; i < chains; i++) sums[i] = splat((float)i);
+  Vector sums[chains], total = {};
+  for (int i = 0; i < chains; i++) sums[i] = Vector{} + (short)i;
   for (int round = 0; round < rounds; round++) {
     SONANT_UNROLL
-    for (int i = 0; i < chains; i++) sums[i] = fma(sums[i], factor, factor);
+    for (int i = 0; i < chains; i++) sums[i] = step(sums[i]);
   }
   SONANT_UNROLL
   for (int i = 0; i < chains; i++) total += sums[i];
   volatile float keep = total[0];
   (void)keep;
   return (double)rounds * chains * kLanes;
+}
+
+double spin_multiply_adds(Format format, int rounds) {
+#if defined(SONANT_ISA_avx512)
+  if (format == Format::bf16x3) return tiles::spin_split(rounds);
+#endif
+  Ints levels = splat(rounds);
+  Floats factor = splat(1.0f / rounds);
+  if (format == Format::int16) {
+    return 2 * spin<Ints>(rounds, [=](Ints sum) { return dot_halves(sum, sum, levels); });
+  }
+  if (format == Format::int8) {
+    return 4 * spin<Ints>(rounds, [=](Ints sum) { return dot_bytes(sum, sum, levels); });
+  }
+  return spin<Floats>(rounds, [=](Floats sum) { return fma(sum, factor, factor); });
 }
 
 template <Multiply multiply>

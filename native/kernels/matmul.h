@@ -6,7 +6,6 @@
 namespace sonant {
 namespace {
 
-constexpr int kLine = 64;
 // How far ahead a lone stream fetches. The processor's own prefetcher stops at each page's end.
 constexpr int kLead = 6144;
 
@@ -48,14 +47,14 @@ struct Tile {
 };
 
 SONANT_INLINE void fetch_ahead(const char*& ahead, int lines) {
-  for (int i = 0; i < lines; i++, ahead += kLine) __builtin_prefetch(ahead, 0, 2);
+  for (int i = 0; i < lines; i++, ahead += kLine) prefetch_to_l2(ahead);
 }
 
 template <Format F>
 SONANT_INLINE void fetch_block(const char* weights) {
   constexpr int bytes = block_bytes(F);
   SONANT_UNROLL
-  for (int i = 0; i < bytes; i += kLine) __builtin_prefetch(weights + i);
+  for (int i = 0; i < bytes; i += kLine) prefetch_to_l1(weights + i);
 }
 
 template <Format F, int R, int V>
@@ -306,8 +305,8 @@ SONANT_INLINE void finish(const MatmulTask& p, float* sums, int count, int first
 SONANT_INLINE void fetch_outputs(const MatmulTask& p, int count, int first, int step) {
   for (int row = first; count--; row += step) {
     for (int i = 0; i < p.columns; i += kLine / sizeof(float)) {
-      __builtin_prefetch(p.out.data + row * p.out.stride + i, 1);
-      if (p.add.data) __builtin_prefetch(p.add.data + row * p.add.stride + i, 0, 2);
+      prefetch_for_writing(p.out.data + row * p.out.stride + i);
+      if (p.add.data) prefetch_to_l2(p.add.data + row * p.add.stride + i);
     }
   }
 }

@@ -46,9 +46,9 @@ void convert(const float* const* x, Block8* const* blocks, int weight_offset) {
     peaks[b] = (Ints)splat(1e-30f);
     SONANT_UNROLL
     for (int i = 0; i < kBlock; i += kLanes) {
-      // Bounding the sum of each pair too lets dot_bytes work in 16 bits without saturating.
-      Floats v = load(x[b] + i), pairs = v + exchange<1>(v);
-      peaks[b] = greater(peaks[b], greater((Ints)magnitude(v), (Ints)magnitude(pairs)));
+      Floats v = load(x[b] + i);
+      peaks[b] = greater(peaks[b], (Ints)magnitude(v));
+      if (kNarrowPairs) peaks[b] = greater(peaks[b], (Ints)magnitude(v + exchange<1>(v)));
     }
   }
   Floats ranges = (Floats)reduce_each(peaks, greater<Ints>);

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "../kernels.h"
+#include "../prefetch.h"
 
 #if defined(SONANT_ISA_avxvnni)
 #define SONANT_ISA_avx2  // It differs only in its dot products.
@@ -171,6 +172,14 @@ SONANT_INLINE Ints dot_bytes(Ints sum, Ints weights, Ints levels) {
 }
 #endif
 
+#endif
+
+// Without a dot product instruction, dot_bytes adds each pair of products in 16 bits. The quantiser
+// then bounds the sum of each pair of levels too, at the price of a coarser step.
+#if defined(SONANT_ISA_portable) || (defined(SONANT_ISA_avx2) && !defined(SONANT_ISA_avxvnni))
+constexpr bool kNarrowPairs = true;
+#else
+constexpr bool kNarrowPairs = false;
 #endif
 
 // With 4-bit weights, a whole block's sums fit 16 bits. On AVX2 that halves the multiplications:

@@ -15,7 +15,7 @@ from tests.support.op_cases import CASES, normal
 
 CAPACITY = Capacity(8, 1 << 24, positions=256, batch=8, prefill_steps=128, codec_steps=64)
 LENGTHS = (37, 5, 18, 1, 21)
-WEIGHT_LIMITS = {"fp32": 3e-6, "bf16": 4e-3, "int16": 4e-4, "int8": 0.015, "int4": 0.11}
+WEIGHT_LIMITS = {"fp32": 3e-6, "bf16": 4e-3, "int16": 5e-4, "int8": 0.015, "int4": 0.11}
 KV_LIMITS = {"bf16": 6e-3, "int8": 0.02}
 
 

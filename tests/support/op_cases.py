@@ -204,6 +204,7 @@ def _matmuls():
     yield case("conv-tiled", 80, 48, rows=32, taps=7, dilation=9, before=snake(48), stage="codec")
     yield case("conv-tiled-pair", 72, 40, rows=18, taps=2, activation="silu", extras=["gate"])
     yield case("conv-tiled-three", 40, 64, rows=96, taps=3, before="elu", stage="codec")
+    yield case("conv-tiled-tall", 48, 32, rows=260, taps=7, dilation=3, stage="codec")
     yield case("conv-to-audio", 1, 43, rows=50, taps=7, activation="clamp", stage="codec")
     yield case("conv-tiled-centred", 33, 35, rows=17, taps=7, padding="centred_reflect")
     yield case("conv-strided", 33, 20, rows=120, taps=10, stride=5, before="elu", stage="codec")

@@ -3,10 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
 from sonant.arrays import Array
 from sonant.backends.graph import Program
+from sonant.backends.ops import Linear
 from sonant.backends.slots import Slots
 from sonant.weights.checkpoint import Origin
 from sonant.weights.precision import Precision
@@ -62,6 +64,10 @@ class Rates(NamedTuple):
 
     bytes_per_s: float
     multiply_adds_per_s: float
+    # Rates of reading the same bytes over and over, by their count, where caches make that faster.
+    reread_bytes_per_s: Mapping[int, float] = MappingProxyType({})
+    # For weight formats that have a rate of their own.
+    format_multiply_adds_per_s: Mapping[str, float] = MappingProxyType({})
 
 
 class Runtime(ABC):
@@ -137,3 +143,7 @@ class Backend(ABC):
 
     @abstractmethod
     def measure_rates(self) -> Rates: ...
+
+    def matmul_work(self, op: Linear, precision: Precision) -> tuple[str, float]:
+        """The format that an op runs in, and its multiply-adds for one step."""
+        return precision.of(op.weight.part), op.out.rows * op.weight.size

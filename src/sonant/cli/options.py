@@ -70,8 +70,8 @@ _ENGINE_OPTIONS = [
         "--precision",
         default="auto",
         metavar="LEVEL",
-        help="fp32, bf16, int8 or int4; parts can differ, as in int8,head=bf16,kv=int8.  "
-        "[default: auto, which is bf16 on CUDA and else int8]",
+        help="fp32, bf16, int8, int4-mixed (an int8 head) or int4; parts can differ, as in "
+        "int8,head=bf16,kv=int8.  [default: auto, which is bf16 on CUDA and else int8]",
     ),
     click.option(
         "--threads", type=int, metavar="N", help="CPU threads.  [default: one a core, at most 8]"

@@ -20,8 +20,7 @@ from sonant.engine.results import Stats
 
 TEXT = "The quick brown fox jumps over the lazy dog, and then it runs back home to sleep."
 _FRAMES = 100
-# A voice, a text and half of a reply.
-TYPICAL_POSITIONS = 200
+MEAN_STEPS_TAKEN = _FRAMES / 2
 
 
 def measure(
@@ -112,7 +111,9 @@ def _stages(runs: Sequence[Stats]) -> dict[str, float]:
 def _floor(engine: Engine) -> dict[str, Any]:
     loaded = loaded_model(engine)
     rates = loaded.core.call(loaded.backend.measure_rates)
-    parts = floor_seconds(loaded.model.programs, loaded.precision, TYPICAL_POSITIONS, rates)
+    parts = floor_seconds(
+        loaded.model.programs, loaded.precision, MEAN_STEPS_TAKEN, loaded.backend, rates
+    )
     return {
         "floor_ms_per_frame": 1e3 * sum(parts.values()),
         "floor_stage_ms": {name: 1e3 * value for name, value in parts.items()},

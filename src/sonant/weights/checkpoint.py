@@ -34,6 +34,10 @@ class Matrix:
     taps: int = 1
     bias: Floats | None = None
 
+    @property
+    def size(self) -> int:
+        return self.outputs * self.taps * self.inputs
+
     def values(self) -> Floats:
         values = np.ascontiguousarray(self.read()).reshape(self.outputs, self.taps, self.inputs)
         if not np.isfinite(values).all():

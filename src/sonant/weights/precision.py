@@ -8,10 +8,12 @@ from sonant.errors import InputError
 # "exact" marks the few small matrices that stay in fp32 at every precision.
 Part = Literal["backbone", "head", "codec", "exact"]
 
-LEVELS = ("fp32", "bf16", "int8", "int4")
+_FORMATS = ("fp32", "bf16", "int8", "int4")
+# The formats of backbone and head. A depth decoder loses far more in 4 bits than a backbone does.
+LEVELS = {format: (format, format) for format in _FORMATS} | {"int4-mixed": ("int4", "int8")}
 _CHOICES = {
-    "backbone": LEVELS,
-    "head": LEVELS,
+    "backbone": _FORMATS,
+    "head": _FORMATS,
     "codec": ("fp32", "bf16", "int16", "int8"),
     "kv": ("fp32", "bf16", "int8"),
 }
@@ -50,5 +52,5 @@ def parse_precision(text: str, *, auto: str, fast_codec: str) -> Precision:
                 f"unknown precision {term!r}; use auto, {', '.join(LEVELS)}, "
                 f"or PART=FORMAT for {', '.join(_CHOICES)}"
             )
-    base = Precision() if level == "fp32" else Precision(level, level, fast_codec, "bf16")
+    base = Precision() if level == "fp32" else Precision(*LEVELS[level], fast_codec, "bf16")
     return replace(base, **overrides)

@@ -23,36 +23,45 @@ def from_bf16(bits: Array) -> Floats:
     return np.left_shift(bits, 16, dtype=np.uint32).view(np.float32)
 
 
-def quantize(blocks: Floats, format: str) -> tuple[Array, Array]:
-    """Levels (int16) and bf16 scales for an array whose last axis is one block."""
+def quantize(blocks: Floats, format: str, input_power: Floats | None = None) -> tuple[Array, Array]:
+    """Levels (int16) and bf16 scales for an array whose last axis is one block.
+
+    `input_power` is the mean square expected of each input, which int4 weighs its errors by.
+    """
     high, low = blocks.max(-1), blocks.min(-1)
     if format == "int4":
         # With so few levels the spare one, -8, matters: the sign of the scale gives it the peak.
-        scales = to_bf16(_fitted_int4_steps(blocks, np.where(high > -low, high, low)))
+        scales = to_bf16(_fitted_int4_steps(blocks, np.where(high > -low, high, low), input_power))
         return _levels(blocks, from_bf16(scales), -8, 7).astype(np.int16), scales
     largest = 127 if format == "int8" else 32767
     steps = np.maximum(high, -low) / np.float32(largest)
     if format == "int16":
         steps = np.maximum(steps, np.sqrt(np.vecdot(blocks, blocks)) / np.float32(_INT16_LENGTH))
-    # The margin outweighs rounding to bf16, so that the peak is never clipped.
-    scales = to_bf16(steps * np.float32(1.004))
+        steps *= np.float32(1.004)  # Outweighs rounding to bf16, which int8's levels absorb.
+    scales = to_bf16(steps)
     return _levels(blocks, from_bf16(scales), -largest, largest).astype(np.int16), scales
 
 
 def _levels(blocks: Floats, steps: Floats, smallest: int, largest: int) -> Floats:
-    levels: Floats = blocks / np.where(steps == 0, np.float32(1), steps)[..., None]
+    levels: Array = blocks / np.where(steps == 0, np.float32(1), steps)[..., None]
     return np.clip(np.rint(levels, out=levels), smallest, largest, out=levels)
 
 
-def _fitted_int4_steps(blocks: Floats, peaks: Floats) -> Floats:
+def _fitted_int4_steps(blocks: Floats, peaks: Floats, input_power: Floats | None) -> Floats:
     """Tries several roundings of each block, fits a step to each by least squares, and keeps the
-    step that leaves the least error."""
-    best_steps: Array = np.zeros_like(peaks)
+    step that leaves the least error. Large weights count for more, as they tend to meet large
+    inputs: an unweighted fit clips them, and gains nothing on a trained model."""
+    squares = np.square(blocks / np.where(peaks == 0, np.float32(1), peaks)[..., None])
+    importance = squares + squares.mean(-1, keepdims=True)
+    if input_power is not None:
+        importance *= input_power
+    best_steps: Array = peaks / np.float32(-8)
     best_fits: Array = np.zeros_like(peaks)
     for peak_level in _INT4_PEAK_LEVELS:
         levels = _levels(blocks, peaks / np.float32(-peak_level), -8, 7)
-        overlap = np.vecdot(levels, blocks)
-        steps = overlap / np.maximum(np.vecdot(levels, levels), 1)
+        weighted = importance * levels
+        overlap, energy = np.vecdot(weighted, blocks), np.vecdot(weighted, levels)
+        steps = overlap / np.where(energy == 0, np.float32(1), energy)
         fits = steps * overlap  # The block's energy, less the squared error.
         best_steps, best_fits = (
             np.where(fits > best_fits, steps, best_steps),

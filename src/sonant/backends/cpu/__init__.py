@@ -9,12 +9,12 @@ import numpy as np
 
 from sonant.arrays import Array
 from sonant.backends.base import Backend, Batch, Capacity, Finished, Pending, Rates, Runtime
-from sonant.backends.cpu import _native
-from sonant.backends.cpu.lowering import Lowering, native_ops
+from sonant.backends.cpu import _native, winograd
+from sonant.backends.cpu.lowering import FORMATS, Lowering, native_ops, weight_format
 from sonant.backends.cpu.memory import Layout, aligned_zeros
 from sonant.backends.cpu.threads import default_threads
 from sonant.backends.graph import Program
-from sonant.backends.ops import Op
+from sonant.backends.ops import Linear, Op
 from sonant.backends.slots import PAGE
 from sonant.errors import InputError
 from sonant.weights.checkpoint import Origin
@@ -22,6 +22,7 @@ from sonant.weights.precision import Precision
 
 instruction_sets = _native.instruction_sets
 _LARGER_THAN_CACHES = 512 << 20
+_CACHE_FOOTPRINTS = [1 << power for power in range(20, 29)]
 
 
 @cache
@@ -54,7 +55,7 @@ class CpuBackend(Backend):
             least,
             batch=max(least.batch, 4 * threads),
             prefill_steps=max(least.prefill_steps, 16 * threads),
-            codec_steps=max(least.codec_steps, 2 * threads),
+            codec_steps=max(least.codec_steps, 4 * threads),
         )
 
     def load(
@@ -73,7 +74,17 @@ class CpuBackend(Backend):
         memory = aligned_zeros(1, _LARGER_THAN_CACHES)
         memory[:] = 1
         device = self._device
-        return Rates(device.bytes_per_second(memory), device.multiply_adds_per_second())
+        rereads = {size: device.bytes_per_second(memory[0, :size]) for size in _CACHE_FOOTPRINTS}
+        formats = ["fp32", "int16", "int8", *["bf16x3"] * device.has_tiles]
+        arithmetic = {
+            name: device.multiply_adds_per_second(FORMATS.index(name)) for name in formats
+        }
+        return Rates(device.bytes_per_second(memory), arithmetic["fp32"], rereads, arithmetic)
+
+    def matmul_work(self, op: Linear, precision: Precision) -> tuple[str, float]:
+        format = weight_format(op, precision, self._device.has_tiles)
+        share = winograd.share_of_work(op.weight.taps) if winograd.suits(op, format) else 1
+        return format, share * op.out.rows * op.weight.size
 
 
 class CpuRuntime(Runtime):

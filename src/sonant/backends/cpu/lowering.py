@@ -17,11 +17,13 @@ from sonant.weights.checkpoint import Matrix, Origin
 from sonant.weights.precision import Precision
 
 # In the order of the enums in native/kernels.h and native/ops.h.
-_FORMATS = ("fp32", "bf16", "fp32_row", "bf16x3", "int16", "int8", "int4")
+FORMATS = ("fp32", "bf16", "fp32_row", "bf16x3", "int16", "int8", "int4")
 _FUNCTIONS = (None, *get_args(ops.Function), "snake")
 _PADDINGS = get_args(ops.Padding)
 _REDUCTIONS = ("last", "mean", "max")
-_AUDIO_RATE_ROWS = 256  # in a step
+# Rows in a step.
+_AUDIO_RATE_ROWS = 256
+_FEWEST_TILE_ROWS = 16
 
 Description = dict[str, Any]
 
@@ -39,7 +41,11 @@ def weight_format(op: ops.Linear, precision: Precision, has_tiles: bool) -> str:
         format = "int16"
     if format == "fp32" and op.weight.outputs == 1:
         return "fp32_row"
-    return "bf16x3" if format == "int16" and has_tiles else format
+    # On AMX, bf16x3 is quicker and more exact than int16, but has twice the bytes to read.
+    if format == "int16" and has_tiles:
+        fewest = _AUDIO_RATE_ROWS if winograd.suits(op, format) else _FEWEST_TILE_ROWS
+        return "bf16x3" if op.out.rows >= fewest else format
+    return format
 
 
 class Lowering:
@@ -78,7 +84,8 @@ class Lowering:
         name = f"{matrix.name} {shape} {format} {packing.LAYOUT}"
         if winograd.suits(op, format):
             return f"{name} {winograd.LAYOUT}", lambda: winograd.pack(matrix.values(), format)
-        return name, lambda: packing.pack(matrix.values(), format, op.gated)
+        gain = None if op.norm is None else op.norm.gain
+        return name, lambda: packing.pack(matrix.values(), format, op.gated, gain)
 
     def _is_halved(self, table: Matrix) -> bool:
         return self._precision.of(table.part) not in ("fp32", "int16")
@@ -132,7 +139,7 @@ class Lowering:
         tiled = self._winograd(matrix.taps) if winograd.suits(op, format) else None
         taps = tiled["points"] if tiled else matrix.taps
         return {
-            "format": _FORMATS.index(format),
+            "format": FORMATS.index(format),
             "weight": self._weight(op),
             "panels": packing.panel_count(matrix.outputs, op.gated),
             "panel_bytes": packing.panel_bytes(taps, matrix.inputs, format),
@@ -155,7 +162,7 @@ class Lowering:
     def _attend(self, op: ops.Attend | ops.AttentionScores) -> Description:
         place, attention = self._layout.caches[op.cache], op.attention
         return vars(attention) | vars(place) | {
-            "format": _FORMATS.index(place.format),
+            "format": FORMATS.index(place.format),
             "kv_heads": op.cache.heads,
             "head_size": op.cache.head_size,
             "window": op.cache.window or 0,

@@ -39,12 +39,15 @@ def to_panels(values: Floats, gated: bool) -> Floats:
     return halves.swapaxes(0, 1).reshape(-1, PANEL, *values.shape[1:])
 
 
-def pack(values: Floats, format: str, gated: bool) -> Array:
+def pack(values: Floats, format: str, gated: bool, gain: Floats | None = None) -> Array:
+    """`gain` is that of a norm on the inputs, which tells the quantiser their sizes."""
     if format == "fp32_row":
         return values.astype(np.float32)
     panels = to_panels(values, gated)
     parts = range(0, len(panels), _PANELS_AT_ONCE)  # Small enough to stay in cache.
-    return np.concatenate([_pack_panels(panels[i : i + _PANELS_AT_ONCE], format) for i in parts])
+    return np.concatenate(
+        [_pack_panels(panels[i : i + _PANELS_AT_ONCE], format, gain) for i in parts]
+    )
 
 
 def halve(table: Floats) -> Array:
@@ -52,7 +55,7 @@ def halve(table: Floats) -> Array:
     return np.concatenate([to_bf16(table[i : i + 256]) for i in range(0, len(table), 256)])
 
 
-def _pack_panels(panels: Floats, format: str) -> Array:
+def _pack_panels(panels: Floats, format: str, gain: Floats | None) -> Array:
     count = len(panels)
     if format in ("fp32", "bf16"):
         columns = np.ascontiguousarray(panels.reshape(count, PANEL, -1).swapaxes(1, 2))
@@ -63,7 +66,9 @@ def _pack_panels(panels: Floats, format: str) -> Array:
         parts = np.stack([high, to_bf16(blocks - from_bf16(high))], 3).astype(np.uint32)
         pairs = parts[..., : BLOCK // 2] | parts[..., BLOCK // 2 :] << 16
         return np.ascontiguousarray(np.moveaxis(pairs, 1, -1))
-    levels, scales = quantize(blocks, format)
+    power = None if gain is None else np.square(_pad(gain, 0, BLOCK)).reshape(-1, BLOCK)
+    taps = panels.shape[2]
+    levels, scales = quantize(blocks, format, None if power is None else np.tile(power, (taps, 1)))
     if format == "int8":
         levels = (levels + 128).astype(np.uint8)
     elif format == "int4":

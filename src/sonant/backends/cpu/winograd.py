@@ -49,6 +49,11 @@ def suits(op: ops.Linear, format: str) -> bool:
     )
 
 
+def share_of_work(taps: int) -> float:
+    """Multiply-adds, as a share of the direct sum's."""
+    return (len(_POINTS[taps]) + 1) / (_TILE_ROWS * taps)
+
+
 @cache
 def transforms(taps: int) -> Transforms:
     points = np.array(_POINTS[taps])
