@@ -124,7 +124,8 @@ def test_the_transcript_is_timed_on_request(socket):
     "response",
     [
         {"input": [], "instructions": f"Say exactly the following:\n{SHORT}"},
-        {"instructions": f"Be kind.\nPlease read this aloud, word for word: {SHORT}"},
+        {"instructions": f"Please read this aloud, word for word: {SHORT}"},
+        {"input": [], "instructions": f"Be kind.\nSay: {SHORT}"},
     ],
 )
 def test_instructions_can_dictate_the_text(socket, response):
@@ -141,7 +142,12 @@ def test_instructions_can_dictate_the_text(socket, response):
 
 @pytest.mark.parametrize(
     "response",
-    [{}, {"input": [item(" ")]}, {"input": [], "instructions": "Greet the caller: be warm."}],
+    [
+        {},
+        {"input": [item(" ")]},
+        {"input": [], "instructions": "Read the following rules: be warm."},
+        {"instructions": "If asked,\nsay exactly: no."},
+    ],
 )
 def test_a_response_with_nothing_to_say_fails(socket, response):
     socket.send(type="response.create", response=response)

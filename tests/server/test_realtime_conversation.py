@@ -122,6 +122,7 @@ def test_speaking_stops_the_reply(caller, actor, question, interrupts):
     done = events[-1]["response"]
     assert (done["status_details"] or {}).get("reason") == ("turn_detected" if interrupts else None)
     assert not (interrupts and heard(events))
+    assert not of(events, "response.created")
     events = caller.until("response.done")
     assert of(events, "transcript.done")[0]["transcript"] == "Yes."
     assert events[-1]["response"]["usage"]["input_tokens"] > done["usage"]["total_tokens"]
@@ -168,6 +169,14 @@ def test_reading_aloud_on_a_model_that_listens(listener, caller):
     with calling(listener, "intent=speech") as reader:
         reader.send(type="conversation.item.create", item=text)
         assert of(reader.respond(), "transcript.done")[0]["transcript"] == "Hi"
+
+
+def test_the_sessions_instructions_are_never_read_aloud(caller, actor):
+    """LiveKit repeats them at the start of a response's own."""
+    caller.update(instructions=(rules := "Say exactly: the truth."))
+    for own, said in [("Greet the caller.", "Yes."), ("Say exactly: Hi", "Hi")]:
+        events = caller.respond(instructions=f"{rules}\n{own}")
+        assert of(events, "transcript.done")[0]["transcript"] == said
 
 
 def test_bad_events_leave_the_conversation_as_it_was(listener, caller, actor):

@@ -1,8 +1,8 @@
 """What the engine asks of a family whose backbone also listens and writes.
 
-Prompts are embedding rows, for a program "prefill" with the input `rows`. Two more heads serve
-callers with their own loop. Each gives `frame`: "hidden" the final-normed hidden state, and
-"logits" the text logits of its input `row`.
+Prompts are embedding rows, for a program "prefill" with the input `rows`. The head "hidden" ends
+a sequence that only runs its prompt, and the program "logits" gives the text logits of its input
+`row`. Each gives `frame`.
 """
 
 from abc import ABC, abstractmethod
@@ -37,18 +37,17 @@ class Answer(ABC):
         return ""
 
 
-class HeadOutput(Answer):
-    """One call of one head, whose output goes back to the caller."""
+class PrefillOnly(Answer):
+    """It draws nothing, so that its prompt can be kept."""
 
-    def __init__(self, head: str, inputs: dict[str, Array]) -> None:
-        self.sequence = Sequence(None, [], inputs, 1, head=head)
+    def __init__(self) -> None:
+        self.sequence = Sequence(None, [], {}, 1, head="hidden")
 
     def add(self, head: str, output: Array) -> str:
-        self.output = output
         return ""
 
     def replay(self) -> Floats:
-        return self.output[None]
+        return self.sequence.prompt[0].inputs["rows"][:0]
 
 
 class ChatAnswer(Answer):

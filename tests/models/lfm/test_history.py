@@ -193,6 +193,14 @@ def test_old_turns_are_forgotten_but_system_messages_stay(folder):
         assert len(roles) < 20
 
 
+def test_only_the_end_of_a_long_history_is_read(engines):
+    history = [Message(role, "word " * 100) for _ in range(500) for role in ("user", "assistant")]
+    chat = engines(2).conversation(history=history, max_steps=1)
+    assert 1000 < read(chat.send("Hi.")).prompt_tokens < 4096
+    assert len(chat._rows) < 12
+    assert chat.history[:-2] == tuple(history[-len(chat.history) + 2 :])
+
+
 def test_asyncio(engine):
     async def talk():
         chat = engine.conversation(**SETTINGS)

@@ -35,7 +35,7 @@ async def weather(params: FunctionCallParams, city: str):
 class Speaker(FrameProcessor):
     """Stands in for a transport's output."""
 
-    text, audio_s, speaking = "", 0, False
+    text, finished, audio_s, speaking = "", "", 0, False
 
     async def process_frame(self, frame, direction):
         await super().process_frame(frame, direction)
@@ -47,7 +47,7 @@ class Speaker(FrameProcessor):
             self.speaking = True
             await self.broadcast_frame(frames.BotStartedSpeakingFrame)
         elif self.speaking and isinstance(frame, frames.TTSStoppedFrame | frames.InterruptionFrame):
-            self.speaking = False
+            self.speaking, self.finished = False, self.text
             await self.broadcast_frame(frames.BotStoppedSpeakingFrame)
         await self.push_frame(frame, direction)
 
@@ -62,11 +62,11 @@ def spoken(path):
 async def main(url, key, folder):
     folder, speaker = Path(folder), Speaker()
     llm = OpenAIRealtimeLLMService(api_key=key, base_url=url.replace("http", "ws") + "/v1/realtime")
-    context = LLMContext([{"role": "system", "content": "Be kind."}], tools=[weather])
+    context = LLMContext([{"role": "developer", "content": "Be kind."}], tools=[weather])
     pair = aggregators.LLMContextAggregatorPair(context)
 
     def until(text):
-        return WaitUntilFrame(lambda: text in speaker.text and not speaker.speaking, timeout=60)
+        return WaitUntilFrame(lambda: text in speaker.finished, timeout=60)
 
     script = [frames.LLMRunFrame(), until("Hello."), *spoken(folder / "0.pcm")]
     script += [WaitUntilFrame(lambda: "On and on." in speaker.text, timeout=60), SleepFrame(1)]

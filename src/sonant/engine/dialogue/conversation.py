@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
+from itertools import accumulate, takewhile
 from numbers import Integral
 from typing import NamedTuple, get_args
 
@@ -23,7 +24,7 @@ from sonant.engine.request import Request, check_number
 from sonant.engine.results import Meter
 from sonant.errors import InputError, SonantError
 from sonant.models import messages as records
-from sonant.models.dialogue import HeadOutput, rows_segment
+from sonant.models.dialogue import PrefillOnly, rows_segment
 from sonant.models.messages import Message, Mode, Tool
 
 _log = logging.getLogger("sonant")
@@ -133,8 +134,7 @@ class Conversation:
         model, (settings, opening) = self._client.model, self._settings
         meter, header = Meter(self._seed, model.sample_rate), self._header(settings)
         # First, so that a message that is refused interrupts nothing.
-        added = sum(len(self._rows_of(each)) for each in records.checked_messages(messages))
-        require_room(len(opening) + added + len(header), self._room, "send less at a time")
+        self._count(records.checked_messages(messages), len(header))
         self._remember(interrupt=True)
         whole = (*self._messages, *messages)
         kept = self._fitting(whole, len(header), settings, opening)
@@ -231,13 +231,28 @@ class Conversation:
     ) -> tuple[Message, ...]:
         """Forgets the oldest turns. The rest must be run again, so it forgets plenty at once."""
         spare = self._room - len(opening) - min(settings.max_steps, self._room // 4)
-        sizes = [len(self._rows_of(message)) for message in messages]
-        turns = [index for index, message in enumerate(messages) if message.role == "user"]
-        if sum(sizes) + more <= spare or not turns:
+        starts = [i for i, each in enumerate(messages) if each.role == "user"]
+        starts = starts or list(range(len(messages)))
+        # Rows take 8 KB each, so a long history is read from its end, and no further than needed.
+        current = self._count(messages[starts[-1] :] if starts else (), more)
+        first, used = starts[-1] if starts else 0, current
+        for index in reversed(range(first)):
+            if (used := used + len(self._rows_of(messages[index]))) > spare:
+                break
+            first = index if index in starts and used - current <= spare // 2 else first
+        else:
             return messages
-        most = min(spare // 2, spare - more - sum(sizes[turns[-1] :]))
-        first = next((i for i in turns if sum(sizes[i : turns[-1]]) <= most), turns[-1])
-        return (*(each for each in messages[:first] if each.role == "system"), *messages[first:])
+        notes = [each for each in messages[:first] if each.role == "system"]
+        left = spare - self._count(messages[first:], more)
+        sizes = takewhile(left.__ge__, accumulate(len(self._rows_of(each)) for each in notes))
+        return (*notes[: len(list(sizes))], *messages[first:])
+
+    def _count(self, messages: Iterable[Message], more: int) -> int:
+        """Their rows and `more`. It raises as soon as those cannot fit beside the opening."""
+        for message in messages:
+            more += len(self._rows_of(message))
+            require_room(len(self._settings[1]) + more, self._room, "send less at a time")
+        return more
 
     def _prefill(self, heard: list[Floats], *, closed: bool) -> None:
         """On an `AudioInput`'s thread. If it fails, the reply has that much more to do."""
@@ -257,12 +272,12 @@ class Conversation:
 
     def _run_ahead(self, blocks: list[Floats]) -> None:
         self._context.replace(blocks)
-        release, hidden = self._client.admit(), HeadOutput("hidden", {})
+        release, nothing = self._client.admit(), PrefillOnly()
         try:
-            turn = Turn(self._client, hidden, keep=self._context.prompt(hidden.sequence))
+            turn = Turn(self._client, nothing, keep=self._context.prompt(nothing.sequence))
             self._ahead = turn, blocks
             turn.text()
-            self._context.extend(blocks[0][:0], turn.result)
+            self._context.extend(nothing.replay(), turn.result)
         finally:
             self._ahead = None
             release()

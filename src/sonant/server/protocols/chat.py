@@ -5,7 +5,7 @@ import base64
 import time
 import zlib
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, nullcontext
 from typing import Any, Literal
 
 from fastapi import APIRouter
@@ -104,7 +104,9 @@ class ChatRequest(Fields):
 @router.post("/v1/chat/completions", openapi_extra=documented({JSON: ChatRequest}))
 async def complete(request: Request, service: Served) -> Response:
     service.catalog.listener(None, None)  # If there is none, the upload need not be read.
-    with service.upload():
+    size = request.headers.get("content-length", "")
+    small = size.isdecimal() and int(size[:20]) <= service.settings.max_message_bytes
+    with nullcontext() if small else service.upload():
         asked = await ChatRequest.from_body(request)
         model = service.catalog.listener(asked.model, None)
         history = await asyncio.to_thread(_history, asked, service.settings.max_characters)

@@ -25,9 +25,10 @@ from sonant.server.protocols.realtime.messages import (
     ClientEvent,
     Configuration,
     SessionSettings,
+    TurnDetection,
     event,
 )
-from sonant.server.protocols.realtime.session import ReadingSession, Response, dictated
+from sonant.server.protocols.realtime.session import ReadingSession, Response
 from sonant.server.service import Service
 from sonant.server.settings import MAX_AUDIO_MESSAGE_BYTES
 from sonant.server.sockets import Event
@@ -36,7 +37,7 @@ from sonant.server.sockets import Event
 _GRACE_S = 0.1
 # A player's clock may run a little past the end of the audio.
 _TRUNCATION_SLACK_S = 1
-_MOST_TRANSCRIPTIONS = 8  # that wait on one socket
+_MOST_WAITING = 8  # replies, or transcriptions, on one socket
 _INCOMPLETE = {"cap": "max_output_tokens", BAD_TOOL_CALL: BAD_TOOL_CALL}
 
 
@@ -56,9 +57,8 @@ class ConversationSession(ReadingSession):
         settings: SessionSettings,
         model: ModelInfo,
     ) -> None:
-        super().__init__(
-            socket, service, name, settings if model.calls_tools else replace(settings, tools=())
-        )
+        settings = settings if model.calls_tools else replace(settings, tools=())
+        super().__init__(socket, service, name, settings)
         self._listener, self._items, self._buffer = model, Items(), InputBuffer(settings)
         self._chat: tuple[Engine, Conversation] | None = None
         self._chores = set[asyncio.Task[None]]()
@@ -127,12 +127,11 @@ class ConversationSession(ReadingSession):
         """A response with an input of its own that is all text is read aloud, as on any model."""
         settings, given = self.settings.changed(self.usable(asked)), asked.input or []
         plain = all(i.type == "message" and not any(p.audio for p in i.content) for i in given)
-        if dictated(asked) is not None or (given and plain and settings.speaks):
+        if self.dictated(asked) is not None or (given and plain and settings.speaks):
             await self.read_aloud(asked)
             return
-        if any(not _out_of_band(response) for response in self.responses.values()) and (
-            asked.conversation != "none"
-        ):
+        busy = any(not response.out_of_band for response in self.responses.values())
+        if (busy and asked.conversation != "none") or len(self.responses) >= _MOST_WAITING:
             cause = "a response is under way; cancel it, or wait for response.done"
             raise HTTPError(400, "conversation_already_has_active_response", cause)
         longest = self.service.settings.max_characters
@@ -144,7 +143,7 @@ class ConversationSession(ReadingSession):
         ]
         await self._notice_tools(asked)
         work = partial(self._reply, None if asked.input is None else items)
-        await self.begin(Response(settings, asked), work)
+        await self.begin(Response.of(settings, asked), work)
 
     def became_idle(self) -> None:
         if not self._conversed:
@@ -156,47 +155,47 @@ class ConversationSession(ReadingSession):
 
     def added(self, response: Response, item: Item) -> list[Event]:
         events, items = super().added(response, item), self._items.all
-        if _out_of_band(response):
+        if response.out_of_band:
             return events
         before = response.output[-2] if len(response.output) > 1 else self._answered
         self._answered = None
-        return events + self._insert(
-            items.index(before) + 1 if before in items else len(items), item
-        )
+        index = items.index(before) + 1 if before in items else len(items)
+        return events + self._insert(index, item)
 
     def finished(self, response: Response, item: Item) -> list[Event]:
         if item.role and not item.message:  # It was read aloud.
             item.message = Message("assistant", response.text)
         self._update_chat()
-        done = [] if _out_of_band(response) else [self._item_event("done", item)]
+        done = [] if response.out_of_band else [self._item_event("done", item)]
         return super().finished(response, item) + done
 
     async def _append(self, data: bytes) -> None:
         async for kind, at_s in self._buffer.append(data):
-            detection = self.settings.detection
-            assert detection
-            if kind == "start":
-                # First, since audio that came after `speech_started` would start a player again.
-                stopping = [r for r in self.responses.values() if r.asked.conversation != "none"]
-                events = await self.stop(stopping * detection.interrupt_response, "turn_detected")
-                start_ms = max(round(1000 * at_s) - detection.prefix_padding_ms, 0)
-                started = {"item_id": self._turn_id, "audio_start_ms": start_ms}
-                await self.send_all(
-                    [event("input_audio_buffer.speech_started", **started), *events]
-                )
-                self._follow_buffer()
-            else:
-                end_ms = round(1000 * at_s) + detection.silence_duration_ms
-                message = self._buffer.commit(flush=False)
-                await self.emit(
-                    "input_audio_buffer.speech_stopped", item_id=self._turn_id, audio_end_ms=end_ms
-                )
-                await self._commit(message)
-                if detection.create_response:
-                    await self.begin(
-                        Response(self.settings, Configuration()), partial(self._reply, None)
-                    )
+            assert self.settings.detection
+            turn_changed = self._speech_started if kind == "start" else self._speech_stopped
+            await turn_changed(round(1000 * at_s), self.settings.detection)
         self._follow_buffer()
+
+    async def _speech_started(self, at_ms: int, detection: TurnDetection) -> None:
+        # First, since audio that came after `speech_started` would start a player again.
+        stopping = [each for each in self.responses.values() if not each.out_of_band]
+        events = await self.stop(stopping if detection.interrupt_response else [], "turn_detected")
+        start_ms = max(at_ms - detection.prefix_padding_ms, 0)
+        await self.emit(
+            "input_audio_buffer.speech_started", item_id=self._turn_id, audio_start_ms=start_ms
+        )
+        await self.send_all(events)
+        self._follow_buffer()
+
+    async def _speech_stopped(self, at_ms: int, detection: TurnDetection) -> None:
+        message, end_ms = self._buffer.commit(flush=False), at_ms + detection.silence_duration_ms
+        await self.emit(
+            "input_audio_buffer.speech_stopped", item_id=self._turn_id, audio_end_ms=end_ms
+        )
+        await self._commit(message)
+        # Clients follow one response at a time, and one that still waits will answer this too.
+        if detection.create_response and all(each.announced for each in self.responses.values()):
+            await self.begin(Response(self.settings), partial(self._reply, None), at_once=False)
 
     async def _commit(self, message: Message) -> None:
         item = Item.of_message("user", [{"type": "input_audio", "transcript": None}], message)
@@ -210,10 +209,8 @@ class ConversationSession(ReadingSession):
             self._start_chore(self._transcribe(item, message))
 
     async def _truncate(self, item: Item, ms: int) -> None:
-        spoken = item.status == "in_progress" or any(
-            part["type"] == "output_audio" for part in item.fields.get("content", ())
-        )
-        if not spoken:
+        kinds = [part["type"] for part in item.fields.get("content", ())]
+        if not (item.audio_s or "output_audio" in kinds):
             raise invalid("only an assistant's audio can be truncated", "item_id")
         if ms / 1000 > item.audio_s + _TRUNCATION_SLACK_S:
             raise invalid(f"that audio lasts only {1000 * item.audio_s:.0f} ms", "audio_end_ms")
@@ -262,10 +259,9 @@ class ConversationSession(ReadingSession):
     async def _relay(self, reply: Reply, response: Response) -> None:
         settings = response.settings
         coding, speed = CODINGS[settings.format], settings.speed or 1
+        parts = conversing.encoded_events(self.service, PROTOCOL, reply, coding, speed)
         try:
-            async with aclosing(
-                conversing.encoded_events(self.service, PROTOCOL, reply, coding, speed)
-            ) as parts:
+            async with aclosing(parts):
                 async for part in parts:
                     await self.say(response, part)
                     if isinstance(part, bytes):
@@ -293,28 +289,24 @@ class ConversationSession(ReadingSession):
 
     async def _transcribe(self, item: Item, message: Message) -> None:
         """A second pass, which waits until it cannot delay the reply's first audio."""
-        kind, place = (
-            "conversation.item.input_audio_transcription",
-            {"item_id": item.id, "content_index": 0},
-        )
+        kind = "conversation.item.input_audio_transcription"
+        place = {"item_id": item.id, "content_index": 0}
         try:
-            if len(self._chores) > _MOST_TRANSCRIPTIONS:
+            if len(self._chores) > _MOST_WAITING:
                 raise HTTPError(429, "overloaded", "turns arrive faster than they are transcribed")
             await asyncio.sleep(_GRACE_S)
             async with self._transcribing:
                 await self._reply_is_heard.wait()
                 assert message.audio
                 engine = await self._admitted()
-                text = (
-                    await engine.atranscribe(message.audio, language=self.settings.language)
-                ).text
+                heard = await engine.atranscribe(message.audio, language=self.settings.language)
         except Exception as error:
             await self.emit(f"{kind}.failed", **place, error=as_http_error(error).describe())
             return
         if item in self._items.all:
-            item.fields["content"][0]["transcript"] = text
+            item.fields["content"][0]["transcript"] = heard.text
             usage = {"type": "duration", "seconds": message.audio_s}
-            await self.emit(f"{kind}.completed", **place, transcript=text, usage=usage)
+            await self.emit(f"{kind}.completed", **place, transcript=heard.text, usage=usage)
 
     async def _listen_ahead(self) -> None:
         """If the server is full, the turn is only buffered, and its response asks again."""
@@ -380,11 +372,6 @@ class ConversationSession(ReadingSession):
             log.warning("%s the model cannot call tools, so it ignores them", request_id.get())
             message = f"{self._listener.name} cannot call tools, so it ignores them"
             await self.emit("sonant.notice", code="tools_ignored", message=message)
-
-
-def _out_of_band(response: Response) -> bool:
-    """Texts that are read from `input` may queue up, and are no part of the conversation."""
-    return response.asked.conversation == "none" or bool(response.asked.input)
 
 
 def _set(chat: Conversation, settings: SessionSettings, history: list[Message]) -> None:

@@ -58,6 +58,12 @@ class Item:
 
     @classmethod
     def read(cls, asked: ItemFields, format: str, max_characters: int) -> "Item":
+        texts = [
+            asked.arguments,
+            asked.output,
+            *(t for p in asked.content for t in (p.text, p.transcript)),
+        ]
+        check_length(sum(map(len, filter(None, texts))), max_characters)
         if asked.type == "message":
             item = _read_message(asked, format)
         elif asked.type == "function_call":
@@ -70,8 +76,6 @@ class Item:
         else:
             kinds = "a message, a function_call, or a function_call_output with call_id and output"
             raise invalid(f"an item is {kinds}", "item.type")
-        assert item.message
-        check_length(len(item.message.text or asked.arguments or ""), max_characters)
         item.id = asked.id or item.id
         return item
 

@@ -80,7 +80,7 @@ class ItemFields(Fields):
     id: Name | None = None
     type: Name = "message"
     role: Name | None = None
-    content: list[Content] = Field(default_factory=list)
+    content: list[Content] = Field(default_factory=list, max_length=1024)
     call_id: Name | None = None
     name: Name | None = None
     arguments: str | None = None
@@ -103,7 +103,7 @@ class Configuration(Fields):
     tool_choice: Name | dict[str, Any] | None = None
     max_output_tokens: Annotated[int, Field(ge=1)] | Literal["inf"] | None = None
     conversation: Name | None = None
-    input: list[ItemFields] | None = None
+    input: list[ItemFields] | None = Field(default=None, max_length=1024)
     metadata: dict[str, Any] | None = None
 
 

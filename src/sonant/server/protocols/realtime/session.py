@@ -30,10 +30,11 @@ from sonant.server.speaking import check_length
 
 # A little over OpenAI's own limit of 16 keys, with 512 characters each.
 _MAX_METADATA_BYTES = 16 << 10
-# OpenAI's documentation has "Say exactly the following:". LiveKit puts other instructions first.
+# OpenAI's documentation has "Say exactly the following:". The words are few, since "Read the
+# following rules:" or "Speak in this style:" must never have a prompt read out.
 _SAY = re.compile(
-    r"^[ \t]*(?:please )?(?:say|read|repeat|speak)\b"
-    r"(?=[^:\n]{0,60}\b(?:exactly|verbatim|word for word|following|aloud)\b)[^:\n]{0,80}:",
+    r"^\s*(?:please )?(?:say|read|repeat|speak)(?:,? (?:exactly|verbatim|aloud|out loud|only|this|"
+    r"word for word|the following|these words|text|sentence|message|to the (?:user|caller)))*:",
     re.IGNORECASE | re.MULTILINE,
 )
 
@@ -43,12 +44,18 @@ class Response:
     """`message` is the output item that is being sent, and `text` is what it has had of that."""
 
     settings: SessionSettings
-    asked: Configuration
+    metadata: dict[str, Any] | None = None
+    out_of_band: bool = False  # It is no part of the conversation.
+    announced: bool = False
     id: str = field(default_factory=lambda: new_id("resp"))
     output: list[Item] = field(default_factory=list)
     message: Item | None = None
     text: str = ""
     usage: Event | None = None
+
+    @classmethod
+    def of(cls, settings: SessionSettings, asked: Configuration) -> "Response":
+        return cls(settings, asked.metadata, asked.conversation == "none" or bool(asked.input))
 
     @property
     def place(self) -> dict[str, Any]:
@@ -62,18 +69,11 @@ class Response:
             "object": "realtime.response",
             "status": status,
             "status_details": details and {"type": status, **details},
-            "metadata": self.asked.metadata,
+            "metadata": self.metadata,
             **self.settings.describe_output(),
             "output": [item.describe() for item in self.output],
             "usage": self.usage,
         }
-
-
-def dictated(asked: Configuration) -> str | None:
-    """The text that a response's own instructions tell it to say, if they do."""
-    if asked.input or not (match := _SAY.search(instructions := asked.instructions or "")):
-        return None
-    return instructions[match.end() :].strip()
 
 
 class ReadingSession(Session):
@@ -150,39 +150,60 @@ class ReadingSession(Session):
         return change.model_copy(update={"audio": audio, "tools": None})
 
     async def create(self, asked: Configuration) -> None:
-        takes_items = asked.input is None and dictated(asked) is None
+        takes_items = asked.input is None and self.dictated(asked) is None
         await self.read_aloud(asked, self._unspoken)
         if takes_items:  # Only now, so that a refused response loses no text.
             self._unspoken = ""
 
+    def dictated(self, asked: Configuration) -> str | None:
+        """The text that a response's own instructions tell it to say, if they do."""
+        own, shared = asked.instructions or "", self.settings.instructions
+        own = own.removeprefix(f"{shared}\n")  # LiveKit puts the session's first.
+        match = _SAY.search(own) if asked.input == [] else _SAY.match(own)
+        return own[match.end() :].strip() if match and not asked.input else None
+
     async def read_aloud(self, asked: Configuration, items: str = "") -> None:
-        if (text := dictated(asked)) is None:
+        if (text := (dictated := self.dictated(asked))) is None:
             texts = (item.text_to_read for item in asked.input or ())
             text = items if asked.input is None else "\n".join(filter(None, texts))
         text = text[: self.service.settings.max_characters + 1]  # Any more only takes memory.
         settings = replace(self.settings.changed(self.usable(asked)), speaks=True)
-        await self.begin(Response(settings, asked), partial(self._read, text))
+        await self.begin(Response.of(settings, asked), partial(self._read, text, bool(dictated)))
 
-    async def begin(self, response: Response, work: Callable[[Response], Awaitable[None]]) -> None:
-        if len(to_json(response.asked.metadata)) > _MAX_METADATA_BYTES:
+    async def begin(
+        self,
+        response: Response,
+        work: Callable[[Response], Awaitable[None]],
+        *,
+        at_once: bool = True,
+    ) -> None:
+        """Unless the client is told `at_once`, it hears of the response when that has its turn."""
+        if len(to_json(response.metadata)) > _MAX_METADATA_BYTES:
             raise too_large("metadata", _MAX_METADATA_BYTES)
-        announced = asyncio.Event()
+        ready = asyncio.Event()
+
+        async def announce() -> None:
+            if not response.announced:
+                response.announced = True
+                await self.emit("response.created", response=response.describe("in_progress"))
 
         async def in_turn() -> None:
             async with self._turn:
-                await announced.wait()
+                await ready.wait()
+                await announce()
                 await work(response)
 
         self.start(response.id, in_turn)
         self.responses[response.id] = response
-        await self.emit("response.created", response=response.describe("in_progress"))
-        announced.set()
+        if at_once:
+            await announce()
+        ready.set()
 
     async def stop(self, responses: list[Response], reason: str) -> list[Event]:
         """Cancels them, and gives the events that end them."""
         events = []
         for response in reversed(responses):  # Last first, so that none of them gets its turn.
-            if await self.cancel(response.id):
+            if await self.cancel(response.id) and response.announced:
                 events += self._ending(response, "cancelled", {"reason": reason})
         self.became_idle()
         return events
@@ -273,7 +294,7 @@ class ReadingSession(Session):
         added.id = item.id or added.id
         await self.emit("conversation.item.added", item=added.describe())
 
-    async def _read(self, text: str, response: Response) -> None:
+    async def _read(self, text: str, dictated: bool, response: Response) -> None:
         if not text.strip():
             ways = 'in `input`, or in instructions as "Say exactly the following: ..."'
             raise invalid(f"there is nothing to read aloud; put the text {ways}", "input")
@@ -288,8 +309,7 @@ class ReadingSession(Session):
             async with self.admitting:
                 speaking = await stack.enter_async_context(speech)
             # Clients of the other forms take every `delta` for audio, unless they ask for times.
-            whole = dictated(response.asked) and not settings.timed
-            await self.say(response, text if whole else "")
+            await self.say(response, text if dictated and not settings.timed else "")
             async for data, words in speaking.timed(CODINGS[settings.format]):
                 await self.say(response, data)
                 for word in words:
