@@ -10,6 +10,7 @@ import ctypes
 import os
 import subprocess
 import sys
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
@@ -27,7 +28,7 @@ pytestmark = [
     pytest.mark.accept,
     pytest.mark.skipif(not (find_spec("torch") and find_spec("triton")), reason="needs Triton"),
 ]
-SHARED_BYTES = {80: 163 << 10, 86: 99 << 10, 89: 99 << 10, 90: 227 << 10}
+SHARED_BYTES = {80: 163 << 10, 86: 99 << 10, 89: 99 << 10, 90: 227 << 10, 120: 99 << 10}
 
 
 def run_script(mode, cases, **environment):
@@ -64,21 +65,23 @@ def test_kernels_compile_and_fit(capability, tmp_path):
 def test_kernels_keep_their_cache_keys_whichever_is_compiled_first():
     script = (
         "import sys; from sonant.backends.cuda import launches as l; l.fix_cache_keys();"
-        "kernels = l.attention.attend_rows, l.product.tile_product, l.rowwise.finish_rows;"
+        "kernels = l.attention.attend_rows, l.matmul.matmul, l.rowwise.epilogue_rows;"
         "print(sorted(kernel.cache_key for kernel in kernels[:: int(sys.argv[1])]))"
     )
     keys = [subprocess.check_output([sys.executable, "-c", script, step]) for step in ("1", "-1")]
     assert keys[0] == keys[1]
 
 
-class StandInCard:
+class StandInGpu:
     """Keeps tensors on the host, and is its own stream."""
 
-    name, device, multiprocessors = "stand-in", "cpu", 132
+    name, device = "stand-in", "cpu"
 
     def __init__(self, capability=None):
         self.capability = capability
-        self.early_launch = capability == 90
+        # Few multiprocessors keep the interpreter's grids small, and let small cases fill them.
+        self.multiprocessors = 132 if capability else 2
+        self.early_launch = capability in (90, 120)
         self.shared_bytes = SHARED_BYTES[capability or 90]
 
     def free_bytes(self):
@@ -95,7 +98,7 @@ class StandInCard:
         for launch in distinct(launches) if self.capability else ():
             assert launch.compile().metadata.shared <= self.shared_bytes, launch.constants
 
-    def record(self, launches):
+    def capture(self, launches):
         def replay():
             with np.errstate(all="ignore"):
                 for launch in () if self.capability else launches:
@@ -111,7 +114,7 @@ class StandInCard:
     def copy(self, target, source, size):
         ctypes.memmove(target, source, size)
 
-    def copy_spaced(self, target, source, size, count, pitch):
+    def copy_strided(self, target, source, size, count, pitch):
         for offset in range(0, count * pitch, pitch):
             self.copy(target + offset, source + offset, size)
 
@@ -134,17 +137,48 @@ def pretend_driver(capability):
     driver.set_active(pretended)
 
 
+def assembly_meanings():
+    """The results of each piece of inline assembly."""
+    from sonant.backends.cuda.kernels import common, matmul, matvec
+
+    def levels(words, shift):
+        return to_bf16(((words >> shift & 255).astype(np.float32) - 128) / matmul.INT8_UNIT)
+
+    def mma(shift, first, second, weights, *totals):
+        a, b = np.stack([first, second], 1).view(np.uint16), weights.view(np.uint16)
+        a, b = (
+            from_bf16(x).reshape(-1, 8, 16) for x in (a, b if shift is None else levels(b, shift))
+        )
+        y = (a @ b.swapaxes(1, 2)).reshape(-1, 2).T
+        return [part + total for part, total in zip([*y, *y], totals, strict=True)]
+
+    meanings = {
+        common.FAST_SINE: lambda x: [np.sin(x)],
+        common.WIDEN_BF16: lambda x: [from_bf16(x)],
+        matmul.COPY: lambda x: [x],
+        matmul.LOW_BYTES: lambda words: [levels(words, 0)],
+        matmul.HIGH_BYTES: lambda words: [levels(words, 8)],
+        matvec.PACK_BF16: lambda *pair: [to_bf16(np.stack(pair, 1)).view(np.int32)[:, 0]],
+        matvec.SHUFFLE: lambda x, distance: [x[np.arange(len(x)) ^ distance]],
+        matvec.MMA_BF16: partial(mma, None),
+        matvec.MMA_LOW_BYTES: partial(mma, 0),
+        matvec.MMA_HIGH_BYTES: partial(mma, 8),
+    }
+    return {text.value: meaning for text, meaning in meanings.items()}
+
+
 def mend_interpreter():
     """It holds bf16 as integers, which it truncates to and multiplies as they are.
 
-    It also ignores tf32, and takes loop bounds from arrays in a way that NumPy 2.4 refuses.
+    It also ignores tf32, has no inline assembly, and takes loop bounds from arrays in a way that
+    NumPy 2.4 refuses.
     """
     import triton.language as tl
     from triton.runtime import interpreter
     from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
     cast, dot = InterpreterBuilder.cast_impl, InterpreterBuilder.create_dot
-    patch_tensor = interpreter._patch_lang_tensor
+    patch_tensor, meanings = interpreter._patch_lang_tensor, assembly_meanings()
 
     def widened(x):
         return TensorHandle(from_bf16(x.data), tl.float32) if x.dtype.is_bf16() else x
@@ -159,8 +193,16 @@ def mend_interpreter():
 
     def tensor_core_dot(builder, a, b, total, precision, *rest):
         operands = widened(a), widened(b)
-        operands = map(cut, operands) if precision.name == "TF32" else operands
+        operands = (
+            map(cut, operands) if precision.name == "TF32" and a.dtype.is_fp32() else operands
+        )
         return dot(builder, *operands, total, precision, *rest)
+
+    def assembly(builder, text, constraints, values, types, pure, pack):
+        results = meanings[text](*(value.data for value in values))
+        dtypes = {"float32": tl.float32, "uint16": tl.bfloat16, "int32": tl.int32}
+        handles = [TensorHandle(y, dtypes[y.dtype.name]) for y in results]
+        return SimpleNamespace(get_result=handles.__getitem__)
 
     def patch_tensor_and_index(tensor, scope):
         patch_tensor(tensor, scope)
@@ -168,21 +210,34 @@ def mend_interpreter():
 
     interpreter._patch_lang_tensor = patch_tensor_and_index
     mock.patch.multiple(
-        InterpreterBuilder, cast_impl=rounding_cast, create_dot=tensor_core_dot
+        InterpreterBuilder,
+        cast_impl=rounding_cast,
+        create_dot=tensor_core_dot,
+        create_inline_asm=assembly,
     ).start()
+    # Every call of a helper would patch the whole language again, which takes most of the time.
+    patch_language, patched = interpreter._patch_lang, set()
+
+    def call_helper(helper, *arguments, **options):
+        if helper.fn.__module__ not in patched:
+            patched.add(helper.fn.__module__)
+            patch_language(helper.fn)
+        return helper.rewrite()(*arguments, **options)
+
+    interpreter.InterpretedFunction.__call__ = call_helper
 
 
 def main(mode, *names):
     from sonant.backends.cuda import CudaBackend
 
-    card = StandInCard(None if mode == "interpret" else int(mode))
-    pretend_driver(card.capability) if card.capability else mend_interpreter()
-    backend = CudaBackend(card)
+    gpu = StandInGpu(None if mode == "interpret" else int(mode))
+    pretend_driver(gpu.capability) if gpu.capability else mend_interpreter()
+    backend = CudaBackend(gpu)
     every = *test_ops.variants(), *test_cuda.fused_variants()
     variants = {variant.id: variant.values for variant in every}
     for name in names or variants:
         case, precision, limit = variants[name]
-        if card.capability:
+        if gpu.capability:
             backend.load({"p": case.program()}, Origin(name, "1"), precision, test_ops.CAPACITY)
         else:
             actual = test_ops.run_case(backend, case, precision, schedule_seed=2)

@@ -1,7 +1,7 @@
 """What the engine asks of a back end."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import NamedTuple, Protocol
@@ -121,6 +121,10 @@ class Backend(ABC):
 
     def attach_thread(self) -> None:  # noqa: B027 (Most devices need nothing.)
         """Readies the calling thread to run programs that another thread loaded."""
+
+    def precision_for(self, programs: Collection[Program]) -> str:
+        """What `auto` means for one model."""
+        return self.auto_precision
 
     def fast_codec(self, programs: Iterable[Program]) -> str:
         """The codec's format at every precision below fp32, unless the caller names one."""

@@ -8,14 +8,23 @@ from typing import Any
 import click
 
 from sonant.audio.encoding import FORMATS
+from sonant.backends import wants_cuda
+from sonant.backends.base import Rates
+from sonant.diagnostics.floor import floor_seconds
 from sonant.engine.api import Engine
 from sonant.engine.loading import open_engine
 from sonant.engine.request import Options, Request
 from sonant.models import registry
 from sonant.storage import user_path
-from sonant.text import read_pronunciations
+from sonant.text import read_pronunciations, speaking_seconds
+from sonant.weights.precision import parse_precision
 
 Command = Callable[..., None]
+
+# A modest CPU says a short text with a small model before CUDA has even started.
+_MODEST_CPU = Rates(bytes_per_s=8e9, multiply_adds_per_s=40e9)
+_CUDA_START_S = 4.0
+_MOST_OF_REAL_TIME = 0.5
 
 
 @dataclass(frozen=True)
@@ -32,11 +41,23 @@ class ModelChoice:
         find = partial(loader, self.model, self.settings)
         return open_engine(find, self.device, self.precision, self.threads, **limits)
 
+    def open_for(self, text: str | None) -> Engine:
+        """For one request, whose text is None if it is still to come."""
+        if text is None or self.device != "auto" or not wants_cuda(self.device):
+            return self.open(max_requests=1)
+        precision = parse_precision(self.precision, auto="int8", fast_codec="fp32")
+        model = registry.load_model(self.model, self.settings)
+        frame_s = sum(floor_seconds(model.programs, precision, 0, _MODEST_CPU).values())
+        share = frame_s / model.frame_s  # of real time
+        quick = share < _MOST_OF_REAL_TIME and share * speaking_seconds(text) < _CUDA_START_S
+        device = "cpu" if quick else "auto"
+        return open_engine(lambda: model, device, self.precision, self.threads, max_requests=1)
+
     def open_listener(self) -> Engine:
         """There is no default: these models are large, and their licence has conditions."""
         if self.model is None:
             raise click.UsageError("name a model that listens with -m; `sonant models` lists them")
-        return self.open()
+        return self.open(max_requests=1)
 
 
 def read_pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -71,7 +92,7 @@ _ENGINE_OPTIONS = [
         default="auto",
         metavar="LEVEL",
         help="fp32, bf16, int8, int4-mixed (an int8 head) or int4; parts can differ, as in "
-        "int8,head=bf16,kv=int8.  [default: auto, which is bf16 on CUDA and else int8]",
+        "int8,head=bf16,kv=int8.  [default: auto: bf16 on CUDA if it fits, else int8]",
     ),
     click.option(
         "--threads", type=int, metavar="N", help="CPU threads.  [default: one a core, at most 8]"

@@ -92,7 +92,7 @@ def say(
     text = _text(words, file, encoding)
     _warn_of_names(words, output)
     result: Speech | Stream
-    with choice.open() as engine:
+    with choice.open_for(text if isinstance(text, str) else None) as engine:
         if output and not piped:
             result = _save(engine, text, speech, output, format, sample_rate)
         elif piped:

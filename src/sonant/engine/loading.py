@@ -77,10 +77,11 @@ def open_model(
     """Settings are checked before `find` is called, since that may download gigabytes."""
     check_number("threads", threads, Integral, 1, 1024)
     backend = open_backend(device, threads and int(threads))
-    read_precision = partial(parse_precision, precision, auto=backend.auto_precision)
-    read_precision(fast_codec="fp32")  # Only to refuse a bad one before `find`.
+    parse_precision(precision, auto="fp32", fast_codec="fp32")  # Only to refuse a bad one early.
     model = find()
-    formats = read_precision(fast_codec=backend.fast_codec(model.programs.values()))
+    programs = model.programs.values()
+    auto, fast_codec = backend.precision_for(programs), backend.fast_codec(programs)
+    formats = parse_precision(precision, auto=auto, fast_codec=fast_codec)
     return model, backend, formats
 
 

@@ -14,7 +14,7 @@ LEVELS = {format: (format, format) for format in _FORMATS} | {"int4-mixed": ("in
 _CHOICES = {
     "backbone": _FORMATS,
     "head": _FORMATS,
-    "codec": ("fp32", "bf16", "int16", "int8"),
+    "codec": ("fp32", "fp16", "bf16", "int16", "int8"),
     "kv": ("fp32", "bf16", "int8"),
 }
 
@@ -52,5 +52,7 @@ def parse_precision(text: str, *, auto: str, fast_codec: str) -> Precision:
                 f"unknown precision {term!r}; use auto, {', '.join(LEVELS)}, "
                 f"or PART=FORMAT for {', '.join(_CHOICES)}"
             )
+    if overrides.get("codec") == "fp16" != fast_codec:  # Only CUDA has it.
+        overrides["codec"] = "fp32"
     base = Precision() if level == "fp32" else Precision(*LEVELS[level], fast_codec, "bf16")
     return replace(base, **overrides)

@@ -8,12 +8,15 @@ from typing import Any
 
 import torch
 import triton
+from tqdm import tqdm
 
-from sonant.backends.cuda.kernels import attention, product, rowwise, sample
+from sonant.backends.cuda.kernels import attention, matmul, matvec, rowwise, sample
 
 LOADING_THREADS = min(os.cpu_count() or 1, 16)
 # Later releases have one launcher for all kernels, not one in C for each list of arguments.
 _BUILDS_LAUNCHERS = triton.__version__.startswith("3.6.")
+# Finding every kernel in a full cache takes less than this.
+_PROGRESS_AFTER_S = 2.0
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ def distinct(launches: Iterable[Launch]) -> list[Launch]:
 def fix_cache_keys() -> None:
     """A kernel's key in Triton's cache depends on which others were hashed before it. Left to the
     compiling threads, that order would vary, and a full cache would sometimes miss."""
-    for module in (attention, product, rowwise, sample):
+    for module in (attention, matmul, matvec, rowwise, sample):
         for kernel in vars(module).values():
             getattr(kernel, "cache_key", None)
 
@@ -50,7 +53,16 @@ def compile_all(launches: Iterable[Launch]) -> None:
     fix_cache_keys()
     with triton.knobs.compilation.scope(), ThreadPoolExecutor(LOADING_THREADS) as compilers:
         triton.knobs.compilation.store_binary_only = True
-        kernels = compilers.map(Launch.compile, distinct(launches))
+        variants = distinct(launches)
+        kernels = tqdm(
+            compilers.map(Launch.compile, variants),
+            "Compiling GPU kernels, once for this model",
+            len(variants),
+            leave=False,
+            unit=" kernels",
+            disable=None,  # That is, unless standard error is a terminal.
+            delay=_PROGRESS_AFTER_S,
+        )
         list(_build_launchers(kernels, compilers) if _BUILDS_LAUNCHERS else kernels)
 
 

@@ -1,37 +1,51 @@
 """Turns each op of a program into launches."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import triton.language as tl
 
 from sonant.backends import ops
-from sonant.backends.cuda.attending import lower_attend, lower_attention_scores
+from sonant.backends.cuda.attention import lower_attend, lower_attention_scores
 from sonant.backends.cuda.kernels import rowwise
 from sonant.backends.cuda.kernels.common import View
 from sonant.backends.cuda.kernels.rowwise import Place
 from sonant.backends.cuda.kernels.sample import sample_rows
 from sonant.backends.cuda.launches import ceil_div, power_of_two
+from sonant.backends.cuda.matmul import lower_activate, lower_depthwise, lower_linear, plain_output
 from sonant.backends.cuda.plan import Plan
-from sonant.backends.cuda.products import (
-    Epilogue,
-    Next,
-    finish,
-    lower_depthwise,
-    lower_linear,
-    plain_output,
-)
-from sonant.backends.graph import Program
+from sonant.backends.graph import Program, resources
 
 
-def lower(
-    plan: Plan, program: Program, inputs: Mapping[str, View], outputs: Mapping[str, View]
-) -> None:
-    plan.views |= {value: inputs[name] for name, value in program.inputs.items()}
+def forward_stores(program: Program) -> Program:
+    """The same program, in which a Load of what it has just stored copies nothing."""
+    stored: dict[ops.State, ops.Value] = {}
+    kept = []
     for op in program.ops:
-        _lower_op(plan, op)
+        if isinstance(op, ops.Load) and op.state in stored:
+            op = ops.Columns(op.out, stored[op.state], 0)
+        elif isinstance(op, ops.Store):
+            stored[op.state] = op.x
+        elif stored:
+            for state in resources([replace(program, ops=(op,))], ops.State):
+                stored.pop(state, None)
+        kept.append(op)
+    return replace(program, ops=tuple(kept))
+
+
+def lower(plan: Plan, inputs: Mapping[str, View], outputs: Mapping[str, View]) -> None:
+    program = plan.flow.program
+    plan.views |= {value: inputs[name] for name, value in program.inputs.items()}
+    plan.views |= {
+        v: outputs[name] for name, v in program.outputs.items() if plan.flow.owns_memory(v)
+    }
+    for op in program.ops:
+        if op not in plan.fused:
+            _lower_op(plan, op)
         plan.now += 1
     for name, value in program.outputs.items():
-        _copy(plan, value, _place(plan.view(value), value), _place(outputs[name], value))
+        if plan.view(value) is not outputs[name]:
+            _copy(plan, value, _place(plan.view(value), value), _place(outputs[name], value))
 
 
 def _lower_op(plan: Plan, op: ops.Op) -> None:
@@ -50,8 +64,7 @@ def _lower_op(plan: Plan, op: ops.Op) -> None:
             x = plan.view(op.x)
             plan.views[op.out] = View(x.data[op.first :], x.stride)
         case ops.Activate():
-            epilogue = Epilogue(function=plan.weights.function(op.activation))
-            finish(plan, op.x, plan.view(op.x), epilogue, plain_output(plan, op.out), Next())
+            lower_activate(plan, op)
         case ops.Load():
             _copy(plan, op.out, _in_slots(plan, op.state), _place(plan.view(op.out), op.out))
         case ops.Store():
@@ -89,7 +102,7 @@ def _copy(plan: Plan, value: ops.Value, source: Place, target: Place) -> None:
 
 
 def _reshape(plan: Plan, op: ops.Reshape) -> None:
-    if op.x not in plan.views:  # Its only reader has been fed already.
+    if op.x not in plan.views:  # It went straight to its only reader's operand.
         return
     x = plan.view(op.x)
     if x.stride != op.x.channels:
@@ -99,11 +112,18 @@ def _reshape(plan: Plan, op: ops.Reshape) -> None:
 
 
 def _concatenate(plan: Plan, op: ops.Concatenate) -> None:
-    out = plan.view(op.out)
+    if op.out not in plan.flow.deferred:
+        _copy_parts(plan, op, op.out, 0)
+
+
+def _copy_parts(plan: Plan, op: ops.Concatenate, whole: ops.Value, offset: int) -> None:
+    out = plan.view(whole)
     second = op.x.channels if op.axis == "channels" else op.x.rows * out.stride
-    for part, offset in ((op.x, 0), (op.y, second)):
-        if plan.flow.inside.get(part) is not op:
-            _copy(plan, part, _place(plan.view(part), part), _place(out, op.out, offset))
+    for part, start in ((op.x, offset), (op.y, offset + second)):
+        if (inner := plan.flow.deferred.get(part)) is not None:
+            _copy_parts(plan, inner, whole, start)
+        elif plan.flow.inside.get(part) is not op:
+            _copy(plan, part, _place(plan.view(part), part), _place(out, whole, start))
 
 
 def _normalize(plan: Plan, op: ops.Normalize) -> None:
@@ -146,11 +166,18 @@ def _embed(plan: Plan, op: ops.Embed) -> None:
 def _sample(plan: Plan, op: ops.Sample) -> None:
     block = power_of_two(op.logits.channels)
     recent, end = map(plan.resources.states.view, (op.recent, op.end))
+    table, entries, embedded, width = View(), 0, View(), 0
+    after = plan.flow.following(op)
+    if isinstance(after, ops.Embed) and after.ids is op.out:
+        plan.fused.add(after)
+        entries, width = after.table.outputs, after.out.channels
+        table, embedded = View(plan.weights.table(after), width), plain_output(plan, after.out)
     plan.launch(
         sample_rows,
         (plan.bucket.requests,),
         *(plan.view(op.logits), *plan.view(op.settings), plan.rows(op.out)),
-        *(recent, end, float(op.memory), *plan.view(op.out)),
+        *(recent, end, float(op.memory), *plan.view(op.out), table, entries, embedded),
+        WIDTH=width,
         CLASSES=op.logits.channels,
         ADDITIVE=op.additive,
         BLOCK=block,

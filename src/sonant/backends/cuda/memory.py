@@ -1,22 +1,24 @@
-"""What outlasts a call: each slot's states and window rings, and the pages of keys and values."""
+"""GPU memory: each slot's states and window rings, the KV pages, and the workspace of a call."""
 
 from collections import defaultdict
 from collections.abc import Collection
+from dataclasses import dataclass
 
 import torch
 import triton.language as tl
 
 from sonant.backends import ops
 from sonant.backends.base import Capacity
-from sonant.backends.cuda.card import Stream
-from sonant.backends.cuda.formats import KV_TYPES, window_type
+from sonant.backends.cuda.device import Stream
 from sonant.backends.cuda.kernels.attention import Cache
 from sonant.backends.cuda.kernels.common import View
+from sonant.backends.cuda.weights import KV_TYPES, window_type
 from sonant.backends.graph import Program, Stage, resources
 from sonant.backends.slots import PAGE, Slots
 from sonant.weights.precision import Precision
 
 _ALIGNMENT = 32  # floats
+_SMALLEST_BLOCK = 1 << 12  # bytes
 
 
 def most_steps(stage: Stage, capacity: Capacity) -> int:
@@ -48,6 +50,8 @@ class States:
             floats[cache] = 2 * cache.heads * ring * cache.head_size * dtype.itemsize // 4
         sizes = [size + -size % _ALIGNMENT for size in floats.values()]
         self._rows = torch.zeros((capacity.slots + 1, sum(sizes)), device=device)
+        self._address, self._row_bytes = self._rows.data_ptr(), 4 * sum(sizes)
+        self._blank = capacity.slots
         self._views, offset = {}, 0
         for item, size in zip(floats, sizes, strict=True):
             self._views[item] = View(self._rows.flatten()[offset:], sum(sizes))
@@ -62,10 +66,9 @@ class States:
         return View() if state is None else self._views[state]
 
     def start(self, stream: Stream, slot: int, parent: int | None) -> None:
-        (count, floats), first = self._rows.shape, self._rows.data_ptr()
-        source, size = count - 1 if parent is None else parent, 4 * floats
+        source, size = self._blank if parent is None else parent, self._row_bytes
         if size:
-            stream.copy(first + slot * size, first + source * size, size)
+            stream.copy(self._address + slot * size, self._address + source * size, size)
 
 
 def _rings(
@@ -83,7 +86,7 @@ def _rings(
 
 
 class Pages:
-    """Each layer's pages lie together, which keeps a kernel within few of the card's own pages."""
+    """Each layer's pages lie together, which keeps a kernel's TLB misses few."""
 
     def __init__(
         self, programs: Collection[Program], precision: Precision, slots: Slots, device: str
@@ -108,8 +111,38 @@ class Pages:
             first, size = stack.data_ptr(), stack.stride(1) * stack.element_size()
             layers, pages = stack.shape[:2]
             places = first + target * size, first + source * size
-            stream.copy_spaced(*places, size, layers, pages * size)
+            stream.copy_strided(*places, size, layers, pages * size)
 
     def _stack(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         self._stacks.append(torch.empty(shape, dtype=dtype, device=self.table.device))
         return self._stacks[-1]
+
+
+@dataclass
+class _Block:
+    data: torch.Tensor
+    size: int
+    busy_until: int
+
+
+class Workspace:
+    """Blocks that every graph of one stream shares, since those never run at the same time."""
+
+    def __init__(self, device: str) -> None:
+        self._device = device
+        self._blocks: list[_Block] = []
+
+    def clear(self) -> None:
+        for block in self._blocks:
+            block.busy_until = -1
+
+    def take(self, count: int, dtype: torch.dtype, now: int, until: int) -> torch.Tensor:
+        """The smallest free block that fits, held from one op's index to another's."""
+        size = count * dtype.itemsize
+        block = next((b for b in self._blocks if b.size >= size and b.busy_until < now), None)
+        if block is None:
+            size += -size % _SMALLEST_BLOCK
+            block = _Block(torch.zeros(size, dtype=torch.uint8, device=self._device), size, until)
+            self._blocks = sorted([*self._blocks, block], key=lambda b: b.size)
+        block.busy_until = until
+        return block.data.view(dtype)

@@ -1,18 +1,19 @@
-"""The launches of one program for one bucket, and where its values are."""
+"""A program's dataflow, and its launches for one bucket of batch sizes."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 
 from sonant.backends import ops
-from sonant.backends.cuda.card import Card
+from sonant.backends.cuda.device import Gpu
 from sonant.backends.cuda.kernels.attention import Cache
 from sonant.backends.cuda.kernels.common import Rows, View
 from sonant.backends.cuda.launches import Launch, ceil_div, power_of_two
-from sonant.backends.cuda.memory import Pages, States
+from sonant.backends.cuda.memory import Pages, States, Workspace
 from sonant.backends.cuda.weights import Weights
-from sonant.backends.cuda.workspace import Flow, Workspace
+from sonant.backends.graph import Program
 from sonant.weights.precision import Precision
 
 DTYPES = {"float32": torch.float32, "int32": torch.int32}
@@ -34,7 +35,7 @@ class Bucket(NamedTuple):
 
 
 class Header(NamedTuple):
-    """Where a call's batch is described on the card."""
+    """Where a call's batch is described on the GPU."""
 
     request_count: torch.Tensor
     step_count: torch.Tensor
@@ -44,7 +45,7 @@ class Header(NamedTuple):
 
 @dataclass(frozen=True)
 class Resources:
-    card: Card
+    gpu: Gpu
     precision: Precision
     weights: Weights
     states: States
@@ -52,15 +53,91 @@ class Resources:
     workspace: Workspace
 
 
+class Dataflow:
+    """Who reads each value of a program, which values lie inside others, and when each is dead."""
+
+    def __init__(self, program: Program) -> None:
+        self.program, self.stage, self.ops = program, program.stage, program.ops
+        self.index = {op: index for index, op in enumerate(program.ops)}
+        self.outputs = set(program.outputs.values())
+        self.readers: dict[ops.Value, list[ops.Op]] = defaultdict(list)
+        # Parts that are written straight into their place in a concatenation.
+        self.inside: dict[ops.Value, ops.Concatenate] = {}
+        # Stacks of rows that are only stacked again. Their parts are copied once, at the end.
+        self.deferred: dict[ops.Value, ops.Concatenate] = {}
+        self.attends: dict[ops.KvCache, list[ops.Attend]] = defaultdict(list)
+        self._last_use: dict[ops.Value, int] = {}
+        self.producers = {op.out: op for op in program.ops}
+        for op in program.ops:
+            for value in op.operands():
+                self.readers[value].append(op)
+        for op in program.ops:
+            if isinstance(op, ops.Concatenate) and _stacks_rows(op, self.only_reader(op.out)):
+                self.deferred[op.out] = op
+            elif isinstance(op, ops.Concatenate) and op.x is not op.y:
+                self.inside |= {part: op for part in (op.x, op.y) if self._movable(part, op)}
+        for index, op in enumerate(program.ops):
+            for value in (op.out, *op.operands()):
+                self._last_use[self._whole(value)] = index
+            if isinstance(op, ops.Attend):
+                self.attends[op.cache].append(op)
+        for op in reversed(self.deferred.values()):
+            for part in map(self._whole, op.operands()):
+                self._last_use[part] = max(self._last_use[part], self._last_use[op.out])
+        for value in self.outputs:
+            self._last_use[self._whole(value)] = len(program.ops)
+
+    def only_reader(self, value: ops.Value) -> ops.Op | None:
+        readers = self.readers[value]
+        return readers[0] if len(readers) == 1 and value not in self.outputs else None
+
+    def following(self, op: ops.Op) -> ops.Op | None:
+        index = self.index[op] + 1
+        return self.ops[index] if index < len(self.ops) else None
+
+    def owns_memory(self, value: ops.Value) -> bool:
+        views = ops.Columns | ops.Reshape | ops.Constant | None
+        return not isinstance(self.producers.get(value), views) and value not in self.inside
+
+    def _movable(self, part: ops.Value, op: ops.Concatenate) -> bool:
+        evenly_spaced = op.axis == "channels" or part.rows == 1
+        reshaped = any(isinstance(reader, ops.Reshape) for reader in self.readers[part])
+        return self.owns_memory(part) and evenly_spaced and not reshaped
+
+    def _whole(self, value: ops.Value) -> ops.Value:
+        """The value whose memory this one uses."""
+        while True:
+            producer = self.producers.get(value)
+            if isinstance(producer, ops.Columns | ops.Reshape):
+                value = producer.x
+            elif value in self.inside:
+                value = self.inside[value].out
+            else:
+                return value
+
+    def lifetime(self, value: ops.Value) -> int:
+        return self._last_use[self._whole(value)]
+
+
+def _stacks_rows(*candidates: ops.Op | None) -> bool:
+    return all(isinstance(op, ops.Concatenate) and op.axis == "rows" for op in candidates)
+
+
 class Plan:
-    def __init__(self, resources: Resources, flow: Flow, bucket: Bucket, header: Header) -> None:
+    def __init__(
+        self, resources: Resources, flow: Dataflow, bucket: Bucket, header: Header
+    ) -> None:
         self.resources, self.flow, self.bucket, self._header = resources, flow, bucket, header
-        self.card, self.weights = resources.card, resources.weights
+        self.gpu, self.weights = resources.gpu, resources.weights
         self.launches: list[Launch] = []
         self.views: dict[ops.Value, View] = {}
-        # Inputs that an earlier op has already put in the form that a product takes.
+        # Inputs that an earlier op has already put in the form that a matmul takes.
         self.operands: dict[ops.Op, torch.Tensor] = {}
         self.scratch: dict[ops.KvCache, Cache] = {}
+        # Ops that the kernel of the op before them has already done.
+        self.fused: set[ops.Op] = set()
+        # The parts and head size of attention results that their matvec is left to merge.
+        self.unmerged: dict[ops.Value, tuple[int, int]] = {}
         self.now = 0  # the index of the op being lowered
         resources.workspace.clear()
 
@@ -76,9 +153,9 @@ class Plan:
     def optional(self, value: ops.Value | None) -> View:
         return View() if value is None else self.view(value)
 
-    def fresh(self, value: ops.Value) -> View:
+    def fresh(self, value: ops.Value, dtype: torch.dtype = None) -> View:
         count = self.bucket.count(value) * value.channels
-        data = self.take(count, DTYPES[value.dtype], self.flow.lifetime(value))
+        data = self.take(count, dtype or DTYPES[value.dtype], self.flow.lifetime(value))
         return View(data, value.channels)
 
     def rows(self, value: ops.Value) -> Rows:
@@ -88,7 +165,7 @@ class Plan:
         return Rows(header.request_count, value.rows, None, header.requests)
 
     def launch(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
-        early = self.card.early_launch
+        early = self.gpu.early_launch
         constants |= {"EARLY": early, "launch_pdl": early, "enable_fp_fusion": True}
         self.launches.append(Launch(kernel, grid, arguments, constants))
 

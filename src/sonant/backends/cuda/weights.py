@@ -1,7 +1,8 @@
-"""Matrices and vectors on the card. Packing is quick there, so nothing is cached on disk."""
+"""Number formats, and weights on the GPU. Packing is quick there, so nothing is cached on disk."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,19 +10,61 @@ import triton.language as tl
 
 from sonant.arrays import Array, Floats
 from sonant.backends import ops
-from sonant.backends.cuda.formats import BITS, product_format, table_type
 from sonant.backends.cuda.kernels.common import HALF_TF32, Function, Norm
-from sonant.backends.cuda.kernels.product import Weight
+from sonant.backends.cuda.kernels.matmul import INT8_UNIT, Weight
 from sonant.backends.cuda.launches import LOADING_THREADS
-from sonant.backends.graph import Program
+from sonant.backends.graph import Program, Stage, has_snake_codec
 from sonant.weights.checkpoint import Matrix
 from sonant.weights.precision import Precision
 from sonant.weights.quantize import BLOCK, quantize
 
+_BITS = {"fp32": 32, "tf32": 32, "fp16": 16, "bf16": 16, "int8": 8, "int4": 4}
+KV_TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "int8": torch.int8}
+_WINDOW_TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "int8": torch.bfloat16}
+# fp16 and tf32 have 11 significant bits, and bf16 has 8. So these serve for the exact parts of a
+# rounded codec, except for the convolution that makes the samples.
+_EXACT_IN_CODEC = {"fp16": "fp16", "tf32": "tf32", "bf16": "tf32", "int8": "tf32"}
+
+
+def for_gpu(precision: Precision, programs: Iterable[Program]) -> Precision:
+    """Snake activations magnify bf16's rounding too much, and tf32 has the same range."""
+    too_coarse = precision.codec == "bf16" and has_snake_codec(programs)
+    return replace(precision, codec="tf32") if too_coarse else precision
+
+
+def window_type(stage: Stage, precision: Precision) -> torch.dtype:
+    return _WINDOW_TYPES.get(precision.codec if stage == "codec" else precision.kv, torch.float32)
+
 
 def padded_width(channels: int) -> int:
-    """Every tap of a product's input is a whole number of quantiser blocks."""
+    """Every tap of a matmul's input is a whole number of quantiser blocks."""
     return channels + -channels % BLOCK
+
+
+def weight_bytes(programs: Collection[Program], precision: Precision) -> int:
+    sizes: dict[Hashable, int] = {}
+    for program in programs:
+        for op in program.ops:
+            if isinstance(op, ops.Linear):
+                matrix, bits = op.weight, _BITS[_matmul_format(op, program.stage, precision)]
+            elif isinstance(op, ops.Embed):
+                matrix, bits = op.table, 8 * _table_type(op, precision).itemsize
+            else:
+                continue
+            sizes[type(op), _key(matrix)] = matrix.outputs * matrix.taps * matrix.inputs * bits // 8
+    return sum(sizes.values())
+
+
+def _matmul_format(op: ops.Linear, stage: Stage, precision: Precision) -> str:
+    format = precision.of(op.weight.part)
+    if op.weight.part == "exact" and stage == "codec" and op.weight.outputs > 1:
+        format = _EXACT_IN_CODEC.get(precision.codec, format)
+    return "fp32" if format == "int16" else format  # Tensor cores have no use for int16.
+
+
+def _table_type(op: ops.Embed, precision: Precision) -> torch.dtype:
+    exact = op.table.part == "codec" or precision.of(op.table.part) in ("fp32", "int16")
+    return torch.float32 if exact else torch.bfloat16
 
 
 class Weights:
@@ -30,24 +73,24 @@ class Weights:
         self._small: dict[Hashable, torch.Tensor] = {}
         every = [(op, program.stage) for program in programs for op in program.ops]
         self.formats = {
-            op: product_format(op, stage, precision)
+            op: _matmul_format(op, stage, precision)
             for op, stage in every
             if isinstance(op, ops.Linear)
         }
-        products = {self._product_key(op): op for op in self.formats}
+        matmuls = {self._matmul_key(op): op for op in self.formats}
         tables = {_key(op.table): op for op, _ in every if isinstance(op, ops.Embed)}
 
         def pack_table(op: ops.Embed) -> torch.Tensor:
-            return self._upload(op.table.values()).to(table_type(op, precision))
+            return self._read(op.table).to(_table_type(op, precision))
 
         with ThreadPoolExecutor(LOADING_THREADS) as readers:
             read = readers.map(pack_table, tables.values())
-            packed = readers.map(self._pack, products.values())
+            packed = readers.map(self._pack, matmuls.values())
             self._tables = dict(zip(tables, read, strict=True))
-            self._products = dict(zip(products, packed, strict=True))
+            self._matmuls = dict(zip(matmuls, packed, strict=True))
 
     def of(self, op: ops.Linear) -> Weight:
-        return self._products[self._product_key(op)]
+        return self._matmuls[self._matmul_key(op)]
 
     def table(self, op: ops.Embed) -> torch.Tensor:
         return self._tables[_key(op.table)]
@@ -73,44 +116,61 @@ class Weights:
         kind = tl.constexpr(norm.kind)
         return Norm(kind, float(norm.eps), self.vector(norm.gain), self.vector(norm.bias))
 
-    def function(self, activation: ops.Activation | None, repeats: int = 1) -> Function:
-        """`repeats` is for rows that hold several of the rows it is meant for."""
+    def function(
+        self, activation: ops.Activation | None, repeats: int = 1, *, fast: bool = False
+    ) -> Function:
+        """`repeats` is for rows that hold several of the rows it is meant for. A `fast` function
+        is exact only to about 16 bits."""
         if isinstance(activation, ops.Snake):
             frequency = self.vector(activation.frequency, np.tile, repeats)
             gain = self.vector(activation.gain, np.tile, repeats)
-            return Function(tl.constexpr("snake"), frequency, gain)
+            return Function(tl.constexpr("fast_snake" if fast else "snake"), frequency, gain)
+        if fast and activation == "gelu":
+            return Function(tl.constexpr("fast_gelu"))
         return Function() if activation is None else Function(tl.constexpr(activation))
+
+    def _read(self, matrix: Matrix) -> torch.Tensor:
+        return self._upload(matrix.values())
 
     def _upload(self, array: Array) -> torch.Tensor:
         return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(self._device)
 
-    def _product_key(self, op: ops.Linear) -> Hashable:
+    def _matmul_key(self, op: ops.Linear) -> Hashable:
         return _key(op.weight), op.gated, self.formats[op]
 
     def _pack(self, op: ops.Linear) -> Weight:
-        matrix, gated, format = op.weight, op.gated, self.formats[op]
-        values, bits, scales, rest = matrix.values(), BITS[format], None, None
+        matrix, format = op.weight, self.formats[op]
+        data, scales = self._read(matrix), None
         if missing := padded_width(matrix.inputs) - matrix.inputs:
-            values = np.pad(values, ((0, 0), (0, 0), (0, missing)))
-        values = values.reshape(matrix.outputs, -1)
-        values = _alternate(values) if gated else values
+            data = torch.nn.functional.pad(data, (0, missing))
+        data = data.reshape(matrix.outputs, -1)
+        data = _alternate(data).contiguous() if op.gated else data
+        outputs, depth = data.shape
         if format == "tf32":
-            data = (self._upload(values).view(torch.int32) + HALF_TF32.value).view(torch.float32)
-        elif format == "bf16x3":
-            whole = self._upload(values)
-            data = whole.to(torch.bfloat16)
-            rest = (whole - data).to(torch.bfloat16)
-        elif bits >= 16:
-            data = self._upload(values).to(torch.float32 if bits == 32 else torch.bfloat16)
-        else:
-            levels, steps = quantize(values.reshape(-1, BLOCK), format)
-            unsigned = (levels + (1 << bits - 1)).astype(np.uint8)
-            if bits == 4:
-                unsigned = (unsigned[:, 0::2] | unsigned[:, 1::2] << 4).astype(np.uint8)
-            data = self._upload(unsigned.view(np.int32))
+            data = (data.view(torch.int32) + HALF_TF32.value).view(torch.float32)
+        elif format == "bf16":
+            data = data.to(torch.bfloat16)
+        elif format == "fp16":
+            # A power of two brings the peak near the top of the range, and rounds nothing.
+            scales = (_peaks(data).max().log2().ceil() - 14).exp2().reshape(1)
+            data = (data / scales).to(torch.float16)
+        elif format == "int8":
+            # One scale for each output is applied to its sum, so the inner loop has none to read.
+            scales = _peaks(data) / 127
+            levels = ((data / scales).round_() + 128).to(torch.uint8).view(outputs, -1, 2, 16)
+            data = levels.transpose(2, 3).contiguous().view(torch.int16)
+            scales *= INT8_UNIT
+        elif format == "int4":
+            levels, steps = quantize(data.cpu().numpy().reshape(-1, BLOCK), format)
+            unsigned = (levels + 8).astype(np.uint8)
+            data = self._upload((unsigned[:, 0::2] | unsigned[:, 1::2] << 4).view(np.int32))
             scales = self._upload(steps.view(np.int16)).view(torch.bfloat16)
-        outputs, depth = values.shape
-        return Weight(data, scales, rest, outputs, depth, tl.constexpr(bits), tl.constexpr(gated))
+        constants = tl.constexpr(_BITS[format]), tl.constexpr(op.gated)
+        return Weight(data, scales, outputs, depth, *constants)
+
+
+def _peaks(rows: torch.Tensor) -> torch.Tensor:
+    return rows.abs().amax(1, keepdim=True).clamp(min=1e-30)
 
 
 def _key(matrix: Matrix) -> Hashable:
@@ -118,5 +178,5 @@ def _key(matrix: Matrix) -> Hashable:
     return matrix.name, matrix.outputs, matrix.taps, matrix.inputs, matrix.part
 
 
-def _alternate(values: Floats) -> Floats:
+def _alternate(values: torch.Tensor) -> torch.Tensor:
     return values.reshape(2, len(values) // 2, -1).swapaxes(0, 1).reshape(values.shape)

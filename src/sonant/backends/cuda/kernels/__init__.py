@@ -1,5 +1,6 @@
 """Triton kernels.
 
-With `EARLY`, `release` lets the next kernel start, and `wait` blocks until all earlier ones end.
-Until it has waited, a kernel may read only what no kernel of the call writes, and write nothing.
+`EARLY` turns on programmatic dependent launch: `release` lets the next kernel start, and `wait`
+blocks until all earlier ones end. Until it has waited, a kernel may write nothing, and may read
+only what no running kernel writes.
 """

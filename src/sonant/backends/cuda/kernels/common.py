@@ -12,6 +12,8 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 # Tensor cores cut fp32 down to tf32. Adding this to the bits first makes that a rounding.
 HALF_TF32 = tl.constexpr(1 << 12)
+FAST_SINE = tl.constexpr("sin.approx.ftz.f32 $0, $1;")
+WIDEN_BF16 = tl.constexpr("shl.b32 $0, $2, 16; and.b32 $1, $2, 0xFFFF0000;")
 
 
 class View(NamedTuple):
@@ -44,16 +46,13 @@ class Function(NamedTuple):
     gain: tl.tensor = None
 
 
-class Feed(NamedTuple):
-    """Where the next product's input goes, with `gap` elements between requests.
-
-    In bf16x3, each 32 elements hold 32 bf16s and then what those left over.
-    """
+class NextOperand(NamedTuple):
+    """Where the next matmul's input goes, with `gap` elements between requests for padding."""
 
     data: tl.tensor = None
     stride: int = 0
     gap: int | None = None
-    format: tl.constexpr = None
+    tf32: tl.constexpr = None
 
 
 @triton.jit
@@ -69,8 +68,8 @@ def wait(EARLY: tl.constexpr) -> None:
 
 
 @triton.jit
-def take_turn(EARLY: tl.constexpr) -> None:
-    """Blocks launched further ahead than this crowd onto the few multiprocessors with room."""
+def wait_then_release(EARLY: tl.constexpr) -> None:
+    """Releasing any sooner would pile the next kernel's blocks on the few SMs that have room."""
     wait(EARLY)
     release(EARLY)
 
@@ -126,9 +125,31 @@ def read(view: View, row: tl.tensor, column: tl.tensor, mask: tl.tensor) -> tl.t
 
 
 @triton.jit
+def widen(x: tl.tensor) -> tl.tensor:
+    """To fp32. Triton's own cast of bf16 takes half as many instructions again."""
+    if x.dtype == tl.bfloat16:
+        x = tl.inline_asm_elementwise(WIDEN_BF16, "=&r,=r,r", [x], tl.float32, True, 2)
+    return x.to(tl.float32)
+
+
+@triton.jit
+def narrow(y: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
+    """An overflow of fp16 becomes NaN, since an activation or a softmax could hide an infinity."""
+    y = y.to(dtype)
+    if dtype == tl.float16:
+        y += y * 0
+    return y
+
+
+@triton.jit
+def store(pointer: tl.tensor, y: tl.tensor, mask: tl.tensor) -> None:
+    tl.store(pointer, narrow(y, pointer.dtype.element_ty), mask)
+
+
+@triton.jit
 def write(view: View, row: tl.tensor, column: tl.tensor, mask: tl.tensor, y: tl.tensor) -> None:
     if view.data is not None:
-        tl.store(view.data + row * view.stride + column, y, mask)
+        store(view.data + row * view.stride + column, y, mask)
 
 
 @triton.jit
@@ -138,7 +159,7 @@ def read_or(
     if view.data is None:
         values = tl.full((1, 1), neutral, tl.float32)
     else:
-        values = read(view, row, column, mask)
+        values = read(view, row, column, mask).to(tl.float32)
     return values
 
 
@@ -151,6 +172,11 @@ def vector_or(
     else:
         values = tl.load(vector + column, column < size, 0)
     return values
+
+
+@triton.jit
+def add_pairs(a: tl.tensor, b: tl.tensor, other_a: tl.tensor, other_b: tl.tensor) -> tl.tuple:
+    return a + other_a, b + other_b
 
 
 @triton.jit
@@ -178,6 +204,12 @@ def sine_and_cosine(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def fast_sine(x: tl.tensor) -> tl.tensor:
+    """The hardware's own, whose error is far below that of rounding to 16 bits."""
+    return tl.inline_asm_elementwise(FAST_SINE, "=f,f", [x], tl.float32, False, 1)
+
+
+@triton.jit
 def _sigmoid(x: tl.tensor) -> tl.tensor:
     return 1 / (1 + tl.exp(-x))
 
@@ -190,6 +222,9 @@ def activate(x: tl.tensor, function: Function, column: tl.tensor, size: tl.tenso
     elif function.name == "snake":
         sine = _near_sine(_half_turns(x * vector_or(function.frequency, column, size, 0))[1])
         x += vector_or(function.gain, column, size, 0) * sine * sine
+    elif function.name == "fast_snake":
+        sine = fast_sine(x * vector_or(function.frequency, column, size, 0))
+        x += vector_or(function.gain, column, size, 0) * sine * sine
     elif function.name == "relu":
         x = tl.where(x < 0, 0, x)
     elif function.name == "elu":
@@ -198,6 +233,9 @@ def activate(x: tl.tensor, function: Function, column: tl.tensor, size: tl.tenso
         x *= _sigmoid(x)
     elif function.name == "gelu":
         x *= 0.5 + 0.5 * tl.erf(x * 0.7071067811865476)
+    elif function.name == "fast_gelu":
+        s = tl.minimum(x * x, 49)
+        x *= _sigmoid(x * (1.595015768 + s * (0.074011292 - s * 0.000703033578)))
     elif function.name == "gelu_tanh":
         x *= _sigmoid(1.5957691216057308 * (x + 0.044715 * x * x * x))
     elif function.name == "sigmoid":
@@ -245,26 +283,19 @@ def normalize(
 
 
 @triton.jit
-def halves(start: tl.tensor, column: tl.tensor) -> tl.tensor:
-    """Where the two parts of a bf16x3 row's elements are."""
-    high = start.to(tl.pointer_type(tl.bfloat16)) + (column // 32 * 64 + column % 32)
-    return high, high + 32
-
-
-@triton.jit
-def write_feed(
-    feed: Feed, rows: Rows, row: tl.tensor, column: tl.tensor, live: tl.tensor, y: tl.tensor
+def write_operand(
+    operand: NextOperand,
+    rows: Rows,
+    row: tl.tensor,
+    column: tl.tensor,
+    live: tl.tensor,
+    y: tl.tensor,
 ) -> None:
-    offset = row * feed.stride
-    if feed.gap is not None:
-        offset += owner(rows, row, live) * feed.gap
-    mask = (row < live) & (column < feed.stride)
-    if feed.format == "tf32":
+    offset = row * operand.stride
+    if operand.gap is not None:
+        offset += owner(rows, row, live) * operand.gap
+    mask = (row < live) & (column < operand.stride)
+    if operand.tf32:
         rounded = (y.to(tl.int32, bitcast=True) + HALF_TF32).to(tl.float32, bitcast=True)
-        y = tl.where(y == y, rounded, y)  # The card's NaN would wrap round to zero.
-    if feed.format == "bf16x3":
-        high, low = halves(feed.data + offset, column)
-        tl.store(high, y, mask)
-        tl.store(low, y - y.to(tl.bfloat16).to(tl.float32), mask)
-    else:
-        tl.store(feed.data + offset + column, y, mask)
+        y = tl.where(y == y, rounded, y)  # The GPU's NaN would wrap round to zero.
+    store(operand.data + offset + column, y, mask)

@@ -6,8 +6,8 @@ import triton
 import triton.language as tl
 
 from sonant.backends.cuda.kernels.common import (
-    Feed,
     Function,
+    NextOperand,
     Norm,
     Rows,
     View,
@@ -21,11 +21,11 @@ from sonant.backends.cuda.kernels.common import (
     slot_of,
     span_of,
     start_of,
-    take_turn,
     tile_indices,
     vector_or,
+    wait_then_release,
     write,
-    write_feed,
+    write_operand,
 )
 
 
@@ -39,7 +39,7 @@ class Place(NamedTuple):
 
 
 @triton.jit
-def finish_rows(
+def epilogue_rows(
     x: View,
     rows: Rows,
     channels: int,
@@ -47,8 +47,9 @@ def finish_rows(
     function: Function,
     gate: View,
     add: View,
+    request_add: View,
     out: View,
-    feed: Feed,
+    operand: NextOperand,
     next_norm: Norm,
     next_function: Function,
     plane: int,
@@ -57,24 +58,26 @@ def finish_rows(
     BLOCK: tl.constexpr,
     EARLY: tl.constexpr,
 ) -> None:
-    """All that lies between two products: sums the parts of one, and feeds the next."""
+    """All that lies between two matmuls: sums the split-K parts of one, applies its epilogue, and
+    writes the operand of the next."""
     row, column = tile_indices(BLOCK_ROWS, BLOCK)
     live = live_rows(rows)
     mask = (row < live) & (column < channels)
     biases = vector_or(bias, column, channels, -0.0)
     gains = norm_weights(next_norm, column, channels)
-    take_turn(EARLY)
+    wait_then_release(EARLY)
     y = read(x, row, column, mask)
     for part in tl.static_range(1, PARTS):
         y += read(x, row + part * plane, column, mask)
     y = activate(y + biases, function, column, channels)
     y *= read_or(gate, row, column, mask, 1)
-    y = tl.where(mask, y + read_or(add, row, column, mask, -0.0), 0)
+    y += read_or(add, row, column, mask, -0.0)
+    y = tl.where(mask, y + read_or(request_add, row // rows.each, column, mask, -0.0), 0)
     write(out, row, column, mask, y)
-    if feed.data is not None:
+    if operand.data is not None:
         y = normalize(y, next_norm, gains, column, channels)
         y = tl.where(mask, activate(y, next_function, column, channels), 0)
-        write_feed(feed, rows, row, column, live, y)
+        write_operand(operand, rows, row, column, live, y)
 
 
 @triton.jit
@@ -94,7 +97,7 @@ def modulate_rows(
     row, column = tile_indices(BLOCK_ROWS, BLOCK)
     mask = (row < live_rows(rows)) & (column < channels)
     gains = norm_weights(norm, column, channels)
-    take_turn(EARLY)
+    wait_then_release(EARLY)
     y = read(x, row, column, mask)
     factor = 1 + read_or(scale, row, column, mask, 0)
     term = read_or(shift, row, column, mask, -0.0) + read_or(add, row, column, mask, -0.0)
@@ -119,7 +122,7 @@ def combine_rows(
     live = live_rows(rows)
     mask = (row < live) & (column < channels)
     other = owner(rows, row, live) if BY_REQUEST else row
-    take_turn(EARLY)
+    wait_then_release(EARLY)
     a, b = read(x, row, column, mask), read(y, other, column // GROUP, mask)
     write(out, row, column, mask, a * b if MULTIPLY else a + b)
 
@@ -146,7 +149,7 @@ def copy_rows(
     live = live_rows(rows)
     mask = (row < live) & (column < channels)
     sources, targets = _locate(source, rows, row, live), _locate(target, rows, row, live)
-    take_turn(EARLY)
+    wait_then_release(EARLY)
     tl.store(targets + column, tl.load(sources + column, mask), mask)
 
 
@@ -167,7 +170,7 @@ def embed_rows(
     row, column = tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     live = row < live_rows(rows)
     book = tl.arange(0, BLOCK_IDS)[:, None]
-    take_turn(EARLY)
+    wait_then_release(EARLY)
     chosen = tl.load(ids.data + row * ids.stride + book, live & (book < IDS), -1)
     entry = chosen.to(tl.int64) + book * stride
     found = (chosen >= 0) & (entry < entries) & (column[None, :] < channels)
@@ -189,7 +192,7 @@ def pool_rows(
     request, column = tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     first, count = span_of(rows, request)
     kept = (column < channels) & (count > 0)
-    take_turn(EARLY)
+    wait_then_release(EARLY)
     if KIND == "last":
         y = read(x, first + count - 1, column, kept)
     else:
@@ -216,7 +219,7 @@ def pad_rows(
     BLOCK: tl.constexpr,
     EARLY: tl.constexpr,
 ) -> None:
-    """Fills the `context` rows that a feed left around each request, and saves its last rows."""
+    """Fills the `context` rows of padding around each request, and saves its last rows."""
     request = tl.program_id(0)
     first, count = span_of(rows, request)
     if count == 0:
@@ -230,14 +233,14 @@ def pad_rows(
         target = tl.where(row < left, row, row + count)
         mirror = tl.where(row < left, 2 * left - row, 2 * (left + count - 1) - target)
         mirror = tl.minimum(tl.maximum(mirror, left), left + count - 1)
-        take_turn(EARLY)
+        wait_then_release(EARLY)
         edge = read(padded, first + mirror, column, mask & (PADDING == "centred_reflect"))
         write(padded, first + target, column, mask, edge)
     else:
         slot, fresh = slot_of(rows, request), start_of(rows, request) == 0
         saved = history.data + slot * history.stride + row * channels + column
         kept = mask & (column < channels)
-        take_turn(EARLY)
+        wait_then_release(EARLY)
         edge = tl.load(saved, kept & ~fresh, 0).to(padded.data.dtype.element_ty)
         if PADDING == "repeat":
             edge = tl.where(fresh, read(padded, first + context + 0 * row, column, mask), edge)
@@ -265,7 +268,7 @@ def depthwise_rows(
     mask = (row < live) & (column < channels)
     source = row // PHASES + owner(rows, row, live) * (TAPS - 1)
     y = tl.zeros((BLOCK_ROWS, BLOCK), tl.float32) + vector_or(bias, column, channels, 0)
-    take_turn(EARLY)
+    wait_then_release(EARLY)
     for tap in tl.range(TAPS, loop_unroll_factor=min(TAPS, 8)):
         factor = tl.load(weight + (row % PHASES * TAPS + tap) * channels + column, mask, 0)
         y += factor * read(padded, source + tap, column, mask)

@@ -3,7 +3,16 @@
 import triton
 import triton.language as tl
 
-from sonant.backends.cuda.kernels.common import Rows, View, live_rows, slot_of, take_turn
+from sonant.backends.cuda.kernels.common import (
+    Rows,
+    View,
+    live_rows,
+    narrow_range,
+    read,
+    slot_of,
+    wait_then_release,
+    write,
+)
 
 _ABOVE_ONE = tl.constexpr(0x3F800001)
 
@@ -95,16 +104,21 @@ def sample_rows(
     memory: float,
     out: tl.tensor,
     out_stride: int,
+    table: View,
+    entries: int,
+    embedded: View,
+    WIDTH: tl.constexpr,
     CLASSES: tl.constexpr,
     ADDITIVE: tl.constexpr,
     BLOCK: tl.constexpr,
     EARLY: tl.constexpr,
 ) -> None:
+    """With a `table`, it also looks up the `WIDTH` channels of the class that it draws."""
     request, index = tl.program_id(0), tl.arange(0, BLOCK)
     if request >= live_rows(rows):
         return
     slot, real = slot_of(rows, request), index < CLASSES
-    take_turn(EARLY)
+    wait_then_release(EARLY)
     x = tl.load(logits.data + request * logits.stride + index, real, float("-inf"))
     own = settings + request * settings_stride
     temperature, top_k, top_p = tl.load(own), tl.load(own + 1), tl.load(own + 2)
@@ -123,5 +137,9 @@ def sample_rows(
     chosen = tl.where((forced >= 0) & (forced < CLASSES), forced.to(tl.int32), chosen)
     chosen = tl.where(chosen < CLASSES, chosen, 0)  # Logits of NaN choose nothing.
     tl.store(out + request * out_stride, chosen)
+    if table.data is not None:
+        column = narrow_range(triton.next_power_of_2(WIDTH))
+        row = read(table, chosen, column, (column < WIDTH) & (chosen < entries))
+        write(embedded, request, column, column < WIDTH, row)
     if recent.data is not None:
         tl.store(timers, tl.where(index == chosen, memory, tl.maximum(left - 1, 0)), real)
