@@ -1,4 +1,4 @@
-"""LFM2.5 and LFM3 Audio with random weights: speech beside the floor, and a spoken exchange.
+"""LFM2.5 and LFM3 Audio with random weights: speech beside the floor, and a reply's pace.
 
 From the repository's root:
 
@@ -13,10 +13,8 @@ from functools import partial
 
 from sonant.engine.loading import open_engine, warm_up
 from sonant.models import registry
-from tests.models.lfm.cases import tone
 
 MODELS = ("lfm2-audio", "lfm3-audio")
-QUESTION_S = 4
 # Three rounds of 6 tokens and 12 frames.
 REPLY_STEPS = 54
 
@@ -30,15 +28,12 @@ def speech(model, device, threads):
     return [f"{report['ms_per_frame']:.1f}", f"{ratio:.2f}", *(f"{x:,.0f}" for x in figures)]
 
 
-def exchange(model, device, threads):
+def pace(model, device, threads):
     with open_engine(partial(registry.load_random, model, {}), device, threads=threads) as engine:
         warm_up(engine)
-        list(engine.conversation(max_steps=1).send(audio=tone(0.2)))  # Loads the encoder.
-        reply = engine.conversation(seed=0, max_steps=REPLY_STEPS).send(audio=tone(QUESTION_S))
-        list(reply)
+        list(reply := engine.conversation(seed=0, max_steps=REPLY_STEPS).send("Hello."))
     stats = reply.stats
-    pace = (stats.wall_s - stats.first_audio_s) / stats.audio_s
-    return [f"{1e3 * stats.first_audio_s:,.0f}", f"{pace:.2f}"]
+    return f"{(stats.wall_s - stats.first_audio_s) / stats.audio_s:.2f}"
 
 
 if __name__ == "__main__":
@@ -49,8 +44,8 @@ if __name__ == "__main__":
     given = parser.parse_args()
     print(
         "| Model | ms a frame | Times the floor | GB/s | First audio, ms | Peak, MB "
-        "| Reply's first audio, ms | Reply, s for each s |"
+        "| Reply, s for each s |"
     )
     for name in given.models:
         settings = (name, given.device, given.threads)
-        print("|", " | ".join([name, *speech(*settings), *exchange(*settings)]), "|", flush=True)
+        print("|", " | ".join([name, *speech(*settings), pace(*settings)]), "|", flush=True)

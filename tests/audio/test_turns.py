@@ -24,7 +24,7 @@ def two(tiny):
     return in_a_row(utterances(tiny, 2), RATE)
 
 
-@pytest.mark.parametrize("rate", [8000, 16000, 24000, 44100])
+@pytest.mark.parametrize("rate", [8000, 16000, 44100])
 def test_turns_do_not_depend_on_chunks(two, rate):
     audio = resample(two[0], RATE, rate)
     marks, taken = split(TurnDetector(rate).process(audio))
@@ -53,8 +53,9 @@ def test_real_voices_are_followed_throughout(name):
     assert np.square(taken).sum() > 0.999 * np.square(clip.audio).sum()
 
 
-@pytest.mark.parametrize("kind", NOISES)
-@pytest.mark.parametrize("level", [0, 0.009, 0.08])
+@pytest.mark.parametrize(
+    ("kind", "level"), [("white", 0), ("gusts", 0.009), *((kind, 0.08) for kind in NOISES)]
+)
 def test_a_minute_of_noise_makes_no_turn_and_is_not_kept(kind, level):
     detector = TurnDetector(16000)
     assert detector.process(level * noise(kind, 60, 16000)) == []

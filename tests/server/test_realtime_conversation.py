@@ -253,6 +253,7 @@ def test_an_idle_conversation_leaves_the_device_to_others(listener, caller, acto
         wait_until(lambda: listener.metric("sonant_active_streams"))
 
 
+@pytest.mark.accept
 def test_a_model_without_tools_in_another_process(tmp_path, question):
     flags = "-m", write_lfm2(tmp_path / "lfm"), "--engine-process", "--threads", "1"
     with command(tmp_path / "log", *flags, seconds=120) as server, calling(server) as caller:

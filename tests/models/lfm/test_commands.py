@@ -85,7 +85,7 @@ def test_mistakes_are_explained(arguments, message):
     assert message in result.stderr
 
 
-@pytest.mark.parametrize("barge_in", [False, True])
+@pytest.mark.parametrize("barge_in", [pytest.param(False, marks=pytest.mark.accept), True])
 def test_chat_talks_hands_free(folder, tiny, actor, monkeypatch, barge_in):
     """The caller speaks again half a second into the first reply, which lasts for 4 s."""
     question = np.pad(resample(tiny.generate("Where is it?", seed=1).audio, 24000, 16000), 16000)

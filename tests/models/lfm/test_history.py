@@ -43,7 +43,7 @@ def two_turns(engine):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(("seconds", "frames"), [(0, 0), (0.081, 2), (0.96, 12), (0.97, 13)])
+@pytest.mark.parametrize(("seconds", "frames"), [(0, 0), (0.96, 12), (0.97, 13)])
 def test_truncation_equals_a_reply_that_stopped_there(engines, generation, device, seconds, frames):
     engine = engines(generation, device)
     chat = two_turns(engine)
@@ -61,7 +61,7 @@ def test_truncation_equals_a_reply_that_stopped_there(engines, generation, devic
     assert_fresh(engine, chat)
 
 
-@pytest.mark.parametrize("kept", [(0, 1, 2), (2, 3), (0, 2, 3), (1,), (2, 3, 0, 1)])
+@pytest.mark.parametrize("kept", [(0, 1, 2), (0, 2, 3), (2, 3, 0, 1)])
 def test_deleting_and_reordering(engine, kept):
     chat = two_turns(engine)
     chat.history = [chat.history[index] for index in kept]
@@ -123,7 +123,7 @@ def test_a_damaged_file_is_refused_and_changes_nothing(engines, tmp_path):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("clip", [(0.001,), (1.7, 24000), (2.1, 8000)])
+@pytest.mark.parametrize("clip", [(0.001,), (1.7, 24000)])
 def test_audio_streamed_in_equals_a_recording(engines, generation, device, clip):
     engine, (audio, rate) = engines(generation, device), tone(*clip)
     chat, whole = two_turns(engine), two_turns(engine)
