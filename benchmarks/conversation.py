@@ -4,7 +4,7 @@ For a 4 s question that arrives in real time, it gives the time from the end of 
 audio, and how many such conversations run at once with no underrun. From the repository's root:
 
     python -m benchmarks.conversation --threads 2 --release ../sonant-0.1.0/.venv/bin/python
-    python -m benchmarks.conversation --device cuda --conversations 16 64 128
+    python -m benchmarks.conversation lfm3-audio --device cuda --runs 1 --conversations 32 96 256
 """
 
 import argparse
@@ -107,6 +107,10 @@ async def measure(name, given):
     with open_engine(find, given.device, threads=given.threads) as engine:
         warm_up(engine)
         await first_audio_ms(engine, 1, streamed=False)  # It loads the encoder.
+        with (chat := engine.conversation(max_steps=FIRST_AUDIO_STEPS)).listen(RATE) as turn:
+            turn.write(QUESTION[:RATE])  # A GPU compiles the shapes of a streamed turn.
+            await asyncio.sleep(0.5)
+            list(chat.respond(turn.finish()))
         figures["whole"] = await first_audio_ms(engine, given.runs, streamed=False)
         figures["committed"] = await first_audio_ms(engine, given.runs)
         figures["detected"] = await first_audio_ms(engine, given.runs, pause_s=PAUSE_S)
