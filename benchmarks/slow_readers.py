@@ -40,6 +40,7 @@ def stall(server, log):
         wait_until(lambda: log.read_text().count("read nothing") == len(EVERY), 200)
         gone_s = round(time.monotonic() - began)
         wait_until(lambda: not server.health()["active"])
+        time.sleep(3)
         return {"all_gone_after_s": gone_s, "mb": [before, during, megabytes()]}
 
 

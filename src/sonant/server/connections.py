@@ -15,6 +15,7 @@ from websockets.frames import Frame
 from websockets.protocol import State
 
 from sonant.server.errors import log
+from sonant.server.loading import return_memory
 from sonant.server.settings import STALL_S
 
 _CHECKS = 30  # in each STALL_S
@@ -24,6 +25,7 @@ _PING_EVERY_BYTES = 16 << 10
 _MIN_WINDOW_BYTES = 32 << 10
 _WINDOW_S = 4.0
 _POLL_S = 0.05
+_UNWIND_S = 1  # for a dropped client's reply to be freed
 _COUNT = struct.Struct("!Q")
 
 _watchdogs = set["Watchdog"]()
@@ -60,6 +62,7 @@ class Watchdog:
         log.info("dropped a client that read nothing for %g s", STALL_S)
         self.stop()
         self._transport.abort()
+        self.loop.call_later(_UNWIND_S, self.loop.run_in_executor, None, return_memory)
 
 
 async def finish_sending(until: float, hurry: Callable[[], bool]) -> None:

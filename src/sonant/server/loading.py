@@ -91,11 +91,12 @@ class Engines:
         if engine := self._engines.pop(number, None):
             engine.close()
             del engine
+            gc.collect()
             return_memory()
 
 
 def return_memory() -> None:
-    gc.collect()
+    """Gives what has been freed back to the system."""
     with suppress(OSError, AttributeError, TypeError):  # Only glibc has this, or needs it.
         ctypes.CDLL(None).malloc_trim(0)
 
