@@ -160,7 +160,7 @@ def _save(
     format: str | None,
     sample_rate: int | None,
 ) -> Speech:
-    """A file gets the whole text at once, which is faster and lets bad takes be retried."""
+    """A file gets the whole text at once, which is faster and lets bad pieces be retried."""
     results = []
 
     def once_writable() -> Iterator[Floats]:
@@ -199,7 +199,7 @@ def _report(stats: Stats, as_json: bool) -> None:
         _log.warning("the text has nothing to say")
     for piece in stats.pieces:
         if piece.doubtful:
-            _log.warning("the take at %.1f s may be wrong (%s)", piece.start_s, piece.reason)
+            _log.warning("the piece at %.1f s may be wrong (%s)", piece.start_s, piece.reason)
     # Tags, addresses and emoji hold nothing that a listener would miss.
     kinds = Counter(one.kind for one in stats.omitted if one.kind not in ("tag", "link", "emoji"))
     if kinds:
