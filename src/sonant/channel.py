@@ -20,6 +20,8 @@ from sonant.errors import GenerationError
 
 _HEADER = struct.Struct("<QQ")  # the count of parts, and the bytes that follow
 _PARTS_IN_A_CALL = 512  # sendmsg takes up to 1024
+# A whole codec batch should fit, or the writer sleeps and wakes many times for each.
+_BUFFER_BYTES = 4 << 20
 
 # A method and its arguments, or None and a result or an error. Then the number of the call, if any.
 _Message = tuple[str | None, Any, int | None]
@@ -31,6 +33,8 @@ class Channel:
 
     def __init__(self, link: socket.socket, peer: str) -> None:
         self._link, self._numbers = link, count()
+        with suppress(OSError):  # The system may allow less.
+            link.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
         self._outbox = queue.SimpleQueue[_Message | None]()
         self._calls: dict[int, Future[Any]] = {}
         self._ended, self.closed = f"{peer} has ended; the server's log may say why", False

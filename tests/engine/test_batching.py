@@ -10,6 +10,7 @@ import pytest
 
 import sonant
 from sonant.engine.api import Engine
+from sonant.engine.core import runner, scheduler
 from sonant.models import registry
 from sonant.weights.precision import parse_precision
 from tests.models.pocket.cases import CASES, CLIP, RECORDED
@@ -195,3 +196,21 @@ def test_more_new_voices_than_prefixes_may_arrive_at_once():
         assert reached.wait(10)
         resume.set()
         assert all(len(heard(stream)) for stream in streams)
+
+
+@pytest.mark.parametrize("seconds", [0, 60])
+def test_steps_go_in_bursts_only_where_those_are_short(monkeypatch, seconds):
+    bursts, step = [], runner.Runner.step
+    monkeypatch.setattr(scheduler, "_BURST_S", seconds or 1e-9)
+    monkeypatch.setattr(runner.Runner, "step", lambda *a: bursts.append(step(*a)) or bursts[-1])
+    texts = ["A short one.", "This one goes on for a good deal longer than that.", "And a third."]
+    with scripted_engine(Scripted(), Watched()) as engine:
+        expected = [engine.generate(text, seed=1) for text in texts]
+    assert max(bursts) == 1
+    with scripted_engine(Scripted(), Watched(lag=2)) as engine:
+        streams = [engine.stream(text, seed=1) for text in texts]
+        for stream, alone in zip(streams, expected, strict=True):
+            assert np.array_equal(heard(stream), alone.audio)
+            assert stream.stats.pieces == alone.stats.pieces
+        assert is_idle(engine)
+    assert (max(bursts) > 1) == bool(seconds)

@@ -41,7 +41,8 @@ def endless():
 
 @pytest.mark.parametrize("lag", [0, 3])
 @pytest.mark.parametrize("how", ["close", "drop"])
-def test_a_cancelled_stream_frees_its_slot_within_two_frames(how, lag):
+def test_a_cancelled_stream_frees_its_slot_within_two_frames(how, lag, monkeypatch):
+    monkeypatch.setattr("sonant.engine.core.scheduler._BURST_S", 1e-9)  # Frames that take longer.
     backend = Watched(lag)
     with scripted_engine(endless(), backend, max_requests=1) as engine:
         reached, resume = backend.hold_at("head", 5)

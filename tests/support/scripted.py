@@ -38,6 +38,8 @@ class _Settings:
 
 
 class _Counting(StopRule):
+    stateless = True
+
     def __init__(self, slots):
         super().__init__(slots)
         self._ends = np.zeros(slots, int)

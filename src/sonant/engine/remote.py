@@ -67,6 +67,11 @@ class _RemoteConnection:
     def submit(self, submission: Submission) -> None:
         sequence = submission.sequence
         self._prefixes.setdefault(submission.stream, []).append(prefix := sequence.prefix)
+        # Random draws are made here, since front ends are many and the core is one.
+        sequence.inputs = {
+            name: next(source(max(sequence.limit, 1))) if callable(source) else source
+            for name, source in sequence.inputs.items()
+        }
         sequence.prefix = prefix and Prefix(prefix.key, list)
         self.channel.send("submit", submission)
 

@@ -161,6 +161,8 @@ class StopRule(ABC):
 
     # Whether the family handles loops itself, in place of the engine's guard.
     guards_loops = False
+    # Whether `check` changes nothing, so that it can take several steps of a slot at once.
+    stateless = False
 
     def __init__(self, slots: int) -> None:
         self.next_head = np.zeros(slots, np.int64)  # an index into `Model.heads`

@@ -17,7 +17,7 @@ LONGEST_SILENCE_S = 3.0
 SOUND_POWER = 10 ** (-54 / 10)
 FAINTEST_POWER = 10 ** (-85 / 10)
 _UNDER_PEAK = 10 ** (-25 / 10)
-_LOOP_CHECK_EVERY = 16  # frames
+LOOP_CHECK_EVERY = 16  # frames
 _BLOCKS_IN_FRAME = 8
 
 
@@ -38,8 +38,8 @@ def sound_threshold(peak_power: Array | float) -> Array:
 def stop_loops(table: SlotTable, slots: Array) -> None:
     """For slots that have just made a frame."""
     counts = table.frames[slots]
-    due = (counts % _LOOP_CHECK_EVERY == 0) & (counts >= LOOPS.stall) & table.guarded[slots]
-    if not due.any():
+    due = (counts % LOOP_CHECK_EVERY == 0) & (counts >= LOOPS.stall) & table.guarded[slots]
+    if not np.count_nonzero(due):
         return
     slots, counts, recent = slots[due], counts[due], table.recent["frame"]
     # Before a whole window there can only be a stall, which two frames are enough to rule out.

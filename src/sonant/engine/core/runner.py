@@ -43,6 +43,31 @@ class _InFlight(NamedTuple):
     urgent: bool
 
 
+class _Burst:
+    """Consecutive steps, launched one by one and collected as one call. A small model's step takes
+    a GPU less time than it takes the host to schedule and collect it.
+
+    The batch and the inputs hold each step's rows, one step after another.
+    """
+
+    def __init__(
+        self, run: Callable[..., Pending], batch: Batch, inputs: Mapping[str, Array], count: int
+    ) -> None:
+        slots, starts, ones = (np.asarray(each)[: len(each) // count] for each in batch)
+        steps = {name: rows.reshape(count, -1, rows.shape[1]) for name, rows in inputs.items()}
+        self._calls = [
+            run(Batch(slots, starts + step, ones), {k: rows[step] for k, rows in steps.items()})
+            for step in range(count)
+        ]
+
+    def ready(self) -> bool:
+        return self._calls[-1].ready()
+
+    def result(self) -> Outputs:
+        results = [call.result() for call in self._calls]
+        return {name: np.concatenate([each[name] for each in results]) for name in results[0]}
+
+
 class _Queue(deque[_InFlight]):
     """Calls that finish in order."""
 
@@ -73,6 +98,7 @@ class Runner:
         self.table = SlotTable(capacity.slots, stepping, programs["head"], ring)
         self.main, self.codec = _Queue(), _Queue()
         self.ended: dict[int, Exception | None] = {}
+        self._first_chunk_out = False
         # A joined call cannot be timed in parts, so it is split by the weights that each reads.
         step, head = (_weights_read(programs[name]) + 1 for name in ("step", "head"))
         self._joined_shares = {_BACKBONE: step / (step + head), _HEAD: head / (step + head)}
@@ -96,23 +122,40 @@ class Runner:
         for prefill, count in work:
             prefill.advance(count)
 
-    def step(self, slots: Array) -> None:
+    def step(self, slots: Array, most: int) -> int:
         """All share one backbone step, and each head gets the slots that want it. A sequence's
-        first step needs only its head, since its prefill left the hidden state."""
+        first step needs only its head, since its prefill left the hidden state. Where the model
+        allows, up to `most` steps go in a burst. Returns how many went."""
+        if self._first_chunk_out:
+            # Running ahead of a GPU, this thread would keep the interpreter lock from the reader.
+            self._first_chunk_out = False
+            self.step(slots, 1)
+            while self.main:
+                self._collect(self.main)
+            return 1
         table, heads = self.table, self.rule.next_head[slots]
-        steps = table.launched[slots]
+        steps, count = table.launched[slots], 1
         table.refill(slots, steps)
+        if JOINED in self._programs and _all(steps) and not np.count_nonzero(heads):
+            rows, numbers = slots, steps
+            if most > 1 and self.rule.stateless:
+                # It ends where loops are looked for, and so before the step inputs run out.
+                room = guards.LOOP_CHECK_EVERY - steps % guards.LOOP_CHECK_EVERY
+                count = min(most, int(np.minimum(room, table.limit[slots] - steps).min()))
+                rows = np.concatenate([slots] * count)
+                numbers = (steps + np.arange(count)[:, None]).ravel()
+            self._launch_step(JOINED, rows, numbers, self._joined_shares, "head", count)
+            table.launched[slots] = steps + count
+            table.position[slots] += count
+            return count
         table.launched[slots] = steps + 1
-        if JOINED in self._programs and steps.all() and not heads.any():
-            self._launch_step(JOINED, slots, steps, self._joined_shares, "head")
-            table.position[slots] += 1
-            return
         if (later := steps > 0).any():
             self._launch_step("step", slots[later], steps[later], {_BACKBONE: 1}, None)
             table.position[slots] += later
         for index in sorted(set(heads.tolist())):
             own, head = heads == index, self._heads[index]
             self._launch_step(head, slots[own], steps[own], {_HEAD: 1}, head)
+        return count
 
     def decode(self, slots: Array, counts: Array) -> None:
         table = self.table
@@ -139,7 +182,13 @@ class Runner:
         self._collect(self.codec if small or not self.main else self.main)
 
     def _launch_step(
-        self, name: str, slots: Array, steps: Array, shares: Mapping[int, float], head: str | None
+        self,
+        name: str,
+        slots: Array,
+        steps: Array,
+        shares: Mapping[int, float],
+        head: str | None,
+        burst: int = 1,
     ) -> None:
         inputs = {}
         for key, value in self._programs[name].inputs.items():
@@ -148,7 +197,7 @@ class Runner:
             inputs[key] = rows.reshape(-1, value.channels)
         receive = partial(self._receive_steps, head, slots, steps) if head else None
         starts, ones = self.table.position[slots], np.ones(len(slots), np.int32)
-        self._launch(self.main, name, slots, starts, ones, inputs, shares, receive)
+        self._launch(self.main, name, slots, starts, ones, inputs, shares, receive, burst=burst)
 
     def _launch(
         self,
@@ -161,10 +210,12 @@ class Runner:
         shares: Mapping[int, float],
         receive: Callable[[Array, Outputs], None] | None = None,
         urgent: bool = False,
+        burst: int = 1,
     ) -> None:
         now, epochs = time.monotonic(), self.table.epoch[slots]
+        run, batch = partial(self._runtime.run, name), Batch(slots.astype(np.int32), starts, steps)
         try:
-            pending = self._runtime.run(name, Batch(slots.astype(np.int32), starts, steps), inputs)
+            pending = run(batch, inputs) if burst == 1 else _Burst(run, batch, inputs, burst)
         except Exception as error:
             self.ended |= dict.fromkeys(slots.tolist(), error)
             return
@@ -183,7 +234,7 @@ class Runner:
             each = (now - max(call.launched_at, queue.free_since)) / len(current)
             queue.free_since = now
             for stage, share in call.shares.items():
-                table.seconds[stage][slots] += each * share
+                np.add.at(table.seconds[stage], slots, each * share)
             if call.receive and len(slots):
                 call.receive(current, outputs)
         except Exception as error:
@@ -196,11 +247,12 @@ class Runner:
         # A step past the limit was launched before the end was known.
         usable = current & (steps < table.limit[slots])
         for name in ("frame", "signals"):
-            if name in outputs and not (finite := np.isfinite(outputs[name])).all():
+            if name in outputs and not _all(finite := np.isfinite(outputs[name])):
                 for row in (usable & ~finite.all(1)).nonzero()[0]:
                     table.stop(slots[row], steps[row], NON_FINITE)
                     usable[row] = False
         slots, steps, outputs = _selected(usable, slots, steps, outputs)
+        frames = steps + (table.frames[slots] - table.received[slots])
         table.received[slots] = steps + 1
         for row, limit, reason in rule.check(slots, steps, table.limit[slots], outputs):
             table.stop(slots[row], limit, reason)
@@ -208,8 +260,7 @@ class Runner:
         for row in (kept & table.reports[slots]).nonzero()[0]:
             self._report(slots[row], head, outputs["frame"][row])
         if head == "head":
-            slots, _, outputs = _selected(kept & ~rule.silent[slots], slots, steps, outputs)
-            frames = table.frames[slots]
+            slots, frames, outputs = _selected(kept & ~rule.silent[slots], slots, frames, outputs)
             for name, recent in table.recent.items():
                 recent[slots, frames % table.ring] = outputs[name]
             table.frames[slots] = frames + 1
@@ -238,6 +289,8 @@ class Runner:
         audible = (table.peak_power[slots] > guards.SOUND_POWER) | (decoded > _LONGEST_LEAD_IN)
         audible = table.listening[slots] & (audible | ~table.guarded[slots])
         playing = slots[audible]
+        if len(pcm) <= self._longest_chunk and 1 in table.next_chunk[playing].tolist():
+            self._first_chunk_out = True
         table.play(playing, counts[audible], time.monotonic())
         table.next_chunk[playing] = np.minimum(2 * table.next_chunk[playing], self._longest_chunk)
 
@@ -253,10 +306,15 @@ class Runner:
         self.ended |= dict.fromkeys(table.complete(slots).tolist())
 
 
+def _all(values: Array) -> bool:
+    """On small arrays, it takes a quarter of the time of `all`."""
+    return bool(np.count_nonzero(values) == values.size)
+
+
 def _selected(
     mask: Array, slots: Array, steps: Array, outputs: Outputs
 ) -> tuple[Array, Array, Outputs]:
-    if mask.all():
+    if _all(mask):
         return slots, steps, outputs
     return slots[mask], steps[mask], {name: rows[mask] for name, rows in outputs.items()}
 

@@ -33,6 +33,8 @@ from sonant.models.base import Model
 _SAFETY_S = 0.04
 # Steps may become this many times slower while a listener waits for a long chunk.
 _MARGIN = 3
+# Steps go in bursts of up to this long, which is what a new request may have to wait.
+_BURST_S = 0.002
 
 # The seconds until a call is due, and the function that launches it.
 Candidate = tuple[float, Callable[[], None]]
@@ -83,7 +85,7 @@ class Scheduler:
         self._prefills: dict[int, Prefill] = {}
         self._generating: Array = np.zeros(0, np.int64)  # slots, the oldest first
         self._bulk_running = 0
-        self._last_step_at = self._step_interval = 0.0
+        self._last_step_at, self._last_burst, self._step_interval = 0.0, 1, 0.0
 
     def submit(self, client: int, submission: Submission) -> None:
         now, key, bulk = time.monotonic(), (client, submission.stream), submission.speed is None
@@ -113,6 +115,8 @@ class Scheduler:
     def next_call(self, now: float) -> Candidate | None:
         # On a tie, finishing audio goes first, and filling the batch goes before running it. But
         # new sequences gather while one prefill runs, so that each does not pay for its own.
+        if not self._streams:
+            return None
         prefixes, runner = self._admit(now), self.runner
         slack = self._table.slack(self._generating, now)
         candidates = [None if runner.codec.full else self._next_chunks(slack)]
@@ -140,7 +144,7 @@ class Scheduler:
         to the longest once the listener has time to wait for that."""
         table, slots, capacity = self._table, self._generating, self._capacity
         ready = table.frames[slots] - table.decoding[slots]
-        if not ready.any():
+        if not np.count_nonzero(ready):
             return None
         longest_s = capacity.chunk_steps * self._step_interval
         ample = slack >= min(PLAYBACK_DELAY_S + _MARGIN * longest_s, BULK_SLACK_S)
@@ -164,21 +168,26 @@ class Scheduler:
         launched = table.launched[slots]
         in_flight = launched - table.received[slots]
         backlog = table.frames[slots] + in_flight - table.decoding[slots]
-        wanted = (launched < table.limit[slots]) & (backlog < CHUNKS_AHEAD * capacity.chunk_steps)
+        ahead = CHUNKS_AHEAD * capacity.chunk_steps
+        wanted = (launched < table.limit[slots]) & (backlog < ahead)
         rows = (wanted & ((in_flight == 0) | ~self._rule.blocking[slots])).nonzero()[0]
         if len(rows) > capacity.batch:
             rows = rows[slack[rows].argsort(kind="stable")[: capacity.batch]]
         if not len(rows):
             return None
 
-        def step() -> None:
-            now = time.monotonic()
-            if launched[rows].any():
-                self._step_interval = now - self._last_step_at
-            self._last_step_at = now
-            self.runner.step(slots[rows])
+        least = slack[rows].min()
 
-        return slack[rows].min(), step
+        def step() -> None:
+            now, most = time.monotonic(), 1
+            if np.count_nonzero(launched[rows]):
+                self._step_interval = (now - self._last_step_at) / self._last_burst
+            if least > PLAYBACK_DELAY_S and not self._prefills:  # Nobody awaits a first chunk.
+                room = ahead - int(backlog[rows].max())
+                most = min(int(_BURST_S / (self._step_interval or _BURST_S)), room)
+            self._last_step_at, self._last_burst = now, self.runner.step(slots[rows], most)
+
+        return least, step
 
     def _next_prefill(self, prefixes: list[tuple[float, Prefill]], now: float) -> Candidate | None:
         own = [(self._running[s].deadline.slack(now), p) for s, p in self._prefills.items()]

@@ -58,7 +58,7 @@ class SlotTable:
         self.client, self.stream = np.zeros((2, slots), np.int64)
         self.guarded, self.reports, self.listening = np.zeros((3, slots), bool)
         self.peak_power, self.frame_s = np.zeros((2, slots))
-        self.deadline = np.zeros((3, slots))
+        self.deadline = self._at, self._least, self._most = np.zeros((3, slots))
         self.seconds = np.zeros((len(STAGES), slots))
         self.reason = [""] * slots
         # The latest frames, and their scores if the head gives any, by frame number modulo `ring`.
@@ -114,15 +114,15 @@ class SlotTable:
         return rows
 
     def slack(self, slots: Array, now: float) -> Array:
-        at, least, most = self.deadline
-        return np.asarray(np.minimum(np.maximum(at[slots] - now, least[slots]), most[slots]))
+        due = np.maximum(self._at[slots] - now, self._least[slots])
+        return np.asarray(np.minimum(due, self._most[slots]))
 
     def deadline_of(self, slot: int) -> Deadline:
         return Deadline(*self.deadline[:, slot].tolist())
 
     def play(self, slots: Array, frames: Array, now: float) -> None:
         """Adds frames to listeners' buffers, which moves their deadlines to when those run dry."""
-        at, least, most = self.deadline
+        at, least, most = self._at, self._least, self._most
         buffered = np.where(most[slots] == math.inf, at[slots] - now, PLAYBACK_DELAY_S)
         late = buffered < _RECOVERED_SLACK_S * (least[slots] > 0)
         at[slots] = now + np.maximum(buffered, 0) + frames * self.frame_s[slots]

@@ -193,6 +193,8 @@ class Pocket(Model[Voice]):
 class _EosThreshold(StopRule):
     """Speech ends a few frames after the end-of-speech logit first passes its threshold."""
 
+    stateless = True
+
     def __init__(self, slots: int) -> None:
         super().__init__(slots)
         self._threshold = np.zeros(slots, np.float32)
