@@ -76,7 +76,6 @@ def fires(codes):
     return bool(stalled.any()), bool(periodic.any())
 
 
-@pytest.mark.xfail(reason="the rules take a pause's repeated code for a stall or a loop")
 @pytest.mark.parametrize("room_noise_db", [None, -75, -55])
 def test_speech_with_long_pauses_is_neither_a_stall_nor_a_loop(w, clips, room_noise_db):
     """Each pause is nearly as long as the silence guard allows, and a single word parts two."""

@@ -18,6 +18,9 @@ class LoopRule:
     window: int = 64
     longest_period: int = 16
     agreement: float = 0.7  # the share of the window that repeats at one period
+    # A pause holds one code, and so repeats at every period. With a margin, that share must also
+    # exceed the share of equal neighbours by this much.
+    margin: float | None = None
 
     @property
     def span(self) -> int:
@@ -40,8 +43,11 @@ class LoopRule:
         equal = _equal_pairs(frames[rows, -self.window :])
         likely = equal.sum((1, 2)) - self.window >= 2 * self.fewest_matches
         rows, equal = rows[likely], equal[likely]
+        needed = np.full(len(rows), self.agreement)
+        if self.margin is not None:
+            needed = np.maximum(needed, equal.diagonal(1, 1, 2).mean(1) + self.margin)
         for lag in range(2, min(self.longest_period, self.window - 1) + 1) if len(rows) else ():
-            periodic[rows] |= equal.diagonal(lag, 1, 2).mean(1) >= self.agreement
+            periodic[rows] |= equal.diagonal(lag, 1, 2).mean(1) >= needed
         return stalled & (counts >= self.stall), periodic
 
 

@@ -11,7 +11,8 @@ from sonant.engine.core.table import SlotTable
 from sonant.models.base import Stop
 from sonant.models.loops import LoopRule, equal_frames
 
-LOOPS = LoopRule()
+# A real codec gives one code all through a pause, so a stall must outlast the longest silence.
+LOOPS = LoopRule(stall=40, margin=0.1)
 LONGEST_SILENCE_S = 3.0
 # Power above this is sound. In a quiet voice, so is any within 25 dB of its peak, down to a floor.
 SOUND_POWER = 10 ** (-54 / 10)
