@@ -47,7 +47,7 @@ class ModelChoice:
             return self.open(max_requests=1)
         precision = parse_precision(self.precision, auto="int8", fast_codec="fp32")
         model = registry.load_model(self.model, self.settings)
-        frame_s = sum(floor_seconds(model.programs, precision, 0, _MODEST_CPU).values())
+        frame_s = sum(floor_seconds(model.programs, precision, 0, None, _MODEST_CPU).values())
         share = frame_s / model.frame_s  # of real time
         quick = share < _MOST_OF_REAL_TIME and share * speaking_seconds(text) < _CUDA_START_S
         device = "cpu" if quick else "auto"

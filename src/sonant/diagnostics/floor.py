@@ -18,12 +18,13 @@ def floor_seconds(
     programs: Mapping[str, Program],
     precision: Precision,
     steps_taken: float,
-    backend: Backend,
+    backend: Backend | None,
     rates: Rates,
 ) -> dict[str, float]:
     """Backbone and head are bound by the bytes they read, and the codec by its arithmetic.
 
-    Caches hold `steps_taken` steps. Leaving out the prompt keeps the floor on the low side.
+    Caches hold `steps_taken` steps. Leaving out the prompt keeps the floor on the low side. With
+    no `backend`, every convolution counts as summed directly.
     """
     step, head = programs["step"], programs["head"]
     weights = [op.weight for op in (*step.ops, *head.ops) if isinstance(op, ops.Linear)]
@@ -57,12 +58,17 @@ def _kv_elements(program: Program) -> int:
 
 
 def _arithmetic_seconds(
-    program: Program, precision: Precision, steps_taken: float, backend: Backend, rates: Rates
+    program: Program,
+    precision: Precision,
+    steps_taken: float,
+    backend: Backend | None,
+    rates: Rates,
 ) -> float:
     seconds = 0.0
     for op in program.ops:
         if isinstance(op, ops.Linear):
-            format, work = backend.matmul_work(op, precision)
+            direct = precision.of(op.weight.part), op.out.rows * op.weight.size
+            format, work = backend.matmul_work(op, precision) if backend else direct
             seconds += work / rates.format_multiply_adds_per_s.get(
                 format, rates.multiply_adds_per_s
             )

@@ -10,7 +10,8 @@ Part = Literal["backbone", "head", "codec", "exact"]
 
 _FORMATS = ("fp32", "bf16", "int8", "int4")
 # The formats of backbone and head. A depth decoder loses far more in 4 bits than a backbone does.
-LEVELS = {format: (format, format) for format in _FORMATS} | {"int4-mixed": ("int4", "int8")}
+LEVELS: dict[str, tuple[str, str]] = {format: (format, format) for format in _FORMATS}
+LEVELS["int4-mixed"] = "int4", "int8"
 _CHOICES = {
     "backbone": _FORMATS,
     "head": _FORMATS,

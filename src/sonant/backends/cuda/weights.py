@@ -51,7 +51,9 @@ def weight_bytes(programs: Collection[Program], precision: Precision) -> int:
                 matrix, bits = op.table, 8 * _table_type(op, precision).itemsize
             else:
                 continue
-            sizes[type(op), _key(matrix)] = matrix.outputs * matrix.taps * matrix.inputs * bits // 8
+            sizes[type(op).__name__, _key(matrix)] = (
+                matrix.outputs * matrix.taps * matrix.inputs * bits // 8
+            )
     return sum(sizes.values())
 
 
