@@ -31,3 +31,11 @@ class OverloadedError(SonantError):
 
 class GenerationError(SonantError):
     """An accepted request failed. Other requests are unaffected."""
+
+
+def summary(error: Exception) -> str:
+    """Any error in one line. A compiler's runs to pages, and CUDA's adds advice on debugging."""
+    if isinstance(error, SonantError):
+        return str(error)
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line:.200}"

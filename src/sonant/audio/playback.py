@@ -3,10 +3,13 @@
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
+
+import numpy as np
 
 from sonant.arrays import Floats
 from sonant.audio.encoding import write_audio
@@ -28,16 +31,26 @@ _WAY_OUT = "save the audio with -o FILE instead"
 
 def play(chunks: Iterable[Floats], rate: int) -> None:
     """Returns when all has been heard. If nothing can play, raises before pulling a chunk."""
+    _open_player(rate)[1](chunks)
+
+
+def try_player(rate: int) -> str:
+    """Plays a moment of silence, and gives the name of the player that did it."""
+    name, play_chunks = _open_player(rate)
+    play_chunks([np.zeros(len(_TRIAL_SILENCE), np.float32)])
+    return name
+
+
+def _open_player(rate: int) -> tuple[str, Callable[[Iterable[Floats]], None]]:
     failures: list[str] = []
     if (stream := _open_sounddevice(rate, failures)) is not None:
-        _play_on_device(stream, chunks)
-    elif command := _find_player(rate, failures):
-        _play_through(command, chunks)
-    elif shutil.which("afplay"):
-        _play_from_file(chunks, rate)
-    else:
-        cause = "; ".join(failures) or "no player found: `pip install sounddevice` adds one"
-        raise InputError(f"cannot play audio here ({cause}); {_WAY_OUT}")
+        return "sounddevice", partial(_play_on_device, stream)
+    if command := _find_player(rate, failures):
+        return command[0], partial(_play_through, command)
+    if shutil.which("afplay"):
+        return "afplay", partial(_play_from_file, rate=rate)
+    cause = "; ".join(failures) or "no player found: `pip install sounddevice` adds one"
+    raise InputError(f"cannot play audio here ({cause}); {_WAY_OUT}")
 
 
 def _open_sounddevice(rate: int, failures: list[str]) -> Any:

@@ -8,7 +8,7 @@ import sys
 from importlib.util import find_spec
 
 from sonant.backends.base import Backend
-from sonant.errors import InputError, SonantError
+from sonant.errors import InputError, summary
 
 DEVICES = ("auto", "cpu", "cuda", "mlx", "reference")
 _OTHER_NAMES = {"gpu": "cuda or mlx", "mps": "mlx", "metal": "mlx"}
@@ -50,7 +50,7 @@ def wants_cuda(device: str) -> bool:
 
 
 def warn_of_fallback(error: Exception) -> None:
-    logging.getLogger("sonant").warning("running on the CPU: %s", _summary(error))
+    logging.getLogger("sonant").warning("running on the CPU: %s", summary(error))
 
 
 def installed_version(package: str) -> str | None:
@@ -91,7 +91,7 @@ def _open_gpu(device: str, *, needs_gpu: bool = False) -> Backend:
     except InputError:
         raise
     except Exception as error:  # A broken install, or a GPU too full to hold even a context.
-        raise InputError(f"the {device} device cannot start ({_summary(error)})") from error
+        raise InputError(f"the {device} device cannot start ({summary(error)})") from error
     if needs_gpu and not backend.on_gpu:
         raise InputError("MLX finds no GPU")
     return backend
@@ -112,14 +112,6 @@ def _outdated(device: str) -> list[str]:
 
 def _release(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", version)[:3]]
-
-
-def _summary(error: Exception) -> str:
-    """One line. A compiler's error runs to pages, and CUDA's adds advice on debugging."""
-    if isinstance(error, SonantError):
-        return str(error)
-    first_line = str(error).strip().partition("\n")[0]
-    return f"{type(error).__name__}: {first_line:.200}"
 
 
 def _is_apple_silicon() -> bool:

@@ -24,6 +24,7 @@ _COMMANDS = {
     "cache": "Show the disk space that models use, and free it.",
     "check": "Compare a model's fast path with fp32.",
     "bench": "Measure speed and memory.",
+    "doctor": "Check this machine's set-up, and say how to fix it.",
 }
 
 
@@ -116,4 +117,5 @@ def main() -> None:
     set_up_console()
     # Unwinding removes any half-written output.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    commands(prog_name="sonant")
+    # On Windows, click would expand a text's ?, * and %NAME% as if it were a path.
+    commands(prog_name="sonant", windows_expand_args=False)

@@ -76,19 +76,13 @@ class Repository:
     @classmethod
     def open(cls, id: str, revision: str) -> "Repository":
         """If the hub cannot be asked, it holds the files that are cached."""
-        from huggingface_hub import HfApi, constants
-
         try:
-            with explained(id, id):
-                info = HfApi().model_info(
-                    id, revision=revision, timeout=constants.HF_HUB_ETAG_TIMEOUT
-                )
+            return cls(id, revision, _listing(id, revision), True)
         except DownloadError:
             if not os.path.isdir(folder := _snapshot(id, revision)):  # noqa: PTH112 (as in `cached`)
                 raise
             paths = filter(Path.is_file, folder.rglob("*"))
             return cls(id, revision, [p.relative_to(folder).as_posix() for p in paths], False)
-        return cls(id, revision, [file.rfilename for file in info.siblings or ()], True)
 
     def path(self, name: str) -> Path:
         return fetch(HubFile(self.id, name, self.revision))
@@ -116,10 +110,23 @@ class Repository:
         return Path(folder)
 
 
+def check_reachable(repo: str) -> None:
+    """Asks the hub about a repository, whatever is cached. Raises DownloadError."""
+    _listing(repo, "main")
+
+
 def source_of(path: Path) -> HubFile | None:
     """Where a file in the hub's cache came from, or where a missing one would come from."""
     match = _CACHED.search(path.as_posix())
     return HubFile(f"{match[1]}/{match[2]}", match[4], match[3]) if match else None
+
+
+def _listing(repo: str, revision: str) -> list[str]:
+    from huggingface_hub import HfApi, constants
+
+    with explained(repo, repo):
+        info = HfApi().model_info(repo, revision=revision, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+    return [file.rfilename for file in info.siblings or ()]
 
 
 def _snapshot(repo: str, revision: str) -> Path:
