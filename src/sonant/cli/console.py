@@ -19,6 +19,11 @@ def set_up_console() -> None:
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # It was closed.
             setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
+    # Windows would write a file or a pipe in its legacy code page, which lacks most scripts.
+    if sys.platform == "win32" and not os.environ.get("PYTHONIOENCODING"):
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors=stream.errors)
     # A character that the locale lacks should not end a command that has done its work.
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")

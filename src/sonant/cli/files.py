@@ -1,7 +1,9 @@
 """Checks a command's files before a model loads, which may mean a download of gigabytes."""
 
+import glob
 import os
 import stat
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,6 +11,17 @@ from sonant.audio.destinations import is_stream
 from sonant.audio.encoding import format_for
 from sonant.errors import InputError
 from sonant.storage import user_path
+
+
+def expand_wildcards(names: Iterable[str]) -> list[str]:
+    """Windows' shells leave this to the program. A file's own name is never a pattern."""
+    if sys.platform != "win32":
+        return list(names)
+    found = []
+    for name in names:
+        matches = [] if os.path.exists(name) else glob.glob(name)  # noqa: PTH110, PTH207
+        found += sorted(matches) or [name]
+    return found
 
 
 def check_input(name: str) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from sonant.arrays import Array
 from sonant.audio.recordings import read_whole
 from sonant.audio.samples import check_rate
-from sonant.cli.files import check_input
+from sonant.cli.files import check_input, expand_wildcards
 from sonant.cli.options import ModelChoice, listener_options
 from sonant.engine.api import Engine
 from sonant.engine.dialogue.transcription import LONGEST_S
@@ -53,6 +53,7 @@ def transcribe(
     if live and (as_json or language):
         raise click.UsageError("--live takes neither --json nor --language")
     check_rate(sample_rate)
+    files = expand_wildcards(files)
     for file in files:
         if file != "-":
             check_input(file)
