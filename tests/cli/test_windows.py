@@ -59,6 +59,7 @@ def test_a_text_is_not_expanded_as_a_path(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["sonant", "say", "--dry-run", "Why?", "$PRICE"])
     monkeypatch.setattr("click.core.os", type("os", (), {**vars(os), "name": "nt"}))
     monkeypatch.setattr(cli, "set_up_console", lambda: None)
+    monkeypatch.setattr(cli.atexit, "register", lambda _: None)
     monkeypatch.setattr(cli.signal, "signal", lambda *_: None)
     with pytest.raises(SystemExit, match="0"):
         cli.main()

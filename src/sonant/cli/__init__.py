@@ -1,5 +1,7 @@
 """The `sonant` command. Each subcommand is a module, imported only when it runs."""
 
+import atexit
+import gc
 import importlib
 import os
 import signal
@@ -115,6 +117,8 @@ def main() -> None:
     # NumPy does no heavy work here, and its idle threads would spin beside the engine's.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     set_up_console()
+    # Python's last collections would walk every imported module, just before the process ends.
+    atexit.register(gc.freeze)
     # Unwinding removes any half-written output.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     # On Windows, click would expand a text's ?, * and %NAME% as if it were a path.

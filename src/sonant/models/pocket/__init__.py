@@ -6,7 +6,6 @@ from pathlib import Path
 
 from sonant.models.base import Family, Variant
 from sonant.models.pocket.config import FAMILY, GATED_REPO, OPEN_REPO, PRESETS, VARIANTS
-from sonant.models.pocket.from_transformers import read_transformers
 from sonant.models.pocket.loading import named_sources, random_sources, sources_at
 from sonant.models.pocket.model import Pocket
 from sonant.weights import hub
@@ -32,6 +31,8 @@ class _Pocket(Family):
         return Pocket(random_sources(variant), {"eos_threshold": math.inf, **options})
 
     def load_path(self, path: Path, options: Mapping[str, object]) -> Pocket | None:
+        from sonant.models.pocket.from_transformers import read_transformers  # Slow to import.
+
         sources = read_transformers(path) or sources_at(path)
         return Pocket(sources, options) if sources else None
 
