@@ -2,7 +2,7 @@
 
     python benchmarks/book.py [--words 50000] [--threads N]
 
-Exits with 1 unless the two files are equal and the memory is flat.
+Exits with 1 unless the two files are equal, the memory is flat and the last subtitles are on time.
 """
 
 import argparse
@@ -19,10 +19,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from sonant.audio.recordings import read_recording
+from sonant.narration.cues import read_cues
+
 _CHAPTER_WORDS = 2500
 _KILLED_AT = (0.1, 0.35, 0.6, 0.85)
 # The whole book may take this much more memory than a tenth of it.
 _FLAT = 1.25
+_LAST_CUES, _LATEST_MS = 50, 150
 _CHOICES = (
     "the miller|her brother|an old sailor|the doctor|our neighbour|a stranger|the youngest child",
     "carried|painted|found|repaired|forgot|sold|counted|watched|borrowed|hid",
@@ -87,12 +93,23 @@ def killed_and_resumed(
     return kills, narrate(book, flags)
 
 
+def subtitle_errors_ms(book: Path) -> np.ndarray:
+    """How far each of the last sentences' cues is from where its sound starts in the m4b."""
+    cues = [cue for cue in read_cues(book.with_suffix(".srt")).cues if cue.text[0].isupper()]
+    heard = read_recording(book.with_suffix(".m4b"), max_seconds=1e6, highest_rate=8000)
+    starts = np.array([cue.start_s for cue in cues[-_LAST_CUES:]])
+    skipped = int((starts[0] - 1) * heard.rate)
+    loud = (np.flatnonzero(np.abs(heard.audio[skipped:]) > 0.01) + skipped) / heard.rate
+    onsets = loud[np.diff(loud, prepend=0) > 0.1]
+    return 1000 * np.abs(starts[:, None] - onsets).min(1)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--words", type=int, default=50_000)
     parser.add_argument("--threads")
     arguments = parser.parse_args()
-    flags = ["-m", "tiny", "--device", "cpu"]
+    flags = ["-m", "tiny", "--device", "cpu", "--subtitles", "srt"]
     flags += ["--threads", arguments.threads] if arguments.threads else []
     with tempfile.TemporaryDirectory() as folder:
         tenth, whole, killed = (Path(folder, name, "book.txt") for name in ("a", "b", "c"))
@@ -105,6 +122,7 @@ def main() -> None:
         digests = {
             hashlib.sha256(b.with_suffix(".m4b").read_bytes()).digest() for b in (whole, killed)
         }
+        errors_ms = subtitle_errors_ms(whole)
         results = {
             "words": len(whole.read_text().split()),
             "audio_hours": round(straight["audio_s"] / 3600, 2),
@@ -114,11 +132,14 @@ def main() -> None:
             "m4b_mb": round(whole.with_suffix(".m4b").stat().st_size / 1e6),
             "peak_mb_for_a_tenth": short["peak_mb"],
             "peak_mb": straight["peak_mb"],
+            "last_cues_median_ms": round(np.median(errors_ms)),
+            "last_cues_worst_ms": round(errors_ms.max()),
             "kills": kills,
             "equal": len(digests) == 1,
         }
         print(json.dumps(results, indent=2))
-    sys.exit(not results["equal"] or straight["peak_mb"] > _FLAT * short["peak_mb"])
+    is_flat = straight["peak_mb"] <= _FLAT * short["peak_mb"]
+    sys.exit(int(not (results["equal"] and is_flat and errors_ms.max() <= _LATEST_MS)))
 
 
 if __name__ == "__main__":

@@ -115,6 +115,20 @@ def test_a_list_of_contents_is_never_chapters(saved, contents, is_last):
     assert [one.reason for one in found.omitted] == ["contents"]
 
 
+def test_lines_that_recur_in_the_story_are_not_contents(saved):
+    verses = "\n\n".join(f"Song of the {word}" for word in ("sea", "hill", "road", "rain", "wind"))
+    text = "\n\n".join(
+        [prose(0, 12), verses, prose(1), '"Table"\n\nA\n\nB\n\nC', verses, prose(2, 12)]
+    )
+    assert left_out(saved("book.txt", text)) == []
+
+
+def test_a_title_page_before_the_contents_is_read(saved):
+    front = "SALT\n\nContents\n\nChapter I\nChapter II\nChapter III\n\nSALT\n\n"
+    found = left_out(saved("book.txt", book(["Chapter I", "Chapter II", "Chapter III"], front)))
+    assert found == [("contents", "Contents Chapter I Chapter II Chapter III")]
+
+
 def test_the_contents_point_out_titles_that_nothing_else_does(saved):
     names = ["The Old Well", "A Dry Summer", "Rain at Last"]
     assert (

@@ -18,11 +18,13 @@ from sonant.narration.books.labels import (
     read_label,
     unmarked,
 )
+from sonant.narration.books.series import stands_out
 from sonant.narration.books.structure import CONTENTS, Block, leave_out, letters
 from sonant.text.characters import CLOSERS, STOPS, has_speech
 
 _HEADING = re.compile(
-    r"(?i)\W*(?:(?:table of )?contents(?: of .{1,30})?|(?:list of )?(?:the )?(?:illustrations"
+    r"(?i)[^\w\"“‘'«<]*(?:(?:table of )?contents(?: of .{1,30})?"
+    r"|(?:list of )?(?:the )?(?:illustrations"
     r"|plates)|inhalt(?:sverzeichnis|sübersicht)?|table(?: des (?:mati[èe]res|chapitres))?"
     r"|sommaire|[íi]ndice(?: general)?|inhoud(?:sopgave)?|innehåll|содержание|оглавление"
     r"|目\s*[录錄次])\W*"
@@ -31,6 +33,7 @@ _PAGE = re.compile(
     r"(?:(?P<leader>(?:[.·…] ?){4})\s*|(?:\s\s|\t|, )\s*| (?!\d+\.))(?:\d{1,4}|[ivx]{1,6})\.?$"
 )
 _KEY_LETTERS = 24  # A long title may be wrapped differently in the list.
+_EDGE = 3000  # characters
 _SHORT_GAP, _SUMMARY = 80, 700  # Characters between entries: a subtitle, or a chapter's summary.
 
 
@@ -90,7 +93,13 @@ class _Finder:
         # French and Spanish books put the list last.
         self._points_ahead = 3 * self._offsets[start] < 2 * self._offsets[-1]
         block = self._blocks[start]
-        if is_contents_heading(block.text) and (block.role != "row" or "\n" in block.text):
+        done, total = self._offsets[start], self._offsets[-1]
+        at_edge = min(done, total - done) < max(total / 10, _EDGE)
+        if (
+            is_contents_heading(block.text)
+            and block.role != "row"
+            and (at_edge or stands_out(block))
+        ):
             return self._headed_list(start)
         if start < self._no_list_before or not self._entries(start, headed=False):
             return start, []
@@ -101,7 +110,12 @@ class _Finder:
         # Short lines of dialogue recur too, but end in stops.
         titles = [b for b in self._blocks[start:end] if b.text.rstrip(CLOSERS)[-1:] not in STOPS]
         are_titles = len({line.key for line in lines}) >= 5 and 2 * len(titles) >= end - start
-        if links >= 3 or (commonest >= 2 and len(lines) >= 3) or are_titles:
+        # A synopsis of scenes counts upwards too, but names no headings.
+        is_synopsis = any(
+            len(line.label.title) > _SHORT_GAP for line in lines if line.label and not line.recurs
+        )
+        is_counted = commonest >= 2 and len(lines) >= 3 and (at_edge or not is_synopsis)
+        if links >= 3 or is_counted or (are_titles and at_edge):
             return end, lines
         self._no_list_before = end
         return start, []
@@ -128,20 +142,20 @@ class _Finder:
 
     def _run(self, start: int, headed: bool) -> tuple[int, list[_Line]]:
         found: list[tuple[int, list[_Line]]] = []
-        keys = set[str]()
-        between = widest = count = 0
+        keys = set[Hashable]()
+        between = widest = count = summaries = 0
         for at in range(start, len(self._blocks)):
             block = self._blocks[at]
-            if block.entries and at > start:
+            is_named_heading = (block.level or block.gap > 2) and not keys.isdisjoint(self.keys[at])
+            is_next_list = not headed and is_contents_heading(block.text)
+            if at > start and (block.entries or is_named_heading or is_next_list):
                 break
             if lines := self._entries(at, headed):
-                is_repeat = (
-                    len(lines) == 1 and lines[0].key in keys and (block.level or block.gap > 2)
-                )
-                if is_repeat or (found and self._starts_again(at, lines, found[0][1][0])):
+                if found and self._starts_again(at, lines, found[0][1][0]):
                     break
                 keys.update(line.key for line in lines if line.key)
                 found.append((at, lines))
+                summaries += between > _SHORT_GAP
                 widest, between, count = max(widest, between), 0, count + len(lines)
                 continue
             between += len(block.text) * has_speech(block.text)
@@ -155,7 +169,7 @@ class _Finder:
         found = _without_first_headings(found)
         end = found[-1][0] + 1 if found else start
         # Where entries have summaries, the last one has too.
-        if found and widest > _SHORT_GAP and end < len(self._blocks):
+        if 2 * summaries > len(found) and found and end < len(self._blocks):
             block = self._blocks[end]
             is_summary = not (block.level or block.gap > 2 or self._entries(end, headed))
             end += is_summary and len(block.text) < 2 * widest
