@@ -152,6 +152,11 @@ def test_a_title_page_opens_the_first_chapter(saved):
     assert first[1].startswith("Salt. by Jo Vane. London.")
 
 
+def test_an_ornamental_letter_in_a_box_of_its_own_joins_its_word(saved):
+    html = page("<h2>Dusk</h2><div><img alt=T></div><p>HE ROAD was long.", "<p>A long road.")
+    assert heard(saved("a.html", html)) == [("Dusk", "Dusk. The road was long. A long road.")]
+
+
 def test_sections_of_a_chapter_get_no_marks_but_a_part_with_no_page_names_its_chapters(tmp_path):
     def item(title, href, inner=""):
         link = f'<a href="../Text/{href}">{title}</a>' if href else f"<span>{title}</span>"

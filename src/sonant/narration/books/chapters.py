@@ -42,6 +42,7 @@ def make_book(source: Source, name: str, keep: Collection[str] = ()) -> Book:
     """`name` is the title if the book has none. `keep` holds kinds of omission to read anyway."""
     for block in source.blocks:
         block.text = printable(block.text)
+    _join_initials(source.blocks)
     leave_out_boilerplate(source)
     leave_out_notes(source)
     for block in source.blocks:
@@ -73,6 +74,18 @@ def clean_facts(facts: Mapping[str, str], name: str) -> dict[str, str]:
     cleaned = {key: one_line(value, _LONGEST_DESCRIPTION) for key, value in facts.items()}
     cleaned["title"] = one_line(cleaned.get("title") or name) or "Untitled"
     return {key: value for key, value in cleaned.items() if value}
+
+
+def _join_initials(blocks: list[Block]) -> None:
+    """An ornamental first letter may have a box of its own, before the rest of its word."""
+    joined = set[Block]()
+    for letter, rest in pairwise(live(blocks)):
+        is_letter = len(letter.text) == 1 and letter.text.isupper() and not letter.level
+        if is_letter and not rest.level and letter.has_initial and rest.text[:1].isalpha():
+            rest.text, rest.has_initial = letter.text + rest.text, True
+            rest.entries = [*letter.entries, *rest.entries]
+            joined.add(letter)
+    blocks[:] = [block for block in blocks if block not in joined]
 
 
 def _is_only_of_its_level(blocks: Sequence[Block]) -> bool:

@@ -166,7 +166,11 @@ class _Finder:
                 break
             if between > allowed:
                 break
-        found = _without_first_headings(found)
+        found = (
+            found
+            if found and self._blocks[found[-1][0]].is_link
+            else _without_first_headings(found)
+        )
         end = found[-1][0] + 1 if found else start
         # Where entries have summaries, the last one has too.
         if 2 * summaries > len(found) and found and end < len(self._blocks):
@@ -182,6 +186,8 @@ class _Finder:
     def _starts_again(self, at: int, lines: Sequence[_Line], first: _Line) -> bool:
         """Whether this is the heading that the list's first entry names."""
         label = lines[0].label
+        if self._blocks[at].is_link:
+            return False
         if label and first.label and label[:2] == first.label[:2]:
             after = [*lines[1:], *self._entries(at + 1, True)]
             after += self._entries(at + 2, True) if after else []

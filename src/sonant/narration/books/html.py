@@ -176,6 +176,7 @@ class Pages:
         outer = self._omit, self._level, self._role, self._stanzas, self._rows
         self._omit = self._omit if self._omit in _SECTIONS and reason != CONTENTS else reason
         self._level = HEADINGS.get(tag, self._level)
+        self._has_initial |= not self._has_text and bool(_INITIALS.search(element.get("class")))
         self._stanzas += bool(_STANZAS & names)
         self._rows += tag == "tr"
         self._role = "direction" if _DIRECTIONS & names else self._role

@@ -35,6 +35,7 @@ from sonant.text.characters import has_speech
 LEAD_IN = 1800
 
 _LONGEST_TITLE = 120
+_MOST_SERIES = 8  # that are tried as the chapters
 _SETTING = 20  # characters
 _BYLINE = re.compile(r"(?i)(?:(?:\w+ed )?by|author of|par|von|por|door)\b")
 _THE_END = re.compile(r"(?i)[\W_]*(?:the end|finis|fin|fim|fine|ende|einde)[\W_]*")
@@ -75,7 +76,9 @@ class _Outline:
         self._subtitles: dict[int, int] = {}  # Each heading's further block.
         self._usual_gap = mode([block.gap for block in blocks if block.gap] or [1])
         self._has_contents = sum(block.is_listed for block in blocks) > 2
-        self._typical = Block("")  # A heading of the series that numbers the chapters.
+        # The headings of the series that numbers the chapters, and one of them.
+        self._starts: list[int] = []
+        self._typical = Block("")
         self.numbered_chapters = 0
 
     def _body(self, start: int, end: int) -> int:
@@ -139,7 +142,8 @@ class _Outline:
         self.numbered_chapters = len(chapters)
         titles = self._titles(chapters | parts.keys())
         if main := self._main_series(every, known, titles):
-            self._typical = self._blocks[list(main)[len(main) // 2]]
+            self._starts = list(main)
+            self._typical = self._blocks[self._starts[len(main) // 2]]
             chapters |= main.keys() - parts.keys()
             parts = {
                 at: kind
@@ -147,8 +151,8 @@ class _Outline:
                 if at in main or self._leads_to(at, main) or self._is_outside(at, main)
             }
             # An appendix may have a series of its own.
-            for series in (one for one in every if one not in known):
-                alike = [at for at in series if at > max(main) and self._is_set_like(at)]
+            for series in (one for one in every if not _first(one).is_known):
+                alike = [at for at in series if at > self._starts[-1] and self._is_set_like(at)]
                 chapters.update(alike if len(alike) > 1 else ())
             parts = self._parts_of(main, every) | parts
             others = self._beside(main, chapters | parts.keys())
@@ -172,14 +176,16 @@ class _Outline:
             return main
         # In a book of acts or parts, a series with a word of its own numbers songs or the like.
         has_parts = any(self._spreads(list(series)) for series in known)
-        unknown = (s for s in every if s not in known and not (has_parts and _first(s).kind))
-        others = (completed(series, self._labels, len(self._blocks)) for series in unknown)
-        for series in sorted(others, key=len, reverse=True):
+        unknown = [s for s in every if not (_first(s).is_known or (has_parts and _first(s).kind))]
+        unknown.sort(key=lambda series: (self._coverage(series) >= 0.5, len(series)), reverse=True)
+        for series in unknown[:_MOST_SERIES]:
+            series = completed(series, self._labels, len(self._blocks))
             if self._numbers_chapters(series, titles):
                 return series
         main = max(known, key=len, default={})
         # Parts hold chapters only if most have more than the one heading, such as "Scene".
-        inner = {self._blocks[at].text for at in titles if at > min(main, default=0)}
+        start = min(main, default=0)
+        inner = {self._blocks[at].text for at in titles if at > start}
         count = len(inner) + (self.numbered_chapters if main and _first(main).is_part else 0)
         has_titles = self._spreads(titles) and count >= 1.5 * len(main)
         return main if main and not has_titles and self._spreads(list(main)) else None
@@ -362,7 +368,7 @@ class _Outline:
             near = near[max((i + 1 for i, at in enumerate(near) if at in main), default=0) :]
             if labelled := [at for at in near if at in numbered]:
                 found |= {at: numbered[at].kind or "number" for at in labelled}
-            elif not found.keys() & near:
+            elif not any(at in found for at in near):
                 titled = [at for at in near if self._is_major(at)][-1:]
                 if titled and not self._is_title_page(self._title(titled[0])):
                     found[titled[0]] = next(iter(found.values()), "title")
@@ -374,8 +380,8 @@ class _Outline:
 
     def _is_outside(self, at: int, main: Series) -> bool:
         """Whether a heading is the book's own, and not that of a play quoted in a chapter."""
-        after = next((label for start, label in main.items() if start > at), None)
-        is_between = at > min(main) and after is not None and after.number != 1
+        index = bisect_left(self._starts, at)
+        is_between = 0 < index < len(main) and main[self._starts[index]].number != 1
         is_grander = 0 < self._blocks[at].level < self._typical.level
         return self._is_set_like(at) and (is_grander or not is_between)
 
