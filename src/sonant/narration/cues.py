@@ -53,7 +53,7 @@ def read_cues(path: Path, encoding: str | None = None) -> Cues:
         speaker = _SPEAKER.search(" ".join(lines))
         # A dash starts each speaker's line.
         lines = [_MARKUP.sub("", line).replace("\\N", " ").lstrip("-–— ").strip() for line in lines]
-        said = run_together(list(filter(None, lines)) or [" "])
+        said = run_together([" ".join(line.split()) for line in lines if line] or [" "])
         omitted += [Omitted("sound", sound.strip()) for sound in _SOUND.findall(said)]
         said = _ENTITY.sub(lambda entity: html.unescape(entity[0]), _SOUND.sub("", said)).strip()
         if has_speech(said):

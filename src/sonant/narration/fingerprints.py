@@ -13,7 +13,7 @@ from sonant.engine.introspection import model_of
 from sonant.models import registry
 from sonant.storage import atomic_write, cache_dir, user_path
 
-_CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".model")
+_CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".model", ".jinja")
 _PRESET_SUFFIXES = (".safetensors", ".npy")
 _REMEMBERED_BYTES = 2**24  # A smaller file is as quick to hash as to look up.
 
@@ -30,14 +30,14 @@ class Fingerprints:
     def __init__(self, engine: Engine, asked: Asked) -> None:
         self._engine, origin = engine, model_of(engine).origin
         self._files = list(_model_files(asked.model, origin.paths))
-        configs = [file for file in self._files if file.suffix in _CONFIG_SUFFIXES]
+        configs = [file for file in self._files if _is_config(file)]
         terms = set(asked.precision.lower().replace(" ", "").split(",")) - {"auto"}
         self.model = {
             # A published model's name stands for its configs and presets, which are pinned.
             "name": None if self._files else engine.name,
             "weights": sorted({file_digest(path) for path in origin.paths}),
             "changes": list(origin.changes),
-            "configs": sorted(map(file_digest, configs)),
+            "configs": sorted(set(map(file_digest, configs))),
             "device": engine.device,
             "precision": sorted(terms),
             "settings": asked.settings,
@@ -51,7 +51,7 @@ class Fingerprints:
         name = name or self._engine.info.default_voice or ""
         if not name or name.casefold() in map(str.casefold, self._engine.voices):
             own = [file for file in self._files if file.stem.casefold() == name.casefold()]
-            return [name.casefold(), *sorted(map(file_digest, own))]
+            return [name.casefold(), *sorted(set(map(file_digest, own)))]
         path = user_path(name)
         return [file_digest(path) if path.is_file() else name]
 
@@ -66,12 +66,17 @@ def _model_files(name: str | None, weights: tuple[Path, ...]) -> Iterator[Path]:
         yield from (file for file in path.parent.glob("[ct]*") if _is_companion(file, path))
         yield from path.parent.glob("embeddings/*")
         return
-    root = path if path.is_dir() else os.path.commonpath([file.parent for file in weights])
-    for folder, folders, names in os.walk(root):
+    # A fine-tune's weights lie in several folders, such as its own and its base's.
+    for parent in {file.parent for file in weights}:
+        yield from (file for file in parent.glob("[!.]*") if _is_config(file))
+    for folder, folders, names in os.walk(path):
         folders[:] = [one for one in folders if not one.startswith(".")]
         files = (Path(folder, one) for one in names if not one.startswith("."))
-        suffixes = _CONFIG_SUFFIXES + _PRESET_SUFFIXES
-        yield from (file for file in files if file.suffix in suffixes and file.is_file())
+        yield from (file for file in files if _is_config(file) or file.suffix in _PRESET_SUFFIXES)
+
+
+def _is_config(file: Path) -> bool:
+    return file.suffix in _CONFIG_SUFFIXES and file.is_file()
 
 
 def _is_companion(file: Path, named: Path) -> bool:

@@ -17,11 +17,11 @@ from sonant.narration.books.structure import (
 )
 
 _START = re.compile(
-    r"(?i)\*{3} ?START OF TH\w+\s+PROJECT\s+GUTENBERG[^*]{0,400}\*{3}"
+    r"(?i)\*{3}\s?START\sOF\sTH\w+\s+PROJECT\s+GUTENBERG[^*]{0,400}\*{3}"
     r"|\*END\*? ?THE SMALL PRINT!.{0,80}|\*{5}These eBooks Were Prepared By.{0,60}"
 )
 _END = re.compile(
-    r"(?im)(?:\*{3} ?END OF TH\w+"
+    r"(?im)(?:\*{3}\s?END\sOF\sTH\w+"
     r"|^ *(?:End of (?:th\w+ )?|Ende dieses |Fin du ))\s*PROJE[CK]T\s+GUTENBERG"
 )
 _FACT = re.compile(r"(?m)^ *(Title|Author|Language): *(.+)")
@@ -59,7 +59,11 @@ def leave_out_boilerplate(source: Source) -> None:
         leave_out(source.blocks[end:], LICENCE)
     blocks = live(source.blocks)
     if start or end or any(block.omit == LICENCE for block in source.blocks):
-        credits = [block for block in blocks[:_CREDITS_WITHIN] if _CREDIT.match(block.text)]
+        credits = [
+            block
+            for block in blocks[:_CREDITS_WITHIN]
+            if _CREDIT.match(block.text.replace("\xa0", " "))
+        ]
         leave_out(credits, CREDITS)
     leave_out(list(_transcribers_notes(blocks)), CREDITS)
 

@@ -8,7 +8,8 @@ from sonant.narration import script
 from sonant.narration.books.boilerplate import leave_out_boilerplate, leave_out_notes
 from sonant.narration.books.contents import is_contents_heading, leave_out_contents
 from sonant.narration.books.labels import first_line, read_label, spoken_heading, unmarked
-from sonant.narration.books.outline import LEAD_IN, Mark, find_marks, prose_length
+from sonant.narration.books.marks import LEAD_IN, Mark, prose_length
+from sonant.narration.books.outline import find_marks
 from sonant.narration.books.shapes import find_verse, with_speakers
 from sonant.narration.books.structure import (
     BACK,

@@ -8,18 +8,27 @@ import re
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import accumulate, pairwise
+from functools import partial
+from itertools import pairwise
 from statistics import median, mode
-from typing import NamedTuple
 
 from sonant.narration.books.labels import (
     Label,
     first_line,
     is_named,
     is_sentence,
-    read_label,
     unmarked,
 )
+from sonant.narration.books.marks import (
+    LEAD_IN,
+    Mark,
+    is_byline,
+    is_title_page,
+    part_name,
+    prose_length,
+    text_offsets,
+)
+from sonant.narration.books.navigation import marks_from_navigation
 from sonant.narration.books.series import (
     Series,
     completed,
@@ -28,50 +37,28 @@ from sonant.narration.books.series import (
     runs,
     stands_out,
 )
-from sonant.narration.books.structure import Block, letters, one_line
+from sonant.narration.books.structure import Block, letters
 from sonant.text.characters import has_speech
-
-# Characters of text, about two minutes' worth. Less than this before a chapter is its lead-in.
-LEAD_IN = 1800
 
 _LONGEST_TITLE = 120
 _MOST_SERIES = 8  # that are tried as the chapters
 _SETTING = 20  # characters
-_BYLINE = re.compile(r"(?i)(?:(?:\w+ed )?by|author of|par|von|por|door)\b")
 _THE_END = re.compile(r"(?i)[\W_]*(?:the end|finis|fin|fim|fine|ende|einde)[\W_]*")
-_DOTTED = re.compile(r"\d+\.\d")
-
-
-class Mark(NamedTuple):
-    """A chapter starts at block `at`, or a part that holds some. `parts` names those around it."""
-
-    at: int
-    title: str
-    parts: tuple[str, ...] = ()
-    is_part: bool = False
 
 
 def find_marks(blocks: Sequence[Block], facts: Mapping[str, str]) -> list[Mark]:
     """Also gives each heading that it finds its role."""
     outline = _Outline(blocks, facts)
-    found, navigation = outline.from_text(), outline.from_navigation()
+    found, navigation = outline.from_text(), marks_from_navigation(blocks, facts)
     # Some navigation stops at the parts, or has only "Start".
     is_poor = len(navigation) < 2 or 2 * len(navigation) < outline.numbered_chapters
     return found if is_poor and (len(found) > 1 or not navigation) else navigation
 
 
-def prose_length(blocks: Sequence[Block]) -> int:
-    """Title pages and lists of characters are short lines, which do not count."""
-    texts = (block.text for block in blocks if block.role == "prose" and not block.omit)
-    return sum(len(text) for text in texts if len(text) > max(150, 50 * text.count("\n")))
-
-
 class _Outline:
     def __init__(self, blocks: Sequence[Block], facts: Mapping[str, str]) -> None:
-        self._blocks = blocks
-        self._names = {letters(facts.get(key, "")) for key in ("title", "author")} - {""}
-        sizes = (len(b.text) * (not b.level and has_speech(b.text)) for b in blocks)
-        self._offsets = [0, *accumulate(sizes)]
+        self._blocks, self._offsets = blocks, text_offsets(blocks)
+        self._is_title_page = partial(is_title_page, facts=facts)
         self._labels = find_labels(blocks)
         self._subtitles: dict[int, int] = {}  # Each heading's further block.
         self._usual_gap = mode([block.gap for block in blocks if block.gap] or [1])
@@ -104,33 +91,6 @@ class _Outline:
     def _title(self, at: int) -> str:
         blocks = self._blocks[at : self._subtitles.get(at, at) + 1]
         return " ".join(unmarked(block.text) for block in blocks)
-
-    def from_navigation(self) -> list[Mark]:
-        nodes = [(at, *entry) for at, block in enumerate(self._blocks) for entry in block.entries]
-        bodies = self._bodies([at for at, _, _ in nodes])
-        is_parent = [a[2] < b[2] for a, b in pairwise(nodes)] + [False]
-        # Entries of one depth are alike: either they are parts, or their children are sections.
-        votes, leaves = Counter[int](), Counter[int]()
-        for index, (_, _, depth) in enumerate(nodes):
-            leaves[depth] += -1 if is_parent[index] else bodies[index] > LEAD_IN
-        for index, (_, _, depth) in enumerate(nodes):
-            if is_parent[index]:
-                child = read_label(title := nodes[index + 1][1])
-                is_odd = child and not child.kind and not child.title and leaves[depth] > 0
-                votes[depth] += (
-                    -1 if is_odd or bodies[index] > LEAD_IN or _DOTTED.match(title) else 1
-                )
-        marks, stack, inside = list[Mark](), list[tuple[int, str]](), None
-        for index, (at, title, depth) in enumerate(nodes):
-            if inside is not None and depth > inside:
-                continue
-            stack = [part for part in stack if part[0] < depth]
-            is_part = is_parent[index] and _holds_chapters(title, nodes[index + 1][1], votes[depth])
-            if not (self._is_title_page(title) and not marks and bodies[index] <= LEAD_IN):
-                marks.append(Mark(at, title, tuple(name for _, name in stack), is_part))
-                stack += [(depth, _short(title))] * is_part
-                inside = None if is_part else depth
-        return marks
 
     def from_text(self) -> list[Mark]:
         every = find_series(self._blocks, self._labels)
@@ -426,20 +386,13 @@ class _Outline:
             outer = {at for at in majors if at < first or (at > last and not has_sections)}
             found |= outer | (majors & inner if level and not has_sections else set())
         found -= self._trailing(last) - named
-        return {at for at in found if not _BYLINE.match(unmarked(self._blocks[at].text))}
+        return {at for at in found if not is_byline(self._blocks[at].text)}
 
     def _trailing(self, last: int) -> set[int]:
         """A scene's setting under the last heading, and the advertisements after "The End"."""
         rest = range(last, len(self._blocks))
         end = next((at for at in rest if _THE_END.fullmatch(self._blocks[at].text)), rest.stop)
         return {at for at in rest if at >= end or self._body(last, at) < _SETTING}
-
-    def _is_title_page(self, text: str) -> bool:
-        key = letters(text)
-        is_name = any(
-            key.startswith(name) or (len(key) > 3 and key in name) for name in self._names
-        )
-        return is_name or _BYLINE.match(unmarked(text)) is not None
 
     def _without_title_pages(self, starts: list[int], doubtful: Collection[int]) -> list[int]:
         """Headings with next to nothing under them, at either end, start no chapter."""
@@ -482,21 +435,7 @@ class _Outline:
             )
             yield Mark(at, self._title(at), () if at > last else tuple(stack.values()), holds)
             if kind and counts[kind] > 1:
-                stack[kind] = _short(self._title(at))
-
-
-def _holds_chapters(title: str, child: str, votes: int) -> bool:
-    label, inner = read_label(title), read_label(child)
-    if label and label.is_known:
-        return label.is_part
-    return bool(inner and inner.is_known) or (votes > 0 and not is_named(title))
-
-
-def _short(title: str) -> str:
-    """A part's name in its chapters' titles: "Book One" for "Book One: Sowing"."""
-    label = read_label(title)
-    name = title.removesuffix(label.title) if label and label.kind else title
-    return one_line(name.rstrip(" .:,–—-"), 60)
+                stack[kind] = part_name(self._title(at))
 
 
 def _first(series: Series) -> Label:
