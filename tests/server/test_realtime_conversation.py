@@ -1,4 +1,5 @@
 import json
+import random
 import time
 from itertools import groupby
 
@@ -242,6 +243,52 @@ def test_limits_on_buffered_audio_and_items(caller, actor, question, monkeypatch
     caller.ask("conversation.item.done", type="input_audio_buffer.commit")
     assert "holds 2 items" in caller.add("More.")["error"]["message"]
     assert len(of(caller.respond(), "conversation.item.deleted")) == 1
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_events_in_any_order_keep_the_two_sides_agreed(caller, actor, question, seed):
+    """No failure is the server's own, each response ends once, and items follow known ones."""
+    chance, items, events = random.Random(seed), [], []
+    actor.lines += chance.choices(["Yes.", "On and on.", f"Hm.{CALL}"], k=99)
+    speech = pcm(question)
+
+    def act():
+        item = {"item_id": chance.choice(items[-2:] or ["none"])}
+        detection = chance.choice([None, {}, {"interrupt_response": False}])
+        session = {"tools": TOOLS, "audio": {"input": {"turn_detection": detection}}}
+        kind, fields = chance.choice(
+            [
+                *[("input_audio_buffer.append", {"audio": as_base64(speech)})] * 2,
+                ("input_audio_buffer.append", {"audio": as_base64(speech[:50_000])}),
+                ("input_audio_buffer.commit", {}),
+                ("input_audio_buffer.clear", {}),
+                ("conversation.item.create", {"item": {"content": [{"text": "Hi."}]}}),
+                ("conversation.item.delete", item),
+                ("conversation.item.truncate", item | {"audio_end_ms": chance.choice([0, 90])}),
+                ("response.create", {"response": {"output_modalities": ["text"]}}),
+                ("response.create", {}),
+                ("response.cancel", {}),
+                ("session.update", {"session": session}),
+            ]
+        )
+        caller.send(type=kind, **fields)
+        time.sleep(chance.choice([0, 0, 0.05]))
+
+    for step in [act] * 40 + [lambda: caller.send(type="response.cancel")]:
+        step()
+        caller.send(type="unknown")
+        while (event := caller.next()).get("error", {}).get("code") != "unsupported_event":
+            events.append(event)
+            if event["type"] == "conversation.item.added":
+                assert event["previous_item_id"] in (None, *items)
+                items.append(event["item"]["id"])
+            elif event["type"] == "conversation.item.deleted":
+                items.remove(event["item_id"])
+    assert "server_error" not in json.dumps(events)
+    created, done = (
+        [e["response"]["id"] for e in of(events, k)] for k in ("response.created", "response.done")
+    )
+    assert sorted(created) == sorted(done) != []
 
 
 def test_an_idle_conversation_leaves_the_device_to_others(listener, caller, actor, question):
