@@ -29,7 +29,7 @@ def clip(tiny):
 
 def test_the_tokenizer_has_the_expected_control_ids(real):
     dialogue = model_of(real).dialogue
-    tokenizer = dialogue._vocabulary.tokenizer
+    tokenizer = dialogue.embeddings.tokenizer
     assert {n: tokenizer.token_id(n) for n in dialogue.control_tokens} == dialogue.control_tokens
 
 
