@@ -19,7 +19,7 @@ from sonant import voices
 from tests.server.servers import CLIP, SHORT, command, wait_until
 
 pytestmark = [pytest.mark.accept, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
-SLOW_S = 240
+SLOW_S = 120
 KEY = {"Authorization": "Bearer secret"}
 
 
@@ -32,7 +32,6 @@ def ray(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HOME", str(home))
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-        patch.setenv("RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S", "60")  # A busy machine needs over 5.
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
         import ray
 
