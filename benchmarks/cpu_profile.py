@@ -97,7 +97,8 @@ def print_summary(ms, floor_at, probes, sustained):
     print("best GB/s:", *(f"{each.bytes_per_s / 1e9:.1f}" for each in probes))
     print("best GMAC/s:", *(f"{each.multiply_adds_per_s / 1e9:.0f}" for each in probes))
     best = median_rates(probes)
-    for label, rates in {"best": best, "sustained": best._replace(bytes_per_s=sustained)}.items():
+    uncached = best._replace(bytes_per_s=sustained, reread_bytes_per_s={})
+    for label, rates in {"best": best, "sustained": uncached}.items():
         floor_ms = 1e3 * sum(floor_at(rates).values())
         print(
             f"floor at the {label} {rates.bytes_per_s / 1e9:.1f} GB/s: {floor_ms:.2f} ms. "
