@@ -6,6 +6,7 @@ Weights are random, at the published size. Each line of output is one JSON recor
 """
 
 import argparse
+import gc
 import json
 import time
 from contextlib import nullcontext
@@ -24,6 +25,7 @@ def load(model, precision="auto", **limits):
     began = time.monotonic()
     engine = open_engine(lambda: registry.load_random(model, {}), "cuda", precision, **limits)
     warm_up(engine)
+    gc.freeze()  # As the server does.
     return engine, time.monotonic() - began
 
 
@@ -37,7 +39,7 @@ def main():
     parser.add_argument("model")
     parser.add_argument("--precision", default="auto")
     parser.add_argument("--streams", type=int, nargs="*", default=[1, 256, 512])
-    parser.add_argument("--seconds", type=float, default=10, help="for each crowd")
+    parser.add_argument("--seconds", type=float, default=10, help="for each count of streams")
     parser.add_argument("--check", action="store_true", help="compare each part with fp32")
     arguments = parser.parse_args()
     engine, ready_s = load(arguments.model, arguments.precision)

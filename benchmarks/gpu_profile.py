@@ -1,4 +1,4 @@
-"""Where the card's time goes: each program's graph replayed alone, kernel by kernel.
+"""Where the GPU's time goes: each program's graph replayed alone, kernel by kernel.
 
     python -m benchmarks.gpu_profile qwen3-tts:1.7b-custom-voice --streams 1 512
 

@@ -151,6 +151,11 @@ FUSED = [
         lambda g: transformer(g, g.input("x", 130), blocks(130, 257, 1, kind="layer")),
         "frame",
     ),
+    Case(
+        "matvec",
+        lambda g: g.linear(g.input("x", 160), matrix(10, 160), norm=norm("rms", 160)),
+        "frame",
+    ),
     Case("stored-and-loaded", stored_and_loaded, "frame"),
     Case("deep-and-narrow", deep_and_narrow),
     Case("joined", joined, "frame"),

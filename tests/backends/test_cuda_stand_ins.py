@@ -1,4 +1,4 @@
-"""The CUDA back end without a card: its kernels interpreted, and compiled for each architecture.
+"""The CUDA back end without a GPU: its kernels interpreted, and compiled for each architecture.
 
 Triton chooses between those two when it is imported, so each check is this file run as a script:
 
@@ -45,7 +45,8 @@ def test_interpreted_kernels_match_the_reference():
     cases = [
         "linear-swiglu-int8",
         "linear-frame-bf16",
-        "upsampling-bf16",
+        "upsampling-fp16",
+        "matvec-int8",
         "attend-window-of-one",
         "depthwise",
         "embed",
@@ -56,9 +57,16 @@ def test_interpreted_kernels_match_the_reference():
     run_script("interpret", cases, TRITON_INTERPRET="1")
 
 
-@pytest.mark.parametrize("capability", ["86", "90"])
-def test_kernels_compile_and_fit(capability, tmp_path):
-    cases = ["linear-swiglu-frame-bf16", "attend-frame-kv-bf16", "sample"]
+@pytest.mark.parametrize(
+    ("capability", "cases"),
+    [
+        ("86", ["linear-swiglu-frame-bf16", "attend-frame-kv-bf16", "sample"]),
+        ("89", ["linear-swiglu-int8"]),
+        ("90", ["linear-swiglu-frame-int8", "attend-frame-kv-bf16", "sample"]),
+        ("120", ["residual-units-fp16"]),
+    ],
+)
+def test_kernels_compile_and_fit(capability, cases, tmp_path):
     run_script(capability, cases, TRITON_CACHE_DIR=str(tmp_path))
 
 
@@ -80,7 +88,7 @@ class StandInGpu:
     def __init__(self, capability=None):
         self.capability = capability
         # Few multiprocessors keep the interpreter's grids small, and let small cases fill them.
-        self.multiprocessors = 132 if capability else 2
+        self.multiprocessors = 2
         self.early_launch = capability in (90, 120)
         self.shared_bytes = SHARED_BYTES[capability or 90]
 
@@ -104,7 +112,7 @@ class StandInGpu:
                 for launch in () if self.capability else launches:
                     launch()
 
-        # The first replay only warms a real card up.
+        # The first replay only warms a real GPU up.
         replays = iter([lambda: None])
         return lambda: next(replays, replay)()
 
