@@ -107,7 +107,7 @@ class AsyncStream:
     @property
     def words(self) -> Sequence[TimedWord]:
         """With `word_timings`, grows as the audio is read."""
-        return self._pipeline.request.words if self._pipeline else ()
+        return self._pipeline.words if self._pipeline else ()
 
     @property
     def _starved(self) -> bool:

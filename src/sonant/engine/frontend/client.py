@@ -32,13 +32,6 @@ class Chunk(NamedTuple):
     made_at: float
     focus: Sequence[int] = ()  # for each frame, where its scores are highest
 
-    def parts(self, frames: int) -> Iterator["Chunk"]:
-        for first in range(0, self.frames, frames):
-            own, count = slice(first, first + frames), min(frames, self.frames - first)
-            pcm, power = (a.reshape(self.frames, -1)[own].ravel() for a in (self.pcm, self.power))
-            scores = None if self.scores is None else self.scores.reshape(self.frames, -1)[own]
-            yield Chunk(count, pcm, power, scores, self.tail, self.made_at, self.focus[own])
-
 
 Event = Chunk | Step | Finished | Failed
 Sink = Callable[[Event], None]

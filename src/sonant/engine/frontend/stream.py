@@ -1,10 +1,12 @@
 """Audio as it is made. `Pipeline` does the work without ever waiting, and `Stream` waits for it."""
 
+import math
 import queue
 import weakref
 from collections import deque
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import ExitStack, suppress
+from itertools import takewhile
 from typing import Self
 
 import numpy as np
@@ -45,11 +47,13 @@ class Pipeline:
         self._silence = self._samples = 0
         self._chunk_size = int(request.request.chunk_frames or 0) * request.model.frame_samples
         self._spare = bytearray()  # samples that do not yet fill a chunk of that size
+        self._rest = NOTHING  # of a chunk that is given out in parts
+        self.words: list[TimedWord] = []
         self._final_stats: Stats | None = None
 
     @property
     def finished(self) -> bool:
-        return self._all_submitted and not (self._attempts or self._silence or self._spare)
+        return self._all_heard and not (self._silence or self._spare or len(self._rest))
 
     @property
     def wants_text(self) -> bool:
@@ -73,8 +77,6 @@ class Pipeline:
         if isinstance(event, Arrival):
             assert self._live
             self._live.add(event)
-        elif isinstance(event, Chunk) and self.request.request.word_timings:
-            self._events += event.parts(_TIMED_FRAMES)
         elif event is not None:
             self._events.append(event)
 
@@ -102,7 +104,10 @@ class Pipeline:
         """The next chunk. It is empty if there is none yet but `top_up` and `poll` may find one,
         and None if only an event can bring one."""
         size = 4 * self._chunk_size
-        audio = NOTHING if size and len(self._spare) >= size else self._next_audio()
+        if len(self._rest):
+            audio: Floats | None = self._rest
+        else:
+            audio = NOTHING if size and len(self._spare) >= size else self._next_audio()
         if size:
             self._spare += b"" if audio is None else audio.data
             if len(self._spare) >= size or (audio is None and self._spare and self._all_heard):
@@ -110,8 +115,12 @@ class Pipeline:
                 del self._spare[:size]
             elif audio is not None:
                 audio = NOTHING
+        elif audio is not None and self.request.request.word_timings:
+            part = _TIMED_FRAMES * self.request.model.frame_samples
+            audio, self._rest = audio[:part], audio[part:]
         if audio is not None:
             self._samples += len(audio)
+            self._release_words()
         elif self.finished and self._live and self._live.error:
             raise self._live.error
         return audio
@@ -125,6 +134,13 @@ class Pipeline:
     @property
     def _all_heard(self) -> bool:
         return self._all_submitted and not self._attempts
+
+    def _release_words(self) -> None:
+        """A whole chunk is timed at once, and each word waits until its own audio is out."""
+        timed, unread = self.request.words, self._spare or len(self._rest)
+        if len(timed) > len(self.words):
+            out_s = self._samples / self.request.model.sample_rate if unread else math.inf
+            self.words += takewhile(lambda word: word.end_s <= out_s, timed[len(self.words) :])
 
     def _next_audio(self) -> Floats | None:
         if self._silence:
@@ -185,7 +201,7 @@ class Stream:
     @property
     def words(self) -> Sequence[TimedWord]:
         """With `word_timings`, grows as the audio is read."""
-        return self._pipeline.request.words
+        return self._pipeline.words
 
     def encoded(
         self, format: str = "wav", *, sample_rate: int | None = None
