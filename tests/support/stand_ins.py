@@ -71,7 +71,8 @@ def run_script(path, model):
         "engine": sonant.load(model),
         "speaker": SimpleNamespace(write=len),
         "llm_reply": lambda: iter(["Hello", " there", "."]),
-        "arrays_of_samples": np.random.default_rng(0).normal(0, 0.1, (3, 8000)),
+        "arrays_of_samples": list(np.random.default_rng(0).normal(0, 0.1, (3, 8000))),
+        "run": lambda tool, arguments: "Sunny.",
     }
     runpy.run_path(path, given, "__main__")
 
