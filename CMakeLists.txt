@@ -2,9 +2,10 @@ cmake_minimum_required(VERSION 3.20)
 project(sonant LANGUAGES CXX)
 
 # MSVC has no vector extensions, and GCC on Windows does not align the stack for AVX.
+# pyproject.toml chooses Clang there.
 if(WIN32 AND NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   message(FATAL_ERROR
-    "On Windows, sonant needs Clang: add it to Visual Studio and set CMAKE_ARGS=-TClangCL")
+    "On Windows, sonant needs Clang: add \"C++ Clang tools for Windows\" to Visual Studio")
 endif()
 
 set(CMAKE_CXX_STANDARD 20)
@@ -13,7 +14,8 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 include(CheckCXXCompilerFlag)
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS
+  Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
@@ -27,7 +29,7 @@ function(set_options target)
   target_compile_options(${target} PRIVATE ${options})
 endfunction()
 
-nanobind_add_module(_native NOMINSIZE
+nanobind_add_module(_native NOMINSIZE STABLE_ABI
   native/attend.cpp native/bindings.cpp native/dispatch.cpp native/linear.cpp native/pool.cpp
   native/program.cpp native/rates.cpp native/reading.cpp native/rowwise.cpp native/sample.cpp
   native/winograd.cpp)
