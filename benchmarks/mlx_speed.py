@@ -44,7 +44,7 @@ _RUNS = 3
 
 
 def measure(name, device, precision, frames, seconds):
-    """One stream, and then listeners who join it. Release 6a56659 can run this too."""
+    """One stream, and then listeners who join it. Release 0.1.0 can run this too."""
     from sonant.diagnostics.load import run_clients
     from sonant.engine.loading import open_engine, warm_up
     from sonant.models import registry

@@ -109,7 +109,7 @@ class Admission:
             self._grant(self._queue.popleft())
 
     def learn(self, model: str, rate: float) -> None:
-        """Small batches are less efficient, so only a crowded device can lower the estimate."""
+        """Small batches are less efficient, so only a busy device can lower the estimate."""
         if rate > self._rates[model] or self._load() >= _CROWDED:
             self._rates[model] += _LEARNING_RATE * (rate - self._rates[model])
 

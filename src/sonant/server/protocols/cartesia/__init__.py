@@ -1,4 +1,4 @@
-"""Cartesia's dialect: text streamed in over a WebSocket, or posted whole."""
+"""Cartesia's protocol: text streamed in over a WebSocket, or posted whole."""
 
 from collections.abc import AsyncGenerator
 

@@ -1,4 +1,4 @@
-"""ElevenLabs' dialect: speech over HTTP, with or without the times of its characters."""
+"""ElevenLabs' protocol: speech over HTTP, with or without the times of its characters."""
 
 from collections.abc import AsyncGenerator, Sequence
 
