@@ -63,7 +63,7 @@ class Caller:
 
 
 @contextmanager
-def calling(server, query="model=gpt-realtime", **options):
+def calling(server, query="model=gpt-realtime&intent=conversation", **options):
     with server.socket(f"/v1/realtime?{query}", **options) as socket:
         caller = Caller(socket)
         caller.session = socket.next()["session"]

@@ -172,6 +172,28 @@ def test_reading_aloud_on_a_model_that_listens(listener, caller):
         assert of(reader.respond(), "transcript.done")[0]["transcript"] == "Hi"
 
 
+def test_text_items_are_read_aloud_until_a_client_shows_that_it_converses(listener, actor):
+    def said(**response):
+        return of(caller.respond(**response), "transcript.done")[0]["transcript"]
+
+    for converse in (
+        lambda: caller.update(instructions="Be brief."),
+        lambda: caller.hear_with(turn_detection=None),
+        lambda: caller.add("Be brief.", role="system"),
+        lambda: caller.speak(bytes(960)),
+    ):
+        with calling(listener, "model=gpt-realtime") as caller:
+            caller.update(audio={"output": {"speed": 2}})
+            caller.add("Hi")
+            caller.add("Ho")
+            assert said() == "Hi\nHo"
+            caller.add("Ha")
+            assert said() == "Ha"
+            converse()
+            caller.add("Hi")
+            assert said() == "Yes."
+
+
 def test_the_sessions_instructions_are_never_read_aloud(caller, actor):
     """LiveKit repeats them at the start of a response's own."""
     caller.update(instructions=(rules := "Say exactly: the truth."))

@@ -37,8 +37,10 @@ async def realtime(socket: WebSocket, service: Served) -> None:
     named = catalog.model(name)
     listener = next((m for m in ([named] if named else catalog.models) if m.listens), None)
     settings = SessionSettings().changed(preset)
-    if listener and socket.query_params.get("intent") != "speech":
-        await ConversationSession(socket, service, name, settings, listener).run()
+    intent = socket.query_params.get("intent")
+    if listener and intent != "speech":
+        answers = intent == "conversation" or preset.is_for_conversation
+        await ConversationSession(socket, service, name, settings, listener, answers).run()
     else:
         await ReadingSession(socket, service, name, settings).run()
 

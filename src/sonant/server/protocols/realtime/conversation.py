@@ -24,6 +24,7 @@ from sonant.server.protocols.realtime.messages import (
     PROTOCOL,
     ClientEvent,
     Configuration,
+    ItemFields,
     SessionSettings,
     TurnDetection,
     event,
@@ -45,6 +46,8 @@ class ConversationSession(ReadingSession):
     """It has a share of the device from the user's first word to the end of the reply.
 
     The items are the record. The engine's `Conversation` is set from them whenever it is needed.
+    Clients that only read aloud send text items too, so those are read until something shows that
+    this client wants `answers`.
     """
 
     extra_message_bytes = MAX_AUDIO_MESSAGE_BYTES
@@ -56,6 +59,7 @@ class ConversationSession(ReadingSession):
         name: str | None,
         settings: SessionSettings,
         model: ModelInfo,
+        answers: bool,
     ) -> None:
         settings = settings if model.calls_tools else replace(settings, tools=())
         super().__init__(socket, service, name, settings)
@@ -68,6 +72,7 @@ class ConversationSession(ReadingSession):
         self._reply_is_heard, self._transcribing = asyncio.Event(), asyncio.Lock()
         self._reply_is_heard.set()
         self._parking: asyncio.TimerHandle | None = None
+        self._answers, self._unread = answers, list[Item]()
         self._replying = self._told_of_tools = self._conversed = False
 
     async def run(self) -> None:
@@ -91,6 +96,7 @@ class ConversationSession(ReadingSession):
 
     async def handle_event(self, asked: ClientEvent) -> None:
         if asked.type == "input_audio_buffer.append" and asked.audio is not None:
+            self._answers = True
             await self._append(conversing.from_base64(asked.audio, "audio"))
         elif asked.type == "input_audio_buffer.commit":
             await self._commit(self._buffer.commit())
@@ -103,6 +109,8 @@ class ConversationSession(ReadingSession):
                 asked.item, self.settings.input_format, self.service.settings.max_characters
             )
             events = self._insert(self._items.place_for(item, asked.previous_item_id), item)
+            self._answers |= not _is_text(asked.item) or asked.item.role in ("system", "developer")
+            self._unread = [] if self._answers else [*self._unread[1 - MAX_ITEMS :], item]
             await self.send_all([*events, self._item_event("done", item)])
         elif asked.type == "conversation.item.retrieve":
             item = self._items.find(asked.item_id, "item_retrieve_invalid_item_id")
@@ -119,6 +127,7 @@ class ConversationSession(ReadingSession):
 
     async def configure(self, change: Configuration) -> None:
         await super().configure(change)
+        self._answers |= change.is_for_conversation
         self._buffer.configure(self.settings)
         self._follow_buffer()
         await self._notice_tools(change)
@@ -126,10 +135,16 @@ class ConversationSession(ReadingSession):
     async def create(self, asked: Configuration) -> None:
         """A response with an input of its own that is all text is read aloud, as on any model."""
         settings, given = self.settings.changed(self.usable(asked)), asked.input or []
-        plain = all(i.type == "message" and not any(p.audio for p in i.content) for i in given)
+        plain = all(map(_is_text, given))
         if self.dictated(asked) is not None or (given and plain and settings.speaks):
             await self.read_aloud(asked)
             return
+        if asked.input is None and not (self._answers or asked.is_for_conversation):
+            unread = messages_of([item for item in self._unread if item in self._items.all])
+            await self.read_aloud(asked, "\n".join(message.text for message in unread))
+            self._unread = []
+            return
+        self._answers = True
         busy = any(not response.out_of_band for response in self.responses.values())
         if (busy and asked.conversation != "none") or len(self.responses) >= _MOST_WAITING:
             cause = "a response is under way; cancel it, or wait for response.done"
@@ -372,6 +387,10 @@ class ConversationSession(ReadingSession):
             log.warning("%s the model cannot call tools, so it ignores them", request_id.get())
             message = f"{self._listener.name} cannot call tools, so it ignores them"
             await self.emit("sonant.notice", code="tools_ignored", message=message)
+
+
+def _is_text(item: ItemFields) -> bool:
+    return item.type == "message" and not any(part.audio for part in item.content)
 
 
 def _set(chat: Conversation, settings: SessionSettings, history: list[Message]) -> None:

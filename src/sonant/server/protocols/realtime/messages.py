@@ -106,6 +106,13 @@ class Configuration(Fields):
     input: list[ItemFields] | None = Field(default=None, max_length=1024)
     metadata: dict[str, Any] | None = None
 
+    @property
+    def is_for_conversation(self) -> bool:
+        """Whether it sets anything that reading aloud has no use for."""
+        prompted = self.instructions and _STYLE_MARK not in self.instructions
+        limits = self.output_modalities or self.tools or self.max_output_tokens
+        return bool(prompted or limits or (self.audio and self.audio.input))
+
 
 class ClientEvent(Fields):
     type: Name
