@@ -21,7 +21,7 @@ def _folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SONANT_HOME", str(tmp_path / "home"))
     shutil.copy(RECORDING, "memo.wav")
-    Path("talk.vtt").write_text("Hello.")
+    Path("talk.vtt").write_text("WEBVTT\n\n00:00.000 --> 00:01.000\nHello.\n")
     Path("folder.srt").mkdir()
 
 

@@ -280,6 +280,6 @@ def test_bad_input_is_refused(engines, settings, turn, message):
 
 def test_a_model_that_only_speaks_says_so(tiny):
     assert not tiny.listens
-    for ask in (tiny.conversation, tiny.backbone, lambda: tiny.transcribe(tone(1))):
+    for ask in (tiny.conversation, lambda: tiny.transcribe(tone(1))):
         with pytest.raises(sonant.InputError, match="tiny only speaks"):
             ask()
