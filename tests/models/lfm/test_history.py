@@ -131,7 +131,7 @@ def test_audio_streamed_in_equals_a_recording(engines, generation, device, clip)
         for part in np.array_split(audio, 7):
             turn.write(part)
             turn.pause()
-            wait_until(turn._worker.inbox.empty)
+            wait_until(turn._worker._inbox.empty)
         assert_same(chat.respond(turn.finish("Well?")), whole.send("Well?", audio=(audio, rate)))
 
 
@@ -148,6 +148,20 @@ def test_most_of_a_turn_is_run_before_it_ends(watched, generation):
         backend.calls.clear()
         read(chat.respond(turn.finish()))
     assert prefilled(backend) <= left
+
+
+def test_small_chunks_are_heard_as_soon_as_they_fill_a_call(engines):
+    chat, (audio, rate) = engines(3).conversation(**SETTINGS), tone(1, 24000)
+    with chat.listen(rate) as turn:
+        for rows, half in zip((6, 12), np.split(audio, 2), strict=True):
+            for chunk in np.split(half, 25):
+                turn.write(chunk)
+            wanted = (
+                len(chat._settings[1])
+                + len(chat._dialogue.turn(Message("user"), [], closed=False))
+                + rows
+            )
+            wait_until(lambda wanted=wanted: chat._context.length == wanted)
 
 
 def test_encoding_lets_other_streams_run(watched):

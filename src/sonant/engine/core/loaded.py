@@ -49,7 +49,7 @@ class LoadedModel:
         if backend.joins_step_and_head:
             programs[JOINED] = joined(programs["step"], programs["head"])
         self.core = core = Core.acquire(backend.name)
-        self.encoders = Encoders(model, backend, core, max_requests)
+        self.encoders = Encoders(model, backend, core, max_requests, capacity)
         self.scheduler: Scheduler | None = None
         self._closing = threading.Lock()
         try:
@@ -120,7 +120,8 @@ class LocalConnection:
         self._loaded.post(lambda scheduler: scheduler.cancel(self._client, stream))
 
     def encode(self, stream: int | None, clip: Segment) -> dict[str, Array]:
-        self._loaded.call(lambda _: None)  # It raises if the model is closed.
+        if self._loaded.scheduler is None:
+            raise closed_error()
         return self._loaded.encoders.encode(self._client, stream, clip)
 
     def end_encoding(self, stream: int | None) -> None:

@@ -20,6 +20,8 @@ from sonant.models.messages import LONGEST_AUDIO_S, Message
 
 # Each call reads all the weights, so fewer rows at a time would cost more and save next to nothing.
 _ROWS_AT_A_TIME = 6
+# The resampler and the encoder's window need up to this much audio past the rows that they make.
+_LOOKAHEAD_S = 0.02
 
 
 class Prefill(Protocol):
@@ -67,7 +69,7 @@ class AudioInput:
     def pause(self) -> None:
         """Says that the turn may end here. A model that needs whole turns then starts on it."""
         self._paused = not self._worker.live
-        self._worker.inbox.put(_PAUSE)
+        self._worker.pause()
 
     def finish(self, text: str = "") -> Message:
         """Ends the turn, and gives the message to pass to `respond`."""
@@ -104,18 +106,35 @@ class _Worker:
     def __init__(self, client: Client, rate: int, prefill: Prefill) -> None:
         self._client, self.rate, self._prefill = client, rate, prefill
         self._dialogue = dialogue_of(client, "listen")
-        self.live, self.inbox = self._dialogue.live, queue.SimpleQueue[Floats | None]()
+        self.live, self._inbox = self._dialogue.live, queue.SimpleQueue[Floats | None]()
         self.chunks, self.samples = list[Floats](), 0
         self._ended = self.wanted = False
+        self._sent, self._due = 0, 0.0  # chunks; samples
 
     def add(self, audio: Floats) -> None:
+        """Waking the thread for every 20 ms would cost more than the rest of its work, so it
+        sleeps until there is enough for its next rows."""
         self.chunks.append(audio)
         self.samples += len(audio)
-        self.inbox.put(audio)
+        if self.samples >= self._due:
+            self._send()
+            stride = _ROWS_AT_A_TIME * self._client.model.frame_s * self.rate
+            self._due = self.samples + stride - (self.samples - _LOOKAHEAD_S * self.rate) % stride
+
+    def pause(self) -> None:
+        self._send()
+        self._inbox.put(_PAUSE)
+        self._due = 0  # Any more audio makes the work on this pause useless.
 
     def end(self) -> None:
         self._ended = True
-        self.inbox.put(None)
+        self._send()
+        self._inbox.put(None)
+
+    def _send(self) -> None:
+        if unsent := self.chunks[self._sent :]:
+            self._sent += len(unsent)
+            self._inbox.put(np.concatenate(unsent))
 
     def run(self) -> list[Floats]:
         """The turn's rows, or none if they are still to be made."""
@@ -140,12 +159,12 @@ class _Worker:
             heard, samples = [] if len(chunk) else heard, samples + len(chunk)
             # A longer turn would cost too much at each of its many pauses.
             short = 0 < samples <= self._dialogue.longest_clip_s * self.rate
-            if chunk is _PAUSE and short and self.inbox.empty() and not heard:
+            if chunk is _PAUSE and short and self._inbox.empty() and not heard:
                 heard = hear(self._client, np.concatenate(self.chunks)[:samples], self.rate)
-                if self.inbox.empty():
+                if self._inbox.empty():
                     self._prefill(heard, closed=True)
         return heard
 
     def _arrivals(self) -> Iterator[Floats]:
-        while (chunk := self.inbox.get()) is not None:
+        while (chunk := self._inbox.get()) is not None:
             yield chunk
