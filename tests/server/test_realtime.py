@@ -67,6 +67,13 @@ def test_conversation_items_are_read_by_the_next_response(socket):
     assert events[-1]["response"]["output"][0]["content"][0]["transcript"] == SHORT
 
 
+def test_items_that_wait_come_before_instructions_that_seem_to_dictate(socket):
+    socket.send(type="conversation.item.create", item=item(SHORT))
+    socket.send(type="response.create", response={"instructions": "Read this aloud: softly"})
+    done = socket.until("response.done")[-1]["response"]
+    assert done["output"][0]["content"][0]["transcript"] == SHORT
+
+
 def test_cancelling_ends_a_response_once(server, socket):
     create(socket, LONG)
     first = socket.next()["response"]["id"]

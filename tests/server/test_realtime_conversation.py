@@ -177,9 +177,10 @@ def test_text_items_are_read_aloud_until_a_client_shows_that_it_converses(listen
         return of(caller.respond(**response), "transcript.done")[0]["transcript"]
 
     for converse in (
-        lambda: caller.update(instructions="Be brief."),
-        lambda: caller.hear_with(turn_detection=None),
-        lambda: caller.add("Be brief.", role="system"),
+        lambda: caller.update(instructions="Be brief.", tools=[]),
+        lambda: caller.update(tool_choice="auto"),
+        lambda: caller.hear_with(turn_detection={"type": "server_vad"}),
+        lambda: caller.respond(instructions="Greet the caller."),
         lambda: caller.speak(bytes(960)),
     ):
         with calling(listener, "model=gpt-realtime") as caller:
@@ -192,6 +193,29 @@ def test_text_items_are_read_aloud_until_a_client_shows_that_it_converses(listen
             converse()
             caller.add("Hi")
             assert said() == "Yes."
+
+
+@pytest.mark.parametrize(
+    "instructions",
+    ["Speak warmly.", "Read this aloud:", "Read the following text: slowly, like a poem"],
+)
+def test_a_client_that_reads_aloud_may_send_instructions(listener, actor, instructions):
+    settings = {"instructions": instructions, "output_modalities": ["audio"]}
+    with calling(listener, "model=gpt-realtime") as caller:
+        caller.update(**settings, audio={"input": {"turn_detection": None}}, tool_choice="none")
+        caller.add("You are a reader.", role="system")
+        for response in ({}, settings):
+            caller.add("Hi")
+            assert of(caller.respond(**response), "transcript.done")[0]["transcript"] == "Hi"
+
+
+def test_a_client_that_reads_aloud_never_runs_out_of_items(listener, actor, monkeypatch):
+    for module in ("items", "conversation"):
+        monkeypatch.setattr(f"sonant.server.protocols.realtime.{module}.MAX_ITEMS", 2)
+    with calling(listener, "model=gpt-realtime") as caller:
+        for text in ("Hi", "Ho", "Ha"):
+            assert caller.add(text, id="mine")["type"] == "conversation.item.done"
+            assert of(caller.respond(), "transcript.done")[0]["transcript"] == text
 
 
 def test_the_sessions_instructions_are_never_read_aloud(caller, actor):

@@ -39,8 +39,8 @@ async def realtime(socket: WebSocket, service: Served) -> None:
     settings = SessionSettings().changed(preset)
     intent = socket.query_params.get("intent")
     if listener and intent != "speech":
-        answers = intent == "conversation" or preset.is_for_conversation
-        await ConversationSession(socket, service, name, settings, listener, answers).run()
+        converses = intent == "conversation" or preset.is_for_conversation
+        await ConversationSession(socket, service, name, settings, listener, converses).run()
     else:
         await ReadingSession(socket, service, name, settings).run()
 
@@ -49,7 +49,7 @@ async def realtime(socket: WebSocket, service: Served) -> None:
 async def client_secret(request: Request, service: Served) -> JSONResponse:
     """A key for a browser, which opens sessions with these settings until it expires."""
     asked = await SecretRequest.from_body(request) if await request.body() else SecretRequest()
-    described = SessionSettings().changed(asked.session).describe(conversing=True)
+    described = SessionSettings().changed(asked.session).describe()
     expires_at = int(time.time()) + asked.expires_after.seconds
     carried: dict[str, Any] = asked.session.model_dump(exclude_unset=True)
     value = client_secrets.issue(service.settings.api_key, expires_at, carried)

@@ -47,7 +47,7 @@ class ConversationSession(ReadingSession):
 
     The items are the record. The engine's `Conversation` is set from them whenever it is needed.
     Clients that only read aloud send text items too, so those are read until something shows that
-    this client wants `answers`.
+    this client `converses`.
     """
 
     extra_message_bytes = MAX_AUDIO_MESSAGE_BYTES
@@ -59,7 +59,7 @@ class ConversationSession(ReadingSession):
         name: str | None,
         settings: SessionSettings,
         model: ModelInfo,
-        answers: bool,
+        converses: bool,
     ) -> None:
         settings = settings if model.calls_tools else replace(settings, tools=())
         super().__init__(socket, service, name, settings)
@@ -72,8 +72,8 @@ class ConversationSession(ReadingSession):
         self._reply_is_heard, self._transcribing = asyncio.Event(), asyncio.Lock()
         self._reply_is_heard.set()
         self._parking: asyncio.TimerHandle | None = None
-        self._answers, self._unread = answers, list[Item]()
-        self._replying = self._told_of_tools = self._conversed = False
+        self._converses, self._unread = converses, list[Item]()
+        self._replying = self._told_of_tools = self._was_admitted = False
 
     async def run(self) -> None:
         try:
@@ -86,7 +86,7 @@ class ConversationSession(ReadingSession):
             self.lease.release()
 
     def describe(self) -> Event:
-        return {"model": self._listener.name, **self.settings.describe(conversing=True)}
+        return {"model": self._listener.name, **self.settings.describe()}
 
     def why_unsupported(self, kind: str) -> str:
         return f"{kind!r} is not an event that this server knows, or it lacks a field"
@@ -96,7 +96,7 @@ class ConversationSession(ReadingSession):
 
     async def handle_event(self, asked: ClientEvent) -> None:
         if asked.type == "input_audio_buffer.append" and asked.audio is not None:
-            self._answers = True
+            self._converses = True
             await self._append(conversing.from_base64(asked.audio, "audio"))
         elif asked.type == "input_audio_buffer.commit":
             await self._commit(self._buffer.commit())
@@ -105,13 +105,7 @@ class ConversationSession(ReadingSession):
             self._follow_buffer()
             await self.emit("input_audio_buffer.cleared")
         elif asked.type == "conversation.item.create" and asked.item:
-            item = Item.read(
-                asked.item, self.settings.input_format, self.service.settings.max_characters
-            )
-            events = self._insert(self._items.place_for(item, asked.previous_item_id), item)
-            self._answers |= not _is_text(asked.item) or asked.item.role in ("system", "developer")
-            self._unread = [] if self._answers else [*self._unread[1 - MAX_ITEMS :], item]
-            await self.send_all([*events, self._item_event("done", item)])
+            await self._add_item(asked.item, asked.previous_item_id)
         elif asked.type == "conversation.item.retrieve":
             item = self._items.find(asked.item_id, "item_retrieve_invalid_item_id")
             await self.emit("conversation.item.retrieved", item=item.describe())
@@ -127,7 +121,7 @@ class ConversationSession(ReadingSession):
 
     async def configure(self, change: Configuration) -> None:
         await super().configure(change)
-        self._answers |= change.is_for_conversation
+        self._converses |= change.is_for_conversation
         self._buffer.configure(self.settings)
         self._follow_buffer()
         await self._notice_tools(change)
@@ -135,16 +129,16 @@ class ConversationSession(ReadingSession):
     async def create(self, asked: Configuration) -> None:
         """A response with an input of its own that is all text is read aloud, as on any model."""
         settings, given = self.settings.changed(self.usable(asked)), asked.input or []
-        plain = all(map(_is_text, given))
-        if self.dictated(asked) is not None or (given and plain and settings.speaks):
-            await self.read_aloud(asked)
-            return
-        if asked.input is None and not (self._answers or asked.is_for_conversation):
-            unread = messages_of([item for item in self._unread if item in self._items.all])
-            await self.read_aloud(asked, "\n".join(message.text for message in unread))
+        unread = messages_of(item for item in self._unread if item in self._items.all)
+        if unread and asked.input is None and not (self._converses or asked.is_for_conversation):
+            await self.read_aloud(asked, "\n".join(each.text for each in unread if each.text))
             self._unread = []
             return
-        self._answers = True
+        is_text = given and all(map(_is_text, given))
+        if self.dictated(asked) is not None or (is_text and settings.speaks):
+            await self.read_aloud(asked)
+            return
+        self._converses = True
         busy = any(not response.out_of_band for response in self.responses.values())
         if (busy and asked.conversation != "none") or len(self.responses) >= _MOST_WAITING:
             cause = "a response is under way; cancel it, or wait for response.done"
@@ -161,7 +155,7 @@ class ConversationSession(ReadingSession):
         await self.begin(Response.of(settings, asked), work)
 
     def became_idle(self) -> None:
-        if not self._conversed:
+        if not self._was_admitted:
             super().became_idle()
             return
         if self._parking:
@@ -184,6 +178,17 @@ class ConversationSession(ReadingSession):
         done = [] if response.out_of_band else [self._item_event("done", item)]
         return super().finished(response, item) + done
 
+    async def _add_item(self, asked: ItemFields, previous_id: str | None) -> None:
+        item = Item.read(asked, self.settings.input_format, self.service.settings.max_characters)
+        converses = self._converses or not _is_text(asked)
+        if converses:  # A client that only reads aloud never deletes items, and may reuse ids.
+            self._items.check_room_for(item)
+        events = self._insert(self._items.index_after(previous_id), item)
+        self._converses = converses
+        if not converses and item.role != "system":
+            self._unread = [*self._unread[1 - MAX_ITEMS :], item]
+        await self.send_all([*events, self._item_event("done", item)])
+
     async def _append(self, data: bytes) -> None:
         async for kind, at_s in self._buffer.append(data):
             assert self.settings.detection
@@ -192,7 +197,7 @@ class ConversationSession(ReadingSession):
         self._follow_buffer()
 
     async def _speech_started(self, at_ms: int, detection: TurnDetection) -> None:
-        # First, since audio that came after `speech_started` would start a player again.
+        # Replies stop first, since audio sent after `speech_started` would restart a player.
         stopping = [each for each in self.responses.values() if not each.out_of_band]
         events = await self.stop(stopping if detection.interrupt_response else [], "turn_detected")
         start_ms = max(at_ms - detection.prefix_padding_ms, 0)
@@ -331,7 +336,7 @@ class ConversationSession(ReadingSession):
                 _set(chat, self.settings, messages_of(self._items.all))
             if self._listening and self._listening[0] is self._buffer.turn:
                 self._buffer.attach(chat.listen(self._buffer.rate))
-        await asyncio.Future()
+        await asyncio.Future()  # While this chore lasts, the session keeps its share of the device.
 
     def _follow_buffer(self) -> None:
         """The model listens for as long as the buffer is in one turn."""
@@ -352,7 +357,7 @@ class ConversationSession(ReadingSession):
             self.lease.park()
 
     async def _admitted(self) -> Engine:
-        self._conversed = True
+        self._was_admitted = True
         async with self.admitting:
             return await self.lease.admit(conversing.demand(self._listener))
 
@@ -363,7 +368,7 @@ class ConversationSession(ReadingSession):
         return self._chat[1]
 
     def _update_chat(self) -> None:
-        """So that the work done while the user speaks is on the history as it now is."""
+        """Keeps the engine's history current, since it prefills that while the user speaks."""
         if self._chat and not self._replying:
             self._chat[1].history = messages_of(self._items.all)
 

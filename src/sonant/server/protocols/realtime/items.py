@@ -107,13 +107,14 @@ class Items:
             return found
         raise HTTPError(400, code, f"there is no item {id!r}", param)
 
-    def place_for(self, item: Item, previous_id: str | None) -> int:
-        """Checks that a client's item can be added."""
+    def check_room_for(self, item: Item) -> None:
         if any(other.id == item.id for other in self.all):
             cause = f"there is already an item {item.id!r}"
             raise HTTPError(400, "item_create_duplicate_item_id", cause, "item.id")
         if len(self.all) >= MAX_ITEMS:
             raise invalid(f"a conversation holds {MAX_ITEMS:,} items; delete some", "item")
+
+    def index_after(self, previous_id: str | None) -> int:
         if previous_id in (None, "root"):
             return 0 if previous_id else len(self.all)
         return self.all.index(self.find(previous_id, param="previous_item_id")) + 1

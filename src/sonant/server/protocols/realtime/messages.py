@@ -108,10 +108,15 @@ class Configuration(Fields):
 
     @property
     def is_for_conversation(self) -> bool:
-        """Whether it sets anything that reading aloud has no use for."""
-        prompted = self.instructions and _STYLE_MARK not in self.instructions
-        limits = self.output_modalities or self.tools or self.max_output_tokens
-        return bool(prompted or limits or (self.audio and self.audio.input))
+        """Whether it asks for something that reading aloud has no use for.
+
+        Instructions do not count, since clients that only read aloud send them too. Pipecat's
+        conversation client always lists its tools, even as none, and LiveKit's sets `tool_choice`.
+        """
+        heard = (self.audio and self.audio.input) or _Input()
+        has_tools = self.tools is not None or self.tool_choice not in (None, "none")
+        only_writes = self.output_modalities == ["text"]
+        return bool(has_tools or only_writes or heard.turn_detection or heard.transcription)
 
 
 class ClientEvent(Fields):
@@ -191,10 +196,8 @@ class SessionSettings:
         audio = {"output": {"format": _described(self.format), **output}}
         return {"output_modalities": ["audio" if self.speaks else "text"], "audio": audio}
 
-    def describe(self, *, conversing: bool) -> Event:
+    def describe(self) -> Event:
         described: dict[str, Any] = dict(self.describe_output())
-        if not conversing:
-            return described
         described["audio"]["input"] = {
             "format": _described(self.input_format),
             "turn_detection": self.detection and {"type": "server_vad", **vars(self.detection)},

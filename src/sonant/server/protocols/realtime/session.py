@@ -104,7 +104,7 @@ class ReadingSession(Session):
 
     def describe(self) -> Event:
         catalog = self.service.catalog
-        described = replace(self.settings, speaks=True).describe(conversing=False)
+        described = replace(self.settings, speaks=True).describe_output()
         return {"model": (catalog.model(self._model) or catalog.default).name, **described}
 
     async def handle(self, message: dict[str, Any]) -> None:
@@ -145,14 +145,13 @@ class ReadingSession(Session):
         self.settings = self.settings.changed(self.usable(change))
 
     def usable(self, change: Configuration) -> Configuration:
-        """Less what this session ignores, which is then not checked either."""
+        """The change without the settings that this session ignores, so they go unchecked."""
         audio = change.audio and change.audio.model_copy(update={"input": None})
         return change.model_copy(update={"audio": audio, "tools": None})
 
     async def create(self, asked: Configuration) -> None:
-        takes_items = asked.input is None and self.dictated(asked) is None
         await self.read_aloud(asked, self._unspoken)
-        if takes_items:  # Only now, so that a refused response loses no text.
+        if asked.input is None:  # Only now, so that a refused response loses no text.
             self._unspoken = ""
 
     def dictated(self, asked: Configuration) -> str | None:
@@ -162,13 +161,14 @@ class ReadingSession(Session):
         match = _SAY.search(own) if asked.input == [] else _SAY.match(own)
         return own[match.end() :].strip() if match and not asked.input else None
 
-    async def read_aloud(self, asked: Configuration, items: str = "") -> None:
-        if (text := (dictated := self.dictated(asked))) is None:
-            texts = (item.text_to_read for item in asked.input or ())
-            text = items if asked.input is None else "\n".join(filter(None, texts))
+    async def read_aloud(self, asked: Configuration, unspoken: str = "") -> None:
+        """Reads its `input`, or without one the `unspoken` items, or else what it dictates."""
+        texts = (item.text_to_read for item in asked.input or ())
+        given = unspoken if asked.input is None else "\n".join(filter(None, texts))
+        text = given or self.dictated(asked) or ""
         text = text[: self.service.settings.max_characters + 1]  # Any more only takes memory.
         settings = replace(self.settings.changed(self.usable(asked)), speaks=True)
-        await self.begin(Response.of(settings, asked), partial(self._read, text, bool(dictated)))
+        await self.begin(Response.of(settings, asked), partial(self._read, text, not given))
 
     async def begin(
         self,
@@ -308,7 +308,8 @@ class ReadingSession(Session):
         async with AsyncExitStack() as stack:
             async with self.admitting:
                 speaking = await stack.enter_async_context(speech)
-            # Clients of the other forms take every `delta` for audio, unless they ask for times.
+            # A client that sent its text as items may take every `delta` for audio, so it gets no
+            # transcript deltas unless it asks for word times.
             await self.say(response, text if dictated and not settings.timed else "")
             async for data, words in speaking.timed(CODINGS[settings.format]):
                 await self.say(response, data)
