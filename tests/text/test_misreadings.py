@@ -19,6 +19,9 @@ en She has MS. The end. => she has m s the end
 en TOM: Where did you put it? => tom where did you put it
 en "RUN, AMY, RUN!" she yelled. => run amy run she yelled
 en DEV: Ask the CEO. => dev ask the c e o
+en We saw MT. HOOD, LT. DAN and MS. MARVEL. => we saw mount hood lieutenant dan and miz marvel
+en HE LIVES IN MT. THE END. => he lives in m t the end
+en I'M DR. WEST, MR. O'NEIL. => i'm doctor west mister o'neil
 de DR. Meier kam. => doktor meier kam
 """,
     "plurals and old money": r"""
@@ -27,6 +30,7 @@ en Fashion of the 1970s-80s is back. => fashion of the nineteen seventies to eig
 en He rolled two 6s, so wait 30s. => he rolled two sixes so wait thirty seconds
 en The room cost 3s. 6d. a night. => the room cost three shillings six pence a night
 en It was £3 4s. in all. => it was three pounds four shillings in all
+en Two A320s carried MP3s. => two a three twenties carried m p threes
 fr Des B-29s volaient. => des b vingt neuf volaient
 """,
     "fractions": r"""
@@ -70,6 +74,8 @@ en King Zog II saw Rocky IV twice. => king zog the second saw rocky four twice
 en ADVENTURE IV. THE LOST KEY => adventure four the lost key
 en It comes in Act II, Scene iii. => it comes in act two scene three
 en Vol. II, p. xii, MCMLXXXIV => volume two page twelve nineteen eighty four
+en i. Mix⏎ii. Bake⏎iv. Cool⏎v. Eat => one mix two bake four cool five eat
+en It is Roe v. Wade. => it is roe versus wade
 fr Louis XIV aimait les jardins. => louis quatorze aimait les jardins
 fr François Ier et la Ve République => françois premier et la cinquième république
 de Friedrich II. liebte Hunde. => friedrich der zweite liebte hunde
@@ -91,6 +97,10 @@ fr Le signal arrive à 14:05:30. => le signal arrive à quatorze heures cinq et 
 es Nos vemos a las 6.30 en la plaza. => nos vemos a las seis y treinta en la plaza
 it Alle 6.30 => alle sei e trenta
 ja 3:1 => 三対一
+de Es stand 2-1, Seite 3-5, von 9-5 Uhr. => es stand zwei zu eins seite drei bis fünf von neun bis
+    fünf uhr
+nl Het werd 2-2. => het werd twee tegen twee
+zh 比分是3-1 => 比分是三比一
 en The bus leaves at 7.45 every morning. => the bus leaves at seven forty five every morning
 en It is priced at 7.45. => it is priced at seven point four five
 en She read Psalm 23:4 aloud. => she read psalm twenty three four aloud
@@ -132,6 +142,9 @@ de 3fach und 20-jährig => dreifach und zwanzigjährig
 es Vive en el 2do piso. => vive en el segundo piso
 es La 1ra vez en el 3er año => la primera vez en el tercer año
 es Vinieron 21 mil personas. => vinieron veintiún mil personas
+es Hay 1.500 personas. => hay mil quinientas personas
+pt São 2.200 pessoas. => são duas mil e duzentas pessoas
+en The 2ⁿᵈ and the 21ˢᵗ => the second and the twenty first
 pt 2 mil pessoas => duas mil pessoas
 sv På 1980-talet => på nittonhundraåttiotalet
 tr 1980'lerde => bin dokuz yüz seksenlerde
@@ -153,6 +166,11 @@ en <think>The user wants the time. I should be brief.</think>It is noon. => it i
 en <tool_call>{"name": "lights", "on": true}</tool_call>Done. => done
 en Say <<w|ˈ|ɪ|n>> slowly. => say slowly
 en Ants march in lines [4, 5]. => ants march in lines
+en Press [1] to go on (see [7]). => press one to go on see seven
+en She left.⏎~~~⏎He had $5 and/or a coat.⏎~~~⏎Noon. => she left he had five dollars and or a coat
+    noon
+en She left.⏎~~~⏎<I can hear you,> it said.⏎~~~⏎Noon. => she left i can hear you it said noon
+zh 她走了。⏎~~~⏎他(笑)了。⏎~~~⏎好。 => 她走了 他，笑，了 好
 en The fee is due【4:0†source】. => the fee is due
 """,
     "LaTeX": r"""

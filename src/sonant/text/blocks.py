@@ -27,6 +27,8 @@ _HALF_OPENER = (
 )
 _LONGEST_MARK = 240
 _CODE_SIGN = r"[={}$<>\\|]|\w[(\[_/]\w|\(\)|[a-z]\.[a-z]{2}| --?[a-z]|^\s*(?:#|import |def )"
+# A capitalised word and then an ordinary one, or a letter that is not ASCII.
+_SENTENCE_START = r"[^\w#/]{0,8}(?:[^\W\x00-\x7f]|[A-Z][a-z'’]*,? [a-z'’]++(?! ?[=(]|\w))"
 
 
 class Block(NamedTuple):
@@ -79,7 +81,7 @@ class Blocks:
             line = compiled(r"(?:\r\n?|\n)([^\r\n]{0,80})").match(text, opener.end())
             if line and line.end() == len(text) and may_grow:
                 return None
-            if not line or opener["info"].strip() or not compiled(_CODE_SIGN).search(line[1]):
+            if not line or opener["info"].strip() or not _looks_like_code(line[1]):
                 return 0
         pattern = _closer(opener)
         start = max(opener.end(), self._searched.get(pattern, 0) - self._offset)
@@ -89,6 +91,10 @@ class Blocks:
             return 0 if closer.lastgroup == "reopened" else closer.end()
         self._searched[pattern] = self._offset + min(len(text), limit) - _LONGEST_MARK
         return None if may_grow else 0
+
+
+def _looks_like_code(line: str) -> bool:
+    return bool(compiled(_CODE_SIGN).search(line)) and not compiled(_SENTENCE_START).match(line)
 
 
 def _names_language(info: str) -> bool:

@@ -75,6 +75,7 @@ _SILENT_TAGS = word_set("""
 # After one of these, numbers in brackets are part of the sentence.
 _BEFORE_LISTS = LEADING_WORDS | word_set("""
     list array vector interval range set shape values numbers returns gives equals get becomes see
+    press choose select pick enter type dial option choice step item question answer number key
 """)
 _DEEPEST_VOICES = 16
 # The forms that are simply left out.
@@ -232,7 +233,8 @@ def _is_citation(match: Match) -> bool:
     if match["address"] or (before[-1:] != " " and len(numbers) == 1):
         return bool(match["address"]) or not compiled(r"(?:\b[a-z]|[=(\[])$").search(before)
     word = before.rstrip().rpartition(" ")[2].lower()
-    if word in _BEFORE_LISTS or word.endswith(tuple("=:([")) or numbers != sorted(set(numbers)):
+    is_named = word.lstrip("(\"'“") in _BEFORE_LISTS or word.endswith("cf.")
+    if is_named or word.endswith(tuple("=:([")) or numbers != sorted(set(numbers)):
         return False
     ends_clause = match.string[match.end() : match.end() + 1] in ".,;:)[。，"
     follows_word = before[-1:] == " " and before[-2:-1].isalpha()

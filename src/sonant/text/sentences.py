@@ -22,9 +22,12 @@ _OPENERS = "\"'“‘«([¿¡*_—-"
 _TITLES = word_set("""
     Mr Mrs Ms Mx Messrs Prof Capt Lt Sgt Cpl Gov Mt Mme Lieut Cmdr Cdr Pvt Pte Cpt Sergt Insp Supt
     Revd Msgr Mgr Atty Asst Rt Drs Profs Wm Chas Thos MR MRS MESSRS CAPT LIEUT SGT PROF
+    CMDR CPL PVT INSP SUPT MLLE MME
     Mlle MM Sra Srta Dra Dott Hr Dhr Mevr Smt Shri e.g E.g i.e I.e vs VS cf viz z.B d.h bzw ca
     kl np esim dvs tzn vgl ggf inkl evtl p.ex bijv т.е т.к ул им डॉ प्रो श्री ডা ডঃ ડૉ ਡਾ ಡಾ డా ഡോ திரு
 """)
+# These are titles only before a name in capitals: "MT. HOOD", but "She has MS. The end."
+_TITLES_OR_INITIALS = word_set("MT MS LT")
 # These end a sentence only when what follows looks like the start of another.
 _ABBREVIATIONS = word_set("""
     Dr St Sr Jr Ave Blvd Rd Ln Ft Inc Ltd Co Corp Bros Dept Univ Esq etc approx Approx dept est al
@@ -138,7 +141,8 @@ def looks_finished(text: str, long_idle: bool) -> bool:
         return False
     if word.lower() in ("a.m", "p.m", "etc"):
         return True
-    return not (word in _TITLES or word == "No" or _is_abbreviation(word))
+    is_title = word in _TITLES or word in _TITLES_OR_INITIALS
+    return not (is_title or word == "No" or _is_abbreviation(word))
 
 
 def may_be_abbreviation(word: str) -> bool:
@@ -186,6 +190,7 @@ def _ends_sentence(stop: Match, language: str | None) -> bool | None:
     doubtful = (
         word.lower() in _BEFORE_NUMBERS or is_numeral or is_own or is_coin or _is_abbreviation(word)
     )
+    doubtful = doubtful or word in _TITLES_OR_INITIALS
     if marks[-1] in "!?" and not stop["closers"]:
         return not rest.startswith(" »")
     if plain and not doubtful and (language in ("en", None) or len(word) > 5):
@@ -197,6 +202,9 @@ def _ends_sentence(stop: Match, language: str | None) -> bool | None:
         return None if len(rest) < _LOOKAHEAD else True
     if not plain:
         return not following[1][0].islower()
+    if word in _TITLES_OR_INITIALS:
+        is_name = following[1].isupper() and len(following[1]) > 1
+        return not is_name or following[1].title() in _STARTERS
     if word.title() in ("Dr", "St") and not _follows_name(text, stop.start() - 3):
         return False
     if is_coin:
@@ -227,7 +235,7 @@ def _is_last_word(word: str, previous: str, rest: str) -> bool | None:
 def _follows_name(text: str, end: int) -> bool:
     """Tells the street in "Elm St." from the saint in "to St."."""
     word = _word_before(text, max(0, end))
-    return word[:1].isalnum() and not word[0].islower() and word.title() not in _STARTERS
+    return word[:1].isalnum() and not word[0].islower() and word.capitalize() not in _STARTERS
 
 
 def _ends_without_space(word: str, marks: str, rest: str) -> bool:

@@ -6,6 +6,7 @@ from sonant.text.characters import AS_CARDINAL, AS_ORDINAL, DIGITS
 from sonant.text.spoken.addresses import address_rules
 from sonant.text.spoken.context import (
     ANGLE,
+    DASHED_SCORE,
     DROP_SYMBOLS,
     PLAIN_FIGURES,
     SPACED_THOUSANDS,
@@ -55,6 +56,7 @@ class _Han:
             _figure(
                 rf"(?:{self.code_cues})\D{{0,4}}(?P<it>\d{{3,}})", lambda m: self.code(m["it"])
             ),
+            DASHED_SCORE,
             # A range may have a unit before its dash: "1日〜5日".
             _figure(
                 rf"\d(?:[%°]C?|[{_COUNTERS}]{{1,2}}(?:[(（].[)）])?)?(?P<it>[-–]"

@@ -78,6 +78,20 @@ def word_after(match: Match) -> str:
     return word[1] if word else ""
 
 
+def _score(match: Match) -> str | None:
+    return ":" if match["first"] >= match["second"] else None
+
+
+# "2-1" and "2-2" cannot be ranges, so they are read as "2:1" and "2:2" are. An address, a sum and
+# opening hours are not scores.
+DASHED_SCORE = Rule(
+    "-–",
+    r"(?<![\dA-Za-z.,:/=+−–目町-])(?P<first>\d)(?P<it>[-–])(?P<second>\d)"
+    r"(?![\dA-Za-z:/–-]|[.,]\d| ?[=+]| (?:Uhr|uur|h)\b)",
+    _score,
+)
+
+
 def is_range(first: str, last: str) -> bool:
     """Whether two long numbers joined by a dash are a range, and not a phone number or a code."""
     if "0" in (first[0], last[0]) or int(last) <= int(first):

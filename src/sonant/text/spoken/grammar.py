@@ -8,6 +8,7 @@ from sonant.text.spoken.addresses import address_rules
 from sonant.text.spoken.context import (
     ANGLE,
     CURRENCY_SIGNS,
+    DASHED_SCORE,
     DROP_SYMBOLS,
     MINUS,
     PLAIN_FIGURES,
@@ -172,7 +173,8 @@ class Grammar:
     def bare(self, match: Match) -> str:
         written = match[0]
         if not written.isdecimal():
-            return self.number(written)
+            whole, _ = self.split(written)
+            return self.number(written, self.gender_of(self.noun_after(match), int(whole[-3:])))
         if len(written) > 6 and not written.endswith("000"):
             return self.digits(written)
         if len(written) == 4 and 1100 <= int(written) < 2100 and self.is_year(match):
@@ -243,6 +245,7 @@ class Grammar:
                 rf"(?:{self.code_cues})\D{{1,12}}(?P<it>\d{{4,8}})\b",
                 lambda m: self.digits(m["it"]),
             ),
+            DASHED_SCORE,
             saying("-–−", MINUS, "−"),
             saying(
                 "-–~",

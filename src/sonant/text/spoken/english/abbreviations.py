@@ -76,6 +76,8 @@ def _listed(match: Match) -> str | None:
         return _ALWAYS[word]
     if word in ("Dr", "St", "Ave"):
         return _title_or_street(match, word)
+    if word == "v" and not match.start():  # It numbers an item of a list.
+        return None
     is_before_name = compiled(r"[ -][A-Z]").match(after(match))
     if word in _BEFORE_NAMES and is_before_name and (stop or word in UNSTOPPED):
         return _BEFORE_NAMES[word]

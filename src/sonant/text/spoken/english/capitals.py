@@ -73,6 +73,7 @@ def _capitals(match: Match) -> str:
 
 
 RULES = (
+    Rule("'", r"(?<![\w'])[ODL]'[A-Z]{3,}\b", lambda match: match[0].title()),  # "O'NEIL"
     Rule("A", r"(?<=[A-Z]{2} )A(?= [A-Z]{2})", lambda match: "a" if _is_shouted(match) else None),
     # "getUserName" and "OpenAI" are several words. "iPhone", "McCoy" and "YouTube" are one.
     Rule(

@@ -1,7 +1,7 @@
 """Digits that name rather than count: phone numbers, codes, versions, rooms and models."""
 
 from sonant.text.spoken.context import after, before, figure, is_range, saying
-from sonant.text.spoken.english.numerals import digits, label
+from sonant.text.spoken.english.numerals import digits, label, plural
 from sonant.text.traced import Match, compiled, table, word_set
 
 _PHONE = (
@@ -119,7 +119,9 @@ def _mixed(match: Match) -> str:
     runs = compiled(r"\d+|\D+").findall(match[0])
     if len(runs) > 3:
         return " ".join(digits(char) or char.upper() for char in match[0])
-    return " ".join(_run(run) for run in runs)
+    if runs[-1] == "s":
+        return plural(" ".join(map(_run, runs[:-1])))
+    return " ".join(map(_run, runs))
 
 
 def _run(run: str) -> str:

@@ -138,7 +138,7 @@ RULES = (
     *PLAIN_FIGURES,
     Rule(_SUBSCRIPTS, f"[{_SUBSCRIPTS}]+", lambda match: unicodedata.normalize("NFKC", match[0])),
     saying(AS_CARDINAL, rf"(?<!\d)(\d++){AS_CARDINAL}", lambda match: number(match[1])),
-    Rule(AS_ORDINAL, AS_ORDINAL, "th"),
+    Rule("ᵗᵈ", f"{AS_ORDINAL}|ˢᵗ|ⁿᵈ|ʳᵈ", "th"),
     *calendar.VERSES,
     *calendar.DATES,
     SPACED_THOUSANDS,

@@ -55,6 +55,7 @@ def _first_of_several(match: Match) -> str | None:
 def _lower_case(match: Match) -> str | None:
     written, cue = match[0], word_before(match)
     is_marker = before(match)[-1:] in ("", "(") and after(match)[:1] == ")" and written != "x"
+    is_marker |= not match.start() and after(match)[:2] in (".", ". ") and written != "x"
     is_scene = compiled(r"(?:\b[IVX]+|\b(?:one|two|three|four|five))[.,] ?$").search(before(match))
     is_counted = _is_counted(cue) and (len(written) > 1 or not word_after(match))
     is_cued = (
