@@ -1,5 +1,6 @@
 import pytest
 
+import sonant
 from sonant.errors import InputError
 from sonant.text import (
     guess_language,
@@ -156,10 +157,24 @@ def test_speaking_seconds_gives_a_human_rate_in_every_script(text, syllables):
         ("Hola, ¿cómo está usted?", "es"),
         ("Você não está em casa.", "pt"),
         ("Ik heb het niet gezien.", "nl"),
+        ("Schöne Grüße aus München.", "de"),
+        ("Bugün hava çok güzel.", "tr"),
+        ("Hyvää huomenta, mitä kuuluu?", "fi"),
+        ("Kuba lubi żółte jabłka.", "pl"),
+        ("Il pleut beaucoup aujourd'hui.", "fr"),
+        ("Buenas noches, amigo.", "es"),
         ("こんにちは", "ja"),
+        ("Zoë met José in São Paulo.", None),
+        ("A beautiful bureau.", None),
+        ("Send your résumé to the café in Łódź.", None),
         ("They flew to Rio de Janeiro and La Paz.", None),
         ("Die hard.", None),
     ],
 )
 def test_latin_text_is_identified_only_by_clear_evidence(text, language):
     assert identify_language(text) == language
+
+
+def test_a_units_sign_does_not_make_a_sentence_foreign():
+    spoken = sonant.spoken_text("Here is the size of it. 90 µm, 96 m².")
+    assert spoken.endswith("Ninety micrometers, ninety-six square meters.")
