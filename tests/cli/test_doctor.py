@@ -64,6 +64,12 @@ def test_a_broken_machine_gets_every_line_with_its_fix(tmp_path):
     assert "try again later" in fixes["hub"]
 
 
+def test_working_offline_is_no_fault(only, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    verdict, text = only("hub")
+    assert (verdict, "HF_HUB_OFFLINE is set" in text) == ("ok", True)
+
+
 def test_slow_kernels(only, monkeypatch):
     monkeypatch.setenv("SONANT_ISA", "portable")
     verdict, text = only("cpu")

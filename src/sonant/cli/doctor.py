@@ -111,12 +111,16 @@ def _player() -> str:
 
 
 def _hub() -> str:
+    from huggingface_hub import constants
+
     from sonant.models import registry
     from sonant.weights import hub
 
     family = next(registry.families())
     cached = family.is_cached(next(iter(family.variants)))
     default = f"{family.name} is {'' if cached else 'not '}downloaded"
+    if constants.HF_HUB_OFFLINE:
+        return f"not asked, since HF_HUB_OFFLINE is set, and {default}"
     try:
         hub.check_reachable(next(alias for alias in family.aliases if "/" in alias))
     except DownloadError as error:
