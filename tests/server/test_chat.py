@@ -70,7 +70,8 @@ def test_a_tool_call_and_its_result(listener, actor):
 @pytest.mark.parametrize(
     ("message", "cause"),
     [
-        ({"content": [{"type": "image_url"}]}, "content"),
+        ({"content": [{"type": "image_url"}]}, "content.0.type: Input should be 'text' or"),
+        ({"content": [{"type": "input_audio"}]}, "needs input_audio.data"),
         ({"content": [{"type": "input_audio", "input_audio": {"data": "AAAA"}}]}, "cannot read"),
         ({"content": [{"type": "input_audio", "input_audio": {"data": "?"}}]}, "base64"),
         ({"role": "assistant", "audio": {"id": "audio_abc123"}}, "audio id"),

@@ -6,10 +6,10 @@ import time
 import zlib
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, nullcontext
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter
-from pydantic import AliasChoices, Field
+from pydantic import AliasChoices, BeforeValidator, Field
 from pydantic_core import to_json
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -60,9 +60,16 @@ class _EarlierAudio(Fields):
     id: str
 
 
+def _as_parts(content: object) -> object:
+    """A union of the two forms would report a bad part as "should be a valid string"."""
+    if content is None or isinstance(content, str):
+        return [{"type": "text", "text": content or ""}]
+    return content
+
+
 class _Message(Fields):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[_Part] | None = None
+    content: Annotated[list[_Part], BeforeValidator(_as_parts)] = Field(default_factory=list)
     audio: _EarlierAudio | None = None
     tool_calls: list[_Call] | None = None
 
@@ -125,12 +132,10 @@ async def complete(request: Request, service: Served) -> Response:
 def _history(asked: ChatRequest, max_characters: int) -> list[Message]:
     messages, seconds = list[Message](), 0.0
     for given in asked.messages:
-        parts = given.content if isinstance(given.content, list) else []
-        text = (
-            given.content
-            if isinstance(given.content, str)
-            else "\n".join(p.text for p in parts if p.text)
-        )
+        parts = given.content
+        if any(part.type == "input_audio" and not part.input_audio for part in parts):
+            raise invalid("a part of the type input_audio needs input_audio.data", "messages")
+        text = "\n".join(part.text for part in parts if part.text)
         text = text or (_transcript_in(given.audio.id, max_characters) if given.audio else "")
         check_length(len(text), max_characters)
         calls = [
