@@ -95,7 +95,7 @@ _ENGINE_OPTIONS = [
         "int8,head=bf16,kv=int8.  [default: auto: bf16 on CUDA if it fits, else int8]",
     ),
     click.option(
-        "--threads", type=int, metavar="N", help="CPU threads.  [default: one a core, at most 8]"
+        "--threads", type=int, metavar="N", help="CPU threads.  [default: one a core, at most 32]"
     ),
     click.option(
         "--set",

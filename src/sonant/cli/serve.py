@@ -39,8 +39,8 @@ class _Serve(click.Command):
     "--model",
     multiple=True,
     metavar="MODEL",
-    help="A name from `sonant models`, a hub id or a folder. Repeat it to serve several; the last "
-    f"is the default.  [default: {registry.DEFAULT}]",
+    help="A name from `sonant models`, a hub id, a folder or a GGUF file. Repeat it to serve "
+    f"several; the last is the default.  [default: {registry.DEFAULT}]",
 )
 @click.option("--config", metavar="FILE", help="A TOML file of these options, models and voices.")
 @engine_options
