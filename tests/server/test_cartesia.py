@@ -9,7 +9,7 @@ import pytest
 
 from sonant.audio.recordings import read_recording
 from sonant.audio.subtitles import TimedWord
-from sonant.server.protocols.cartesia.tags import Tags
+from sonant.server.protocols.cartesia.tags import TagFilter
 from tests.server.servers import CLIP, LONG, SHORT, wait_until
 
 MORE = {"continue": True}
@@ -206,16 +206,16 @@ def test_bytes_are_posted_whole(server):
 
 def test_tags_are_removed_wherever_the_text_is_cut():
     chance = random.Random(1)
-    assert Tags().remove(TAGGED, last=True).split() == "Is 1 < 2? A B 1, no.".split()  # noqa: SIM905
+    assert TagFilter().remove(TAGGED, last=True).split() == "Is 1 < 2? A B 1, no.".split()  # noqa: SIM905
     for _ in range(300):
-        tags, cuts = Tags(), sorted(chance.sample(range(len(TAGGED)), 12))
+        tags, cuts = TagFilter(), sorted(chance.sample(range(len(TAGGED)), 12))
         fragments = [TAGGED[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
         said = "".join(tags.remove(f, last=False) for f in fragments) + tags.remove("", last=True)
         assert said.replace(" ", "") == "Is1<2?AB1,no."
 
 
 def test_a_spelled_word_is_timed_once_even_across_pieces():
-    tags = Tags()
+    tags = TagFilter()
     said = tags.remove("<spell>xy</spell> z", last=True)
     x, y, z = (TimedWord(c, 0, 1, said.index(c), said.index(c) + 1) for c in "XYz")
     assert [word.text for word in tags.as_written([x]) + tags.as_written([y, z])] == ["xy", "z"]

@@ -16,7 +16,7 @@ class Stretcher:
             raise InputError(f"speed must be from {MIN_SPEED:g} to {MAX_SPEED:g}, not {speed}")
         self._speed = speed
         # The filter's output depends on the sizes of its inputs, so it gets blocks of one size.
-        # That is half its window, since smaller ones make it click at the start.
+        # A block is half of the filter's window, since smaller ones make it click at the start.
         self._block = (1 << (rate // 24).bit_length()) // 2
         self._input = self._output = np.zeros(0, np.float32)
         self._received = self._produced = 0

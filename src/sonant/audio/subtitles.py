@@ -63,7 +63,7 @@ def subtitles(words: Sequence[TimedWord], format: Literal["srt", "vtt"]) -> str:
 
 
 def subtitle_blocks(paragraphs: Iterable[Sequence[TimedWord]], format: str) -> Iterator[str]:
-    """The same a cue at a time, for a text of any length. No cue spans two paragraphs."""
+    """Subtitles one cue at a time, for a text of any length. No cue spans two paragraphs."""
     if format == "vtt":
         yield "WEBVTT\n\n"
     mark = "." if format == "vtt" else ","

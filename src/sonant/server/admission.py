@@ -20,12 +20,14 @@ _CROWDED = 0.75
 _BULK_SHARE = _SHARE / 4
 # A burst may wait this long, or for as long as the device takes to make this much audio.
 _BURST_WAIT_S, _BURST_AUDIO_S = 10.0, 120.0
-# A queue that lasts this long, or has overflowed as lately, is no burst. It then stays short.
+# A queue that has lasted this long, or refused a request this recently, means overload and not a
+# burst. Requests may then wait only briefly.
 _OVERLOAD_AFTER_S, _OVERLOAD_WAIT_S = 5.0, 1.0
 # Voice agents give up on a reply after 3 s.
 _LIVE_WAIT_S = 2.0
 
-# "live" is a voice agent's reply. "resumed" is one that has begun, so it goes first.
+# "whole" is a complete text, "live" a voice agent's reply, and "bulk" a transcription. "resumed" is
+# a reply that has begun, so it goes first.
 Urgency = Literal["whole", "live", "resumed", "bulk"]
 
 
@@ -114,7 +116,7 @@ class Admission:
             self._rates[model] += _LEARNING_RATE * (rate - self._rates[model])
 
     def _cost(self, kind: _Kind) -> float:
-        """Its part of all that is given out."""
+        """The fraction of the device's capacity that one such stream takes."""
         if self._settings.max_requests:
             return 1 / self._settings.max_requests
         share = max(kind.speed / self._rates[kind.model], _SHARE / self._slots[kind.model])
@@ -188,7 +190,7 @@ class Admission:
     def _withdraw(self, ticket: Ticket) -> None:
         if not ticket.granted.is_set():
             self._queue.remove(ticket)
-        self.release(ticket)  # Those behind it may fit.
+        self.release(ticket)  # The requests that were queued behind it may now fit.
 
 
 def streams_at(rate: float) -> int:

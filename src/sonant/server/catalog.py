@@ -165,7 +165,7 @@ class Catalog:
             route = await self.route(model.name, None, {})
         except (HTTPError, VoiceError):
             return False
-        # One that only clones has none of its own.
+        # A model that only clones has no default voice of its own.
         return bool(
             route.options.get("voice") or model.default_voice or model.voices or not model.clones
         )

@@ -17,7 +17,7 @@ from sonant.server.settings import ModelSpec, Profile, Settings
 from sonant.storage import user_path
 from sonant.text import language_code, read_pronunciations
 
-# The flags' names, for the keys that Ray's configs have always spelled otherwise.
+# Flags whose field has another name. Ray's configs use the fields' names.
 _RENAMED = {
     "alias": "aliases",
     "allow_host": "allow_hosts",

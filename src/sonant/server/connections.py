@@ -1,4 +1,8 @@
-"""Flow control by progress: a client may read as slowly as it plays, but it may not stop."""
+"""Flow control by progress: a client may read as slowly as it plays, but it may not stop.
+
+This extends uvicorn's private protocol classes, so pyproject.toml pins its minor version. Run
+tests/server/test_connections.py before raising that pin.
+"""
 
 import asyncio
 import socket

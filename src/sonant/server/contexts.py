@@ -107,7 +107,7 @@ class Context(ABC):
                 self._part = part = part or TextPart(last=True)
                 # A context with nothing to say still gives a silence, as clients need some audio.
                 if part.text.strip() or (part.last and not self.audio_s):
-                    if part.last and not self.audio_s:  # It is whole, so nobody is mid-turn.
+                    if part.last and not self.audio_s:  # A whole text may queue for longer.
                         self._lease = self._service.lease("whole")
                     await self._speak()
                     self._lease.park()

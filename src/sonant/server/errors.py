@@ -51,7 +51,7 @@ def too_large(what: str, limit: int) -> HTTPError:
 
 
 def as_http_error(error: Exception) -> HTTPError:
-    """Logs an error that is not the caller's doing."""
+    """What a client is told of any exception. One that is not the client's fault is logged."""
     if isinstance(error, HTTPError):
         return error
     if isinstance(error, InputError):

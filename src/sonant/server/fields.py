@@ -16,7 +16,7 @@ from sonant.server.settings import MAX_UPLOAD_BYTES
 
 JSON, FORM = "application/json", "multipart/form-data"
 Name = Annotated[str, Field(max_length=128)]
-# Requests have always been free to put anything here, and what is not our name means the default.
+# Any value is accepted, and one that is not a served model's name leaves the choice open.
 ModelName = Annotated[str | None, BeforeValidator(lambda v: v if isinstance(v, str) else None)]
 Speed = Annotated[float, Field(ge=0.25, le=4)]
 Instruction = Annotated[str, Field(max_length=10_000)]

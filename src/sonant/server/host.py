@@ -20,12 +20,12 @@ from sonant.errors import InputError, SonantError
 from sonant.server import metrics
 from sonant.server.admission import Admission, Demand, Ticket
 from sonant.server.errors import HTTPError, log, overloaded
-from sonant.server.loading import Description, Engines, Loaded
+from sonant.server.loading import Engines, Loaded, ModelSummary
 from sonant.server.processes import EngineProcess
 from sonant.server.settings import ModelSpec, Settings
 
 
-class Usage(NamedTuple):
+class Occupancy(NamedTuple):
     active: int
     queued: int
     capacity: int  # for the default model
@@ -107,7 +107,7 @@ class Host:
             lease.waiting = None
 
     def park(self, key: Hashable, rate: float | None = None) -> None:
-        """Gives back its share of the device. `rate` is what its stream found that to make."""
+        """Gives back its share of the device. `rate` is the speed that its last stream measured."""
         if (lease := self._leases.get(key)) and lease.ticket:
             admission = self._devices[lease.model.info.device]
             if rate:
@@ -126,9 +126,9 @@ class Host:
     def keys(self) -> list[Hashable]:
         return list(self._leases)
 
-    async def usage(self) -> Usage:
+    async def usage(self) -> Occupancy:
         devices, default = self._devices.values(), next(iter(self._models.values()), None)
-        return Usage(
+        return Occupancy(
             sum(device.active for device in devices),
             sum(device.queued for device in devices),
             self._devices[default.info.device].capacity(default.info.name) if default else 0,
@@ -148,14 +148,14 @@ class Host:
         loaded, number = None, next(self._numbers)
         if spec.preload:
             loaded = await self._call("load", number, spec.source, not self._settings.max_requests)
-        found: Description = (
-            loaded.description if loaded else await self._call("describe", spec.source)
+        found: ModelSummary = (
+            loaded.summary if loaded else await self._call("describe", spec.source)
         )
         info = replace(found.info, name=spec.name or found.info.name)
         model = _Model(spec, info, found.weight_bytes / 1e6)
         if self._models.setdefault(info.name, model) is model and loaded:
             self._keep(model, number, loaded)
-        elif loaded:  # It was named twice, in two ways.
+        elif loaded:  # Two of the settings' names mean this one model.
             await self._call("unload", number)
         needed_mb = max(model.size_mb, sum(each.size_mb for each in self._loaded()))
         if needed_mb > (self._settings.max_memory or math.inf):

@@ -25,7 +25,7 @@ _PACE_TEXT, _PACE_FRAMES = "Finding the pace here.", 16
 _WORTH_ANOTHER_ROUND = 1.5
 
 
-class Description(NamedTuple):
+class ModelSummary(NamedTuple):
     """What stays known of a model while it is not loaded."""
 
     info: ModelInfo
@@ -47,13 +47,13 @@ class ModelSource:
     def __call__(self) -> Engine:
         return open_engine(self._find, self.device, self.precision, self.threads, self.max_requests)
 
-    def describe(self) -> Description:
+    def describe(self) -> ModelSummary:
         """Downloads the model if need be, but reads none of its weights."""
         model, backend, precision = open_model(
             self._find, self.device, self.precision, self.threads
         )
         info = describe_model(model, backend, precision, self.max_requests or backend.max_requests)
-        return Description(info, _weight_bytes(model, precision))
+        return ModelSummary(info, _weight_bytes(model, precision))
 
     def _find(self) -> Model[Any]:
         loader = registry.load_random if self.random_weights else registry.load_model
@@ -61,7 +61,7 @@ class ModelSource:
 
 
 class Loaded(NamedTuple):
-    description: Description
+    summary: ModelSummary
     rate: float
     # In another process, this is the path of a socket at which the engine's core is served.
     engine: Engine | str
@@ -73,7 +73,7 @@ class Engines:
     def __init__(self) -> None:
         self._engines: dict[int, Engine] = {}
 
-    def describe(self, source: ModelSource) -> Description:
+    def describe(self, source: ModelSource) -> ModelSummary:
         return source.describe()
 
     def load(self, number: int, source: Callable[[], Engine], full: bool) -> Loaded:
@@ -85,7 +85,7 @@ class Engines:
             on_failure.pop_all()
         self._engines[number] = engine
         size = _weight_bytes(model_of(engine), loaded_model(engine).precision)
-        return Loaded(Description(engine.info, size), rate, engine)
+        return Loaded(ModelSummary(engine.info, size), rate, engine)
 
     def unload(self, number: int) -> None:
         if engine := self._engines.pop(number, None):

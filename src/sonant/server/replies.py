@@ -25,7 +25,7 @@ class Body:
     """How a reply lays out its speech. This one is the audio alone, as it is made."""
 
     whole = False  # It has one part, whose length the headers give.
-    media_type: str | None = None  # unless it is the audio's
+    media_type: str | None = None  # None means the audio format's own.
 
     def __init__(self, coding: Coding) -> None:
         self.coding = coding
@@ -113,5 +113,5 @@ def _part(data: bytes) -> Message:
     return {"type": "http.response.body", "body": data, "more_body": True}
 
 
-def event(**content: object) -> bytes:
+def sse_event(**content: object) -> bytes:
     return b"data: %b\n\n" % to_json(content)

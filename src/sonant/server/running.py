@@ -19,7 +19,7 @@ from sonant.server.protocols.wyoming import serve_wyoming
 from sonant.server.service import Service
 from sonant.server.settings import MAX_AUDIO_MESSAGE_BYTES, THREADS, Settings
 
-_LAST_WORDS_S = 2
+_SHUTDOWN_S = 2
 # Longer than clients keep a connection, or one could send a request just as it closes.
 _KEEP_ALIVE_S = 130
 
@@ -44,11 +44,11 @@ class Server(uvicorn.Server):
                 ws_max_size=service.settings.max_message_bytes,
                 ws_per_message_deflate=False,  # Audio barely shrinks, and it costs the loop.
                 timeout_keep_alive=_KEEP_ALIVE_S,
-                timeout_graceful_shutdown=_LAST_WORDS_S,
+                timeout_graceful_shutdown=_SHUTDOWN_S,
                 **UVICORN_PROTOCOLS,
             )
         )
-        logging.getLogger("uvicorn.error").addFilter(_is_news)
+        logging.getLogger("uvicorn.error").addFilter(_is_worth_logging)
         logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # It quotes bad bodies.
         self._service, self._wyoming, self._on_ready = service, wyoming, on_ready
         self._starting: asyncio.Task[None] | None = None
@@ -100,6 +100,6 @@ def run(settings: Settings, ports: Ports) -> None:
     Server(service, ports.wyoming, announce).run(ports.web)
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    """The guard leaves a failed reply unfinished on purpose, and has logged why."""
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """Drops uvicorn's complaint of an unfinished reply, which is how `Guard` ends a failed one."""
     return "returned without" not in str(record.msg)

@@ -24,7 +24,7 @@ from sonant.errors import DownloadError, InputError, SonantError
 from sonant.server.admission import Demand, Urgency
 from sonant.server.catalog import Catalog, Route, Store, local_store
 from sonant.server.errors import HTTPError, as_http_error, log, overloaded, request_id
-from sonant.server.host import FrontEnd, Host, Usage
+from sonant.server.host import FrontEnd, Host, Occupancy
 from sonant.server.loading import device_rate
 from sonant.server.metrics import Metrics
 from sonant.server.settings import MAX_UPLOADS, Settings
@@ -48,7 +48,7 @@ class Shared(Protocol):
     async def admit(self, key: Hashable, demand: Demand) -> Engine | str: ...
     def park(self, key: Hashable, rate: float | None = None) -> None: ...
     def release(self, key: Hashable, rate: float | None = None) -> None: ...
-    async def usage(self) -> Usage: ...
+    async def usage(self) -> Occupancy: ...
     async def scrape(self) -> list[Metric]: ...
 
 
@@ -63,7 +63,7 @@ class Lease:
         self._key = next(self._keys)
         self._demand: Demand | None = None
         self._engine: Engine | None = None
-        self.rate: float | None = None  # that its last stream found the device to have
+        self.rate: float | None = None  # the device's speed, as its last stream measured it
 
     async def admit(self, demand: Demand) -> Engine:
         """Waits for a share of the device, unless it has one. The model is loaded if need be."""

@@ -1,4 +1,4 @@
-"""What an operator chooses, and the limits that nobody does."""
+"""The settings that an operator chooses, and the server's fixed limits."""
 
 import os
 import re
@@ -11,14 +11,14 @@ from sonant.errors import InputError
 
 KEY_VARIABLE = "SONANT_API_KEY"
 MAX_UPLOAD_BYTES = 25 << 20
-MAX_AUDIO_MESSAGE_BYTES = 8 << 20  # more, on a socket that converses
+MAX_AUDIO_MESSAGE_BYTES = 8 << 20  # added to a message's limit on a socket that converses
 MAX_UPLOADS = 4  # at once, in one front end
 MAX_RECORDING_S = 600  # to transcribe
 MAX_CONTEXTS = 16  # on one socket
 MAX_BUFFERED_S = 600  # of audio, in a reply that is sent whole
 # A peer that neither sends nor reads what it should for this long is cut off.
 STALL_S = 60.0
-# Those that wait for one new voice each hold a thread, and others must still get one.
+# Each request that waits for a new voice to be encoded holds a thread, so the pool must be large.
 THREADS = 128
 
 # A character can take twelve bytes of JSON, as an escaped surrogate pair.
@@ -31,8 +31,8 @@ class ModelSpec:
     """`source` opens its engine. `defaults` holds what a request leaves out."""
 
     source: Callable[[], Engine]
-    name: str | None = None  # to serve it by, if not its own
-    given_as: str | None = None  # which names it too
+    name: str | None = None  # the name that it is served by, if not its own
+    given_as: str | None = None  # its name on the command line, which requests may use too
     defaults: Options = field(default_factory=Options)
     preload: bool = True  # Otherwise `source` must be a `ModelSource`, which can describe it.
 

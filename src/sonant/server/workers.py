@@ -18,7 +18,7 @@ from sonant.errors import ModelError, SonantError
 from sonant.server import metrics
 from sonant.server.admission import Demand
 from sonant.server.errors import log
-from sonant.server.host import FrontEnd, Host, Usage
+from sonant.server.host import FrontEnd, Host, Occupancy
 from sonant.server.ports import Ports
 from sonant.server.processes import Child, join_parent
 from sonant.server.running import Server
@@ -186,8 +186,8 @@ class _RemoteHost:
     def release(self, key: Hashable, rate: float | None = None) -> None:
         self._channel.send("release", key, rate)
 
-    async def usage(self) -> Usage:
-        usage: Usage = await self._call("usage")
+    async def usage(self) -> Occupancy:
+        usage: Occupancy = await self._call("usage")
         return usage
 
     async def scrape(self) -> list[Metric]:

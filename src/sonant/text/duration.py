@@ -37,7 +37,7 @@ def speaking_seconds(text: str) -> float:
     seconds = _SPACE_S * len(words)
     for word in words:
         letters_s, name_s = _remembered(word) if len(word) <= _LONGEST_WORD else _word_seconds(word)
-        # Stored narration is keyed by this sum, so the order of its additions must stay.
+        # Stored narration is keyed by this float, which another order of additions would change.
         seconds = seconds + letters_s + name_s
     return seconds
 

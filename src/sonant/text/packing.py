@@ -104,7 +104,7 @@ def _piece(text: Traced, ending: Ending, voice: str | None) -> Piece:
         for match in compiled(_CHARACTER if unspaced else _WORD).finditer(text.text):
             if has_speech(match[0]):
                 words.append(Word(match[0], starts[match.start()], ends[match.end() - 1]))
-    else:  # The same at a third of the cost, which is most of the cost of plain prose.
+    else:  # Splitting is faster than the pattern, and this loop is most of plain prose's cost.
         at, new = 0, tuple.__new__
         for word in text.text.split(" "):
             end = at + len(word)

@@ -22,7 +22,7 @@ from sonant.errors import InputError, VoiceError
 from sonant.storage import atomic_write, voices_dir
 from sonant.text import language_code
 from sonant.voices import checks, files, names
-from sonant.voices.cache import Cache
+from sonant.voices.cache import RecordingCache
 from sonant.voices.files import StoredVoice
 
 __all__ = ["StoredVoice", "add", "list", "remove"]
@@ -31,7 +31,7 @@ _KEPT_SECONDS = 30
 _MAX_TEXT_LENGTH = 20_000
 _MAX_LANGUAGE_LENGTH = 35
 _log = logging.getLogger("sonant")
-_cache = Cache()
+_cache = RecordingCache()
 
 
 def add(

@@ -10,7 +10,7 @@ from sonant.voices.files import load
 _MAX_BYTES = 256 << 20
 
 
-class Cache:
+class RecordingCache:
     def __init__(self) -> None:
         self._entries: OrderedDict[Path, tuple[object, Recording]] = OrderedDict()
         self._lock = threading.Lock()

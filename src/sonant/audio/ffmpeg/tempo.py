@@ -8,7 +8,7 @@ import av
 
 from sonant.arrays import Floats
 
-_SLOWEST = 0.5  # That one filter goes.
+_SLOWEST = 0.5  # The lower limit of one atempo filter. Slower speeds take two.
 
 
 class Tempo:

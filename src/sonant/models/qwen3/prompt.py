@@ -30,7 +30,7 @@ class Prompt(NamedTuple):
     own: Sequence[Row]
     queue: Sequence[int]  # tokens that follow, one with each frame
     text: list[int]  # the piece's own tokens
-    text_position: int
+    text_position: int  # of the first of those tokens, from which alignment heads read
 
 
 class Prompter:

@@ -22,7 +22,7 @@ from sonant.models.messages import Message
 from sonant.server import conversing
 from sonant.server.errors import HTTPError, as_http_error, invalid, new_id
 from sonant.server.fields import JSON, Fields, Name, Served, documented
-from sonant.server.replies import EVENT_STREAM, as_base64, event, until_disconnected
+from sonant.server.replies import EVENT_STREAM, as_base64, sse_event, until_disconnected
 from sonant.server.service import Service
 from sonant.server.speaking import Coding, check_length
 
@@ -206,7 +206,7 @@ async def _chunks(
     identity: dict[str, Any],
 ) -> AsyncGenerator[bytes, None]:
     def chunk(finish_reason: str | None = None, **delta: object) -> bytes:
-        return event(
+        return sse_event(
             **identity, choices=[{"index": 0, "delta": delta, "finish_reason": finish_reason}]
         )
 
@@ -227,7 +227,7 @@ async def _chunks(
         )
     yield chunk(_finish_reason(reply))
     if asked.stream_options and asked.stream_options.include_usage:
-        yield event(**identity, choices=[], usage=_usage(reply))
+        yield sse_event(**identity, choices=[], usage=_usage(reply))
     yield b"data: [DONE]\n\n"
 
 
@@ -252,7 +252,7 @@ class _EventStream(Response):
                 async for data in events:
                     await send(more | {"body": data})
             except Exception as error:
-                await send(more | {"body": event(error=as_http_error(error).describe())})
+                await send(more | {"body": sse_event(error=as_http_error(error).describe())})
 
 
 def _audio_identity(reply: Reply) -> dict[str, object]:

@@ -40,7 +40,7 @@ from sonant.server.replies import (
     SpeechReply,
     WholeFile,
     as_base64,
-    event,
+    sse_event,
     until_disconnected,
 )
 from sonant.server.settings import MAX_RECORDING_S
@@ -91,13 +91,13 @@ class _Events(Body):
     async def parts(self, speaking: Speaking) -> AsyncGenerator[bytes, None]:
         async for data, words in speaking.timed(self.coding):
             if data:
-                yield event(type="speech.audio.delta", audio=as_base64(data))
+                yield sse_event(type="speech.audio.delta", audio=as_base64(data))
             if words:
-                yield event(type="speech.words", words=describe_words(words))
-        yield event(type="speech.audio.done", usage=_usage(self._characters, speaking))
+                yield sse_event(type="speech.words", words=describe_words(words))
+        yield sse_event(type="speech.audio.done", usage=_usage(self._characters, speaking))
 
     def failure(self, error: HTTPError) -> bytes:
-        return event(type="error", error=error.describe())
+        return sse_event(type="error", error=error.describe())
 
 
 class NewVoice(Fields):
@@ -191,8 +191,8 @@ async def transcribe(request: Request, service: Served) -> Response:
         work = service.transcribe(listener, heard, asked.language)
         transcript = await until_disconnected(request.receive, work)
     if asked.stream:
-        delta = event(type="transcript.text.delta", delta=transcript.text)
-        done = event(type="transcript.text.done", text=transcript.text)
+        delta = sse_event(type="transcript.text.delta", delta=transcript.text)
+        done = sse_event(type="transcript.text.done", text=transcript.text)
         return Response(delta + done, media_type=EVENT_STREAM)
     if asked.response_format == "text":
         return PlainTextResponse(transcript.text + "\n")

@@ -11,7 +11,7 @@ from sonant.audio.wav import wav_header
 from sonant.engine.request import Options
 from sonant.server.errors import HTTPError, invalid, request_id
 from sonant.server.fields import Fields, ModelName, Name, Speed, Voice, voice_name
-from sonant.server.protocols.cartesia.tags import Tags
+from sonant.server.protocols.cartesia.tags import TagFilter
 from sonant.server.replies import as_base64
 from sonant.server.sockets import Event
 from sonant.server.speaking import Coding
@@ -39,7 +39,7 @@ class GenerationConfig(Fields):
     speed: Speed | None = None
 
 
-class Generation(Fields):
+class GenerationRequest(Fields):
     transcript: str
     model_id: ModelName = None
     voice: Voice = None
@@ -58,7 +58,7 @@ class Generation(Fields):
         return Options(language=self.language or self.locale, speed=speed, normalize=True)
 
 
-class TimedGeneration(Generation):
+class TimedRequest(GenerationRequest):
     context_id: Name | None = None
     add_timestamps: bool | None = None
 
@@ -72,7 +72,7 @@ class TimedGeneration(Generation):
         return self.options() | Options(word_timings=bool(self.add_timestamps))
 
 
-class Message(TimedGeneration):
+class SocketMessage(TimedRequest):
     transcript: str = ""
     cancel: bool | None = None
     flush: bool | None = None
@@ -84,7 +84,7 @@ class Replies:
     """One context's audio and words, on the socket or as server-sent events."""
 
     def __init__(self, id: str | None) -> None:
-        self.id, self.tags, self._last_chunk_at = id, Tags(), time.monotonic()
+        self.id, self.tags, self._last_chunk_at = id, TagFilter(), time.monotonic()
 
     def chunk(self, data: bytes) -> Event:
         before, self._last_chunk_at = self._last_chunk_at, time.monotonic()

@@ -7,7 +7,13 @@ from typing import Any
 from sonant.audio.subtitles import TimedWord
 from sonant.server.contexts import Context, ContextSession, TextPart
 from sonant.server.errors import HTTPError, new_id
-from sonant.server.protocols.cartesia.messages import PROTOCOL, Message, Replies, error_reply, reply
+from sonant.server.protocols.cartesia.messages import (
+    PROTOCOL,
+    Replies,
+    SocketMessage,
+    error_reply,
+    reply,
+)
 from sonant.server.sockets import Event, Session
 
 _BUFFER_DELAY_MS = 3000
@@ -18,15 +24,15 @@ class _Context(Context):
 
     protocol = PROTOCOL
 
-    def __init__(self, session: Session, id: str, first: Message) -> None:
-        manner = first.model_id, first.voice_name, first.timed_options()
-        super().__init__(session.service, *manner, first.raw_coding)
+    def __init__(self, session: Session, id: str, first: SocketMessage) -> None:
+        choices = first.model_id, first.voice_name, first.timed_options()
+        super().__init__(session.service, *choices, first.raw_coding)
         self._session, self.replies = session, Replies(id)
         self._flush_id = 1  # of the next flush, and of the audio before it
         delay_ms = first.max_buffer_delay_ms
         self.flush_after_s = (_BUFFER_DELAY_MS if delay_ms is None else delay_ms) / 1000
 
-    def read(self, message: Message) -> None:
+    def read(self, message: SocketMessage) -> None:
         sync, last = bool(message.flush), not message.more
         text = self.replies.tags.remove(message.transcript, last=sync or last)
         self.add(TextPart(text, sync=sync, last=last))
@@ -51,7 +57,7 @@ class CartesiaSession(ContextSession[_Context]):
         async with self.failing(
             message.get("context_id"), last=message.get("continue") is not True
         ):
-            asked = Message.read(message)
+            asked = SocketMessage.read(message)
             id = asked.context_id or new_id("context")
             if asked.cancel:
                 if await self.abandon(id):

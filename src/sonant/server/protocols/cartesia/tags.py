@@ -30,7 +30,7 @@ class _Spelled(NamedTuple):
     written: str
 
 
-class Tags:
+class TagFilter:
     def __init__(self) -> None:
         self._held, self._given = "", 0
         self._spelled: list[_Spelled] = []

@@ -12,12 +12,12 @@ from sonant.server.fields import JSON, Served, documented
 from sonant.server.protocols.elevenlabs import voices
 from sonant.server.protocols.elevenlabs.messages import (
     PROTOCOL,
-    Alignment,
     Character,
+    CharacterTimer,
     Conversion,
-    Output,
+    FormatQuery,
 )
-from sonant.server.protocols.elevenlabs.sockets import MultiStream, Stream
+from sonant.server.protocols.elevenlabs.sockets import MultiStreamSession, SingleStreamSession
 from sonant.server.replies import AUDIO_RESPONSES, Body, SpeechReply, WholeFile, as_base64
 from sonant.server.service import Service
 from sonant.server.speaking import Coding, Speaking
@@ -36,7 +36,7 @@ class _TimedLines(Body):
 
     def __init__(self, coding: Coding, text: str) -> None:
         super().__init__(coding)
-        self._text, self._alignment = text, Alignment()
+        self._text, self._alignment = text, CharacterTimer()
 
     async def parts(self, speaking: Speaking) -> AsyncGenerator[bytes, None]:
         async for data, words in speaking.timed(self.coding):
@@ -86,16 +86,16 @@ async def convert_timed_stream(voice: str, request: Request, service: Served) ->
 
 @router.websocket(f"{_SPEECH}/stream-input")
 async def stream_input(voice: str, socket: WebSocket, service: Served) -> None:
-    await Stream(socket, service, voice).run()
+    await SingleStreamSession(socket, service, voice).run()
 
 
 @router.websocket(f"{_SPEECH}/multi-stream-input")
 async def multi_stream_input(voice: str, socket: WebSocket, service: Served) -> None:
-    await MultiStream(socket, service, voice).run()
+    await MultiStreamSession(socket, service, voice).run()
 
 
 async def _read(request: Request) -> tuple[Conversion, Coding]:
-    return await Conversion.from_body(request), Output.read(request.query_params).coding
+    return await Conversion.from_body(request), FormatQuery.read(request.query_params).coding
 
 
 def _reply(service: Service, voice: str, asked: Conversion, body: Body) -> Response:

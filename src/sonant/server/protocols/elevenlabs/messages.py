@@ -20,7 +20,7 @@ class VoiceSettings(Fields):
     speed: Speed | None = None
 
 
-class Manner(Fields):
+class SpeechParameters(Fields):
     """In a request's body, or in a socket's query."""
 
     model_id: ModelName = None
@@ -38,29 +38,29 @@ class Manner(Fields):
         return options
 
 
-class Conversion(Manner):
+class Conversion(SpeechParameters):
     text: str = Field(min_length=1)
     voice_settings: VoiceSettings | None = None
 
 
-class Output(Fields):
+class FormatQuery(Fields):
     output_format: Name = "mp3_44100_128"
 
     @property
     def coding(self) -> Coding:
-        """The bit rate is always the format's own."""
+        """A bit rate in the name is ignored."""
         if not (match := _FORMAT.fullmatch(self.output_format)):
             kinds = "pcm, wav, mp3, opus, ulaw or alaw"
             raise invalid(f"give {kinds} and a rate, as in pcm_24000", "output_format")
         return Coding("mulaw" if match[1] == "ulaw" else match[1], int(match[2]))
 
 
-class SocketQuery(Manner, Output):
+class SocketQuery(SpeechParameters, FormatQuery):
     auto_mode: bool = False
     sync_alignment: bool = False
 
 
-class Message(Fields):
+class SocketMessage(Fields):
     text: str | None = None
     context_id: Name | None = None
     voice_settings: VoiceSettings | None = None
@@ -77,7 +77,7 @@ class Character(NamedTuple):
     end_ms: int
 
 
-class Alignment:
+class CharacterTimer:
     """Shares each word's time among its characters. Those between words take none."""
 
     def __init__(self) -> None:

@@ -12,9 +12,9 @@ from sonant.server.contexts import SENTENCE_END, Context, ContextSession, TextPa
 from sonant.server.errors import HTTPError
 from sonant.server.protocols.elevenlabs.messages import (
     PROTOCOL,
-    Alignment,
     Character,
-    Message,
+    CharacterTimer,
+    SocketMessage,
     SocketQuery,
 )
 from sonant.server.replies import as_base64
@@ -29,13 +29,13 @@ _POLICY_VIOLATION, _INTERNAL_ERROR = 1008, 1011
 class _Context(Context):
     protocol = PROTOCOL
 
-    def __init__(self, session: "MultiStream", id: str, first: Message) -> None:
+    def __init__(self, session: "MultiStreamSession", id: str, first: SocketMessage) -> None:
         query = self._query = session.query
         options = query.options(first.voice_settings, timed=True)
         super().__init__(session.service, query.model_id, session.voice, options, session.coding)
-        self._session, self._id, self._alignment = session, id, Alignment()
+        self._session, self._id, self._alignment = session, id, CharacterTimer()
 
-    def read(self, message: Message, *, last: bool) -> None:
+    def read(self, message: SocketMessage, *, last: bool) -> None:
         text = message.text or ""
         flush = bool(message.flush or (self._query.auto_mode and SENTENCE_END.search(text)))
         if flush and not text[-1:].isspace():  # Pipecat sends sentences with nothing between.
@@ -66,7 +66,7 @@ class _Context(Context):
         await self._session.send({**content, "isFinal": None, "contextId": self._id or None})
 
 
-class MultiStream(ContextSession[_Context]):
+class MultiStreamSession(ContextSession[_Context]):
     def __init__(self, socket: WebSocket, service: Service, voice: str) -> None:
         super().__init__(socket, service)
         self.voice, self.query = voice, SocketQuery.read(socket.query_params, strict=False)
@@ -78,7 +78,7 @@ class MultiStream(ContextSession[_Context]):
 
     async def handle(self, message: dict[str, Any]) -> None:
         if self._needs_key:
-            first = Message.read(message)
+            first = SocketMessage.read(message)
             offers = [first.key or "", bearer_token(first.authorization or "")]
             check_key(offers, self.service.settings)
             self._needs_key = False
@@ -105,7 +105,7 @@ class MultiStream(ContextSession[_Context]):
     async def _read(self, message: dict[str, Any]) -> None:
         id = message.get("context_id") or _UNNAMED
         async with self.failing(id, last=message.get("close_context") is True):
-            asked = Message.read(message)
+            asked = SocketMessage.read(message)
             last = bool(asked.close_context)
             # An empty text only keeps the socket alive, and Pipecat closes a context twice.
             if asked.text or self.knows(id):
@@ -117,12 +117,12 @@ class MultiStream(ContextSession[_Context]):
             if not self.open:
                 await self.close()
 
-    async def _add(self, id: str, asked: Message, *, last: bool) -> None:
+    async def _add(self, id: str, asked: SocketMessage, *, last: bool) -> None:
         if context := await self.opened(id, partial(_Context, self, id, asked), last=last):
             context.read(asked, last=last)
 
 
-class Stream(MultiStream):
+class SingleStreamSession(MultiStreamSession):
     """An empty text ends it, and its end or any error closes the socket."""
 
     async def reject(self, error: HTTPError, id: str | None) -> None:
@@ -134,6 +134,6 @@ class Stream(MultiStream):
         await self.close(_POLICY_VIOLATION if error.status < 500 else _INTERNAL_ERROR)
 
     async def _read(self, message: dict[str, Any]) -> None:
-        asked = Message.read(message)
+        asked = SocketMessage.read(message)
         self._closing = True
         await self._add(_UNNAMED, asked, last=asked.text == "" and not asked.flush)

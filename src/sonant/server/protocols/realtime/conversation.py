@@ -65,7 +65,7 @@ class ConversationSession(ReadingSession):
         super().__init__(socket, service, name, settings)
         self._listener, self._items, self._buffer = model, Items(), InputBuffer(settings)
         self._chat: tuple[Engine, Conversation] | None = None
-        self._chores = set[asyncio.Task[None]]()
+        self._background = set[asyncio.Task[None]]()
         self._listening: tuple[object, asyncio.Task[None]] | None = None
         self._turn_id = new_id("item")  # of the user's item that the buffer will become
         self._answered: Item | None = None  # the item that the latest response's output follows
@@ -80,9 +80,9 @@ class ConversationSession(ReadingSession):
             await super().run()
         finally:
             self._buffer.clear()
-            for chore in self._chores:
-                chore.cancel()
-            await asyncio.gather(*self._chores, return_exceptions=True)
+            for task in self._background:
+                task.cancel()
+            await asyncio.gather(*self._background, return_exceptions=True)
             self.lease.release()
 
     def describe(self) -> Event:
@@ -213,7 +213,7 @@ class ConversationSession(ReadingSession):
             "input_audio_buffer.speech_stopped", item_id=self._turn_id, audio_end_ms=end_ms
         )
         await self._commit(message)
-        # Clients follow one response at a time, and one that still waits will answer this too.
+        # Clients follow one response at a time. If one is queued, it will answer this turn too.
         if detection.create_response and all(each.announced for each in self.responses.values()):
             await self.begin(Response(self.settings), partial(self._reply, None), at_once=False)
 
@@ -226,7 +226,7 @@ class ConversationSession(ReadingSession):
         committed = event("input_audio_buffer.committed", **place)
         await self.send_all([committed, *events, self._item_event("done", item)])
         if self.settings.transcribes:
-            self._start_chore(self._transcribe(item, message))
+            self._start_task(self._transcribe(item, message))
 
     async def _truncate(self, item: Item, ms: int) -> None:
         kinds = [part["type"] for part in item.fields.get("content", ())]
@@ -312,7 +312,7 @@ class ConversationSession(ReadingSession):
         kind = "conversation.item.input_audio_transcription"
         place = {"item_id": item.id, "content_index": 0}
         try:
-            if len(self._chores) > _MOST_WAITING:
+            if len(self._background) > _MOST_WAITING:
                 raise HTTPError(429, "overloaded", "turns arrive faster than they are transcribed")
             await asyncio.sleep(_GRACE_S)
             async with self._transcribing:
@@ -336,7 +336,7 @@ class ConversationSession(ReadingSession):
                 _set(chat, self.settings, messages_of(self._items.all))
             if self._listening and self._listening[0] is self._buffer.turn:
                 self._buffer.attach(chat.listen(self._buffer.rate))
-        await asyncio.Future()  # While this chore lasts, the session keeps its share of the device.
+        await asyncio.Future()  # While this task lasts, the session keeps its share of the device.
 
     def _follow_buffer(self) -> None:
         """The model listens for as long as the buffer is in one turn."""
@@ -344,16 +344,16 @@ class ConversationSession(ReadingSession):
             self._listening[1].cancel()
             self._listening = None
         if self._buffer.turn and not self._listening:
-            self._listening = self._buffer.turn, self._start_chore(self._listen_ahead())
+            self._listening = self._buffer.turn, self._start_task(self._listen_ahead())
 
-    def _start_chore(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        self._chores.add(chore := asyncio.create_task(work))
-        chore.add_done_callback(self._chores.discard)
-        chore.add_done_callback(lambda _: self.became_idle())
-        return chore
+    def _start_task(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        self._background.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._background.discard)
+        task.add_done_callback(lambda _: self.became_idle())
+        return task
 
     def _park(self) -> None:
-        if not (self.responses or self._chores):
+        if not (self.responses or self._background):
             self.lease.park()
 
     async def _admitted(self) -> Engine:

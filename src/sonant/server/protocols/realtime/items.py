@@ -153,7 +153,7 @@ def messages_of(items: Iterable[Item]) -> list[Message]:
 
 
 def decode(data: bytes, format: str) -> Array:
-    """16-bit samples. PCM must have whole ones."""
+    """The 16-bit samples in `data`, which for PCM must have an even length."""
     if format == "audio/pcm":
         return np.frombuffer(data, "<i2")
     return expand(np.frombuffer(data, np.uint8), "mulaw" if format == "audio/pcmu" else "alaw")

@@ -120,7 +120,7 @@ class ReadingSession(Session):
             if not (
                 named := [r for r in self.responses.values() if asked.response_id in (None, r.id)]
             ):
-                cause = "Cancellation failed: no such response is under way"  # LiveKit knows this.
+                cause = "Cancellation failed: no such response is under way"  # LiveKit matches it.
                 raise HTTPError(400, "response_cancel_not_active", cause)
             await self.send_all(await self.stop(named, "client_cancelled"))
         elif asked.type == "conversation.item.create" and asked.item:
@@ -177,7 +177,7 @@ class ReadingSession(Session):
         *,
         at_once: bool = True,
     ) -> None:
-        """Unless the client is told `at_once`, it hears of the response when that has its turn."""
+        """Queues a response. `response.created` is sent `at_once`, or else when it starts."""
         if len(to_json(response.metadata)) > _MAX_METADATA_BYTES:
             raise too_large("metadata", _MAX_METADATA_BYTES)
         ready = asyncio.Event()
