@@ -11,7 +11,7 @@ import sonant
 from sonant.audio.subtitles import subtitles
 from sonant.backends.graph import Graph
 from sonant.models.alignment import Alignment
-from sonant.timing.attention import coverage_fault
+from sonant.timing.attention import _letters_so_far, coverage_fault
 from tests.support.scripted import Scripted, scripted_engine, talk
 from tools import find_heads
 
@@ -185,3 +185,9 @@ def test_the_tool_finds_tinys_head(tmp_path, capsys):
     (lines := tmp_path / "lines.txt").write_text("\n".join(SENTENCES[-8:]))
     find_heads.main([str(lines), "-m", "tiny", "--device", "cpu"])
     assert "alignment_heads=L8H1" in capsys.readouterr().out
+
+
+def test_a_character_that_spans_tokens_is_one_letter():
+    tokens = list("你好, é".encode())
+    counts = _letters_so_far(tokens, lambda ids: bytes(ids).decode(errors="replace"))
+    assert list(counts) == [0, 0, 1, 1, 1, 2, 2, 2, 2, 3]

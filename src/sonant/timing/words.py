@@ -70,8 +70,10 @@ class WordTimer:
         `end_s` is given once the sound has ended. Every word then gets a time, unless the piece was
         `cut` short. `pace` scales words' usual lengths until the piece shows its own.
         """
-        now, pauses, spans = self._frames * self._frame_s, self._pauses(onset_s, end_s), []
-        last_s = now if end_s is None else end_s
+        now, spans = self._frames * self._frame_s, list[Span]()
+        if end_s is None and now - _LAG_S < max(onset_s, self._settled_s):
+            return spans, pace
+        pauses, last_s = self._pauses(onset_s, end_s), now if end_s is None else end_s
         if (times := self._aligned(pauses, onset_s, last_s)) is None:
             self._path = None
             times, pace = self._estimated(pauses, onset_s, None if cut else end_s, pace)
@@ -95,8 +97,9 @@ class WordTimer:
         """One that is still going on ends at infinity."""
         power = end_to_end(self._powers)
         block_s = self._frames * self._frame_s / max(len(power), 1)
-        quiet = power < np.maximum.accumulate(power) * _UNDER_PEAK
-        edges = np.flatnonzero(np.diff(quiet, prepend=False, append=False)).reshape(-1, 2)
+        quiet = np.zeros(len(power) + 2, bool)
+        quiet[1:-1] = power < np.maximum.accumulate(power) * _UNDER_PEAK
+        edges = (quiet[1:] != quiet[:-1]).nonzero()[0].reshape(-1, 2)
         return [
             (a * block_s, b * block_s if b < len(power) else math.inf)
             for a, b in edges.tolist()
