@@ -60,9 +60,11 @@ class JsonTokenizer:
         nfc: bool = False,
         whole_words: bool = False,
         added: Mapping[str, bool] | None = None,
+        word_end: str | None = None,
     ) -> "JsonTokenizer":
         """Byte-level BPE, within the matches of the pattern `words`. With `whole_words`, one that
-        is a token needs no merges. `added` says of each added token whether it is special."""
+        is a token needs no merges. `added` says of each added token whether it is special, and
+        `word_end` is a suffix that marks each word's last token."""
         split = {
             "type": "Split",
             "pattern": {"Regex": words},
@@ -79,7 +81,13 @@ class JsonTokenizer:
             "normalizer": {"type": "NFC"} if nfc else None,
             "pre_tokenizer": {"type": "Sequence", "pretokenizers": [split, _BYTES]},
             "decoder": _BYTES,
-            "model": {"type": "BPE", "vocab": ids, "merges": merges, "ignore_merges": whole_words},
+            "model": {
+                "type": "BPE",
+                "vocab": ids,
+                "merges": merges,
+                "ignore_merges": whole_words,
+                "end_of_word_suffix": word_end,
+            },
         }
         return cls(json.dumps(description), source)
 

@@ -73,7 +73,8 @@ class AttentionPath:
             token -= moves[token]
         tokens, frames, before = np.array(path[::-1]), np.arange(len(path)), self._before
         count, seen = before.shape[1] - 1, before[:, -1] > 0
-        near = before[frames, np.minimum(tokens + 2, count)] - before[frames, np.maximum(tokens - 1, 0)]
+        low, high = np.maximum(tokens - 1, 0), np.minimum(tokens + 2, count)
+        near = before[frames, high] - before[frames, low]
         if not self._letters[-1] or (seen.any() and near[seen].mean() < _FOCUSED):
             return None
         # A token starts in the frame that first reaches it, or a little before or after, by how the

@@ -11,8 +11,9 @@ from sonant.arrays import Array, Floats
 from sonant.models import gguf
 from sonant.models.gguf import TRANSFORMERS_BLOCK, GgufModel, config_keys
 from sonant.models.qwen3.config import CODEC, SPEAKER_DIALECTS, Codec, Config, Generation
-from sonant.models.qwen3.loading import Sources, bpe_tokenizer, talker_checkpoint
+from sonant.models.qwen3.loading import Sources, talker_checkpoint
 from sonant.models.qwen3.model import Qwen3Tts
+from sonant.models.qwen3.tokenizer import BpeTokenizer
 from sonant.models.settings import from_config
 from sonant.weights import views
 from sonant.weights.checkpoint import Checkpoint, Origin
@@ -78,7 +79,7 @@ def read_gguf(model: GgufModel) -> Sources:
     text_tokens = len(tokens) - main.size("output.weight")
     config = from_config(Config, _config(main, mmproj, tokens, types, text_tokens))
     ids = {token: id for id, token in enumerate(tokens[:text_tokens]) if types[id] == gguf.NORMAL}
-    tokenizer = bpe_tokenizer(ids, main.values("tokenizer.ggml.merges", str), main.path)
+    tokenizer = BpeTokenizer(ids, main.values("tokenizer.ggml.merges", str), main.path)
     keys = {"temperature": "temp", "repetition_penalty": "penalty_repeat"}
     sampling = config_keys(main, "general.sampling", keys | {"top_k": "top_k", "top_p": "top_p"})
 

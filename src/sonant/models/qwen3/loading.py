@@ -1,7 +1,7 @@
 """Reads a checkpoint's files, or stands in for them with random weights."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,19 +18,12 @@ from sonant.models.qwen3.config import (
     Config,
     Generation,
 )
-from sonant.models.tokenizing import JsonTokenizer, StandInTokenizer, Tokenizer
+from sonant.models.qwen3.tokenizer import BpeTokenizer
+from sonant.models.tokenizing import StandInTokenizer, Tokenizer
 from sonant.weights.checkpoint import Checkpoint, Origin
 from sonant.weights.views import ComputedTensor, Tensor, without
 
 _GENERATION = "generation_config.json"
-_SIGN = r"[^\r\n\p{L}\p{N}]?"
-_UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
-_LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
-# Unlike plain Qwen's pattern, this one also splits where the case changes, as in "iPhone".
-_WORDS = (
-    rf"{_SIGN}{_UPPER}*{_LOWER}+|{_SIGN}{_UPPER}+{_LOWER}*|"
-    r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
 
 
 @dataclass(frozen=True)
@@ -96,28 +89,25 @@ def _with_dialects_only(config: dict[str, Any]) -> dict[str, Any]:
     return config
 
 
-def read_tokenizer(vocabulary: Path, merges: Path, most_tokens: int) -> JsonTokenizer:
+def read_tokenizer(vocabulary: Path, merges: Path, most_tokens: int) -> BpeTokenizer:
     try:
         ids = json.loads((path := vocabulary).read_bytes())
         lines = (path := merges).read_text(encoding="utf-8-sig").splitlines()
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else "it is damaged"
         raise ModelError(f"cannot read {path}: {cause}; download it again") from error
-    pairs = [line.strip() for line in lines if line.strip() and not line.startswith("#version")]
+    pairs = list(filter(None, map(str.strip, lines)))
+    pairs = pairs[1:] if pairs and pairs[0].startswith("#version") else pairs
+    if not isinstance(ids, dict) or set(map(type, ids.values())) != {int}:
+        raise ModelError(f"cannot read {vocabulary}: it is damaged; download it again")
     # Every token but the single bytes comes from a merge.
-    if not isinstance(ids, dict) or len(ids) > min(most_tokens, len(pairs) + 256):
+    if len(ids) > min(most_tokens, len(pairs) + 256):
         raise ModelError(
             f"{vocabulary} and {merges.name} do not fit each other or the model; download both"
         )
-    tokenizer = bpe_tokenizer(ids, pairs, vocabulary.parent)
-    if (largest := max(ids.values(), default=0)) >= most_tokens:
+    if (largest := max(ids.values())) >= most_tokens:
         raise ModelError(
             f"{vocabulary} has the id {largest}, but the model has {most_tokens} tokens; "
             "use the vocabulary that belongs with these weights"
         )
-    return tokenizer
-
-
-def bpe_tokenizer(ids: Mapping[str, int], merges: Sequence[str], source: Path) -> JsonTokenizer:
-    """As upstream sets it up, but with no control tokens, so that a typed one is only text."""
-    return JsonTokenizer.byte_level(ids, merges, _WORDS, source, nfc=True)
+    return BpeTokenizer(ids, pairs, vocabulary.parent)
