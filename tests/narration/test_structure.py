@@ -300,3 +300,100 @@ def test_a_manuscript_with_bold_titles_and_tracked_changes(tmp_path):
 def test_an_entity_of_thousands_of_digits_gets_a_message(saved, name):
     with pytest.raises(InputError, match="entity"):
         read_book(saved(name, f"<p>So &#{'9' * 5000}; it is.</p>"))
+
+
+THREE = ["CHAPTER I", "CHAPTER II", "CHAPTER III"]
+OFFERS = "Salt. A tale. 12mo, cloth, $1.50.\n\nIron. Another. Crown 8vo, 3s. 6d."
+
+
+@pytest.mark.parametrize("name", ["PREFACE TO THE THIRD EDITION", "Introductory Note", "AL LECTOR"])
+def test_a_preface_has_a_mark_although_the_contents_leave_it_out(saved, name):
+    front = f"{name}\n\n{prose(9, 1)}\n\n\n\n\nDEDICATION\n\n{prose(8, 6)}\n\nContents\n\n"
+    text = book(THREE, front + "\n".join(THREE) + "\n\n\n\n\n", gap=5)
+    assert titles(saved("book.txt", text)) == [name, *THREE]
+
+
+def test_a_list_of_other_works_or_of_characters_opens_the_first_chapter(saved):
+    works = "".join(f"<p>Tales of the {word}, in paper</p>" for word in WORDS.split())
+    html = page("<h2>Other Works</h2>", works, "<h2>Act I</h2>", 1, "<h2>Act II</h2>", 2)
+    assert titles(saved("a.html", html)) == ["Act I", "Act II"]
+    html = page("<h2>Characters</h2>", works, "<h2>Salt</h2>", 1, "<h2>By the Sea</h2>", 2)
+    html += page("<h2>Characters</h2>", 3, "<h2>The End</h2>", 4)
+    assert titles(saved("b.html", html)) == ["Salt", "By the Sea", "Characters", "The End"]
+
+
+def test_advertisements_are_back_matter(saved):
+    path = saved("book.txt", f"{book(THREE, gap=5)}\n\n\n\n\nNEW BOOKS\n\n{OFFERS}")
+    assert titles(path) == THREE
+    assert left_out(path) == [(BACK, " ".join(f"NEW BOOKS {OFFERS}".split()))]
+    assert read_book(path, keep=[BACK]).chapters[-1].text.endswith(OFFERS)
+
+
+@pytest.mark.parametrize(
+    "last", [f"CHAPTER IV\n\n{OFFERS}", "PRICES\n\nBread is $1.50, salt $2.25 and oil $3.10."]
+)
+def test_a_chapter_about_prices_is_read(saved, last):
+    assert left_out(saved("book.txt", f"{book(THREE, gap=5)}\n\n\n\n\n{last}")) == []
+
+
+def test_a_story_after_a_novel_has_a_mark_but_a_review_has_none(saved):
+    text = book(THREE, gap=5) + "\n\n\n\n\nTHE WELL\n\n"
+    assert titles(saved("a.txt", text + prose(7, 9))) == [*THREE, "THE WELL"]
+    assert titles(saved("b.txt", text + prose(7, 2))) == THREE
+
+
+def test_a_title_over_a_motto_and_again_over_its_story_is_one_chapter(saved):
+    names = ["THE WELL", "THE ROAD", "THE TOWN"]
+    twice = [f"{name}\n\nA motto of some few words stands here.\n\n\n\n\n{name}" for name in names]
+    assert titles(saved("book.txt", book(twice, gap=5))) == names
+
+
+def test_a_preface_in_sections_and_numbered_notes_are_not_the_chapters(saved):
+    front = "PREFACE\n\nI\n\nA word.\n\nII\n\nAnother.\n\n\n\n\n"
+    notes = "\n\n\n\n\nNOTES\n\nI\n\nSee above.\n\nII\n\nSee below.\n\nIII\n\nSee Vane."
+    numbers = ["I", "II", "III", "IV", "V", "VI"]
+    found = titles(saved("book.txt", book(numbers, front, gap=5) + notes))
+    assert found == ["PREFACE", *numbers]
+
+
+def test_a_misprinted_number_is_still_a_chapter(saved):
+    numbers = ["I", "II", "III", "III", "V", "VI"]
+    assert titles(saved("book.txt", book(numbers, gap=5))) == numbers
+
+
+def test_a_second_volumes_title_page_and_the_first_ones_contents_cost_no_chapter(saved):
+    first = [f"CHAPTER {n}" for n in range(1, 10)]
+    contents = "CONTENTS\n\n" + "\n\n".join(first)
+    text = book([*first, f"{contents}\n\n\n\n\nCHAPTER 10", "CHAPTER 11"], gap=5)
+    assert titles(saved("a.txt", text)) == [*first, "CHAPTER 10", "CHAPTER 11"]
+    again = "<h1>Salt</h1><p>Printed by Vane and Sons</p>"
+    parts = [one for name in THREE for one in (f"<h2>{name}</h2>", 1, again)]
+    assert titles(saved("b.html", page("<title>Salt</title>", again, *parts))) == THREE
+
+
+def test_an_act_holds_no_chapters_but_scenes(saved):
+    acts = ["ACT I", "ACT II", "ACT III"]
+    cries = zip(acts, ["TABLEAU", "A KNOCK", "DARKNESS"], ["HELP!", "FIRE!", "A SHOT"], strict=True)
+    text = book([f"{a}\n\n{prose(5)}\n\n{b}\n\n{prose(6)}\n\n{c}" for a, b, c in cries])
+    assert titles(saved("play.txt", text)) == acts
+
+
+def test_the_caption_of_a_listed_picture_is_not_a_chapter(saved):
+    pictures = ["A Gold Medal", "The Old Mill", "Rain on the Hills"]
+    front = "<h2>Illustrations</h2>" + "".join(f"<p>{name}</p>" for name in pictures)
+    parts = [one for name in THREE for one in (f"<h2>{name}</h2>", 1)]
+    parts += [one for name in pictures for one in (f"<h2>{name}</h2>", "<p>From a sketch by Vane.")]
+    assert titles(saved("book.html", page(front, *parts))) == THREE
+
+
+def test_the_title_story_may_fill_most_of_a_book(saved):
+    names = ["The Old Well", "A Dry Summer", "Rain at Last", "Snow"]
+    text = book(names, "Contents\n\n" + "\n".join(names) + "\n\n") + "\n\n" + prose(9, 40)
+    assert titles(saved("book.txt", text)) == names
+
+
+def test_an_old_gutenberg_header_ends_at_its_last_marker(saved):
+    head = "*****These eBooks Were Prepared By Thousands of Volunteers!*****\n\nTitle: Salt\n\n"
+    head += "*** START OF THE PROJECT GUTENBERG EBOOK, SALT ***\n\n"
+    text = f"{head}It rained.\n\n[Ilustración: Un pozo]\n\n_Nota de transcripción_: sin cambios."
+    assert heard(saved("book.txt", text)) == [("Salt", "It rained.")]

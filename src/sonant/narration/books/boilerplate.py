@@ -16,9 +16,9 @@ from sonant.narration.books.structure import (
     live,
 )
 
-_START = re.compile(
-    r"(?i)\*{3}\s?START\sOF\sTH\w+\s+PROJECT\s+GUTENBERG[^*]{0,400}\*{3}"
-    r"|\*END\*? ?THE SMALL PRINT!.{0,80}|\*{5}These eBooks Were Prepared By.{0,60}"
+_START = re.compile(r"(?i)\*{3}\s?START\sOF\sTH\w+\s+PROJECT\s+GUTENBERG[^*]{0,400}\*{3}")
+_OLD_START = re.compile(
+    r"(?i)\*END\*? ?THE SMALL PRINT!.{0,80}|\*{5}These eBooks Were Prepared By.{0,60}"
 )
 _END = re.compile(
     r"(?im)(?:\*{3}\s?END\sOF\sTH\w+"
@@ -37,8 +37,9 @@ _CREDIT = re.compile(
     r"|gutenberg\s+projekt|distributed\s+proofread|pgdp\.net|\be-?text\b|archive\.org)"
 )
 _TRANSCRIBER = re.compile(
-    r"(?i)[\W_]*(?:original )?(?:transcriber['’]?s?['’]? (?:note|amendment|correction)s?"
-    r"|notes? (?:du|de) transcri\w+|anmerkungen zur transkription|notas? del transcriptor)\b"
+    r"(?i)[\W_]*(?:original |weitere )?(?:transcriber['’]?s?['’]? (?:note|amendment|correction)s?"
+    r"|not[ae]s? (?:d[eou]l?|sur la) transcri[^\W_]+|note au lecteur"
+    r"|(?:an|be)merkungen zur (?:transkription|textgestalt))(?![a-z])"
 )
 _CREDITS_WITHIN = 12  # blocks of the start
 _BRACKETED = re.compile(r"\[(\d{1,4}|[A-Z*†])\]")
@@ -50,7 +51,8 @@ def leave_out_boilerplate(source: Source) -> None:
     if named := _PAGE_TITLE.fullmatch(source.facts.get("title", "")[:400]):
         source.facts["title"] = named[1] or named[3]
         source.facts["author"] = source.facts.get("author") or named[2] or named[4] or ""
-    if start := _split(source.blocks, _START, after=True):
+    start = _split(source.blocks, _START, after=True)
+    if start := start or _split(source.blocks, _OLD_START, after=True):
         header = "\n".join(block.text for block in source.blocks[:start])
         for name, value in reversed(_FACT.findall(header)):
             source.facts["lang" if name == "Language" else name.lower()] = value

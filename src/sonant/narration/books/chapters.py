@@ -7,6 +7,7 @@ from itertools import pairwise
 from sonant.narration import script
 from sonant.narration.books.boilerplate import leave_out_boilerplate, leave_out_notes
 from sonant.narration.books.contents import is_contents_heading, leave_out_contents
+from sonant.narration.books.edges import advertisements, is_matter
 from sonant.narration.books.labels import first_line, read_label, spoken_heading, unmarked
 from sonant.narration.books.marks import LEAD_IN, Mark, prose_length
 from sonant.narration.books.outline import find_marks
@@ -33,9 +34,6 @@ from sonant.text.characters import has_speech
 
 _LONGEST_DESCRIPTION = 4000
 _PASSAGES = (FRONT, BACK, CONTENTS, CREDITS, LICENCE)
-_MATTER = re.compile(
-    r"(?i)(?:copyright(?: page)?|colophon|imprint|impressum|(?:general )?index)\W*"
-)
 _CAPITALS = re.compile(r"\W*(?:[^\W\d_a-zß-ÿ]+\b[\s.,;:!?'’\"“”—-]*){1,8}")
 
 
@@ -49,6 +47,8 @@ def make_book(source: Source, name: str, keep: Collection[str] = ()) -> Book:
     for block in source.blocks:
         block.omit = None if block.omit in keep else block.omit
     leave_out_contents(live(source.blocks))
+    if BACK not in keep:
+        leave_out(advertisements(live(source.blocks)), BACK)
     _pass_on_entries(source.blocks)
     blocks = live(source.blocks)
     if not source.facts.get("title", "").strip() and blocks and _is_only_of_its_level(blocks):
@@ -111,7 +111,7 @@ def _without_matter(marks: list[Mark], blocks: list[Block], keep: Collection[str
     for index, (mark, end) in enumerate(zip(marks, _ends(marks, blocks), strict=True)):
         reason = FRONT if index < min(4, len(marks) / 2) else BACK
         at_end = reason == FRONT or index >= len(marks) - 4
-        if len(marks) > 2 and at_end and reason not in keep and _MATTER.fullmatch(mark.title):
+        if len(marks) > 2 and at_end and reason not in keep and is_matter(mark.title):
             leave_out(blocks[mark.at : end], reason)
         else:
             kept.append(mark)
@@ -131,7 +131,9 @@ def _chapter_starts(marks: Sequence[Mark], blocks: Sequence[Block]) -> Iterator[
 
     opens: int | None = None
     opening = blocks[: marks[0].at] if marks else []
-    if marks and prose_length(opening) <= LEAD_IN and size(0, len(opening)) <= 3 * LEAD_IN:
+    usual = size(len(opening), len(blocks)) / (len(marks) or 1)
+    is_slight = prose_length(opening) <= max(LEAD_IN, min(usual / 3, 3 * LEAD_IN))
+    if marks and is_slight and size(0, len(opening)) <= max(3 * LEAD_IN, usual / 2):
         opens = next((at for at, block in enumerate(blocks) if not block.omit), None)
     for index, (mark, end) in enumerate(zip(marks, _ends(marks, blocks), strict=True)):
         opens = mark.at if opens is None else opens

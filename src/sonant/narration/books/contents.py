@@ -25,10 +25,11 @@ from sonant.text.characters import CLOSERS, STOPS, has_speech
 _HEADING = re.compile(
     r"(?i)[^\w\"“‘'«<]*(?:(?:table of )?contents(?: of .{1,30})?"
     r"|(?:list of )?(?:the )?(?:illustrations"
-    r"|plates)|inhalt(?:sverzeichnis|sübersicht)?|table(?: des (?:mati[èe]res|chapitres))?"
+    r"|plates)|inhalt(?:sverzeichnis|sübersicht)?|tabla|table(?: des (?:mati[èe]res|chapitres))?"
     r"|sommaire|[íi]ndice(?: general)?|inhoud(?:sopgave)?|innehåll|содержание|оглавление"
     r"|目\s*[录錄次])\W*"
 )
+_PICTURES = re.compile(r"(?i)illustrations|plates")
 _PAGE = re.compile(
     r"(?:(?P<leader>(?:[.·…] ?){4})\s*|(?:\s\s|\t|, )\s*| (?!\d+\.))(?:\d{1,4}|[ivx]{1,6})\.?$"
 )
@@ -55,7 +56,8 @@ def leave_out_contents(blocks: Sequence[Block]) -> None:
     while at < len(blocks):
         end, lines = finder.list_at(at)
         leave_out(blocks[at:end], CONTENTS)
-        listed.update(line.key for line in lines if line.recurs)
+        if not _PICTURES.search(blocks[at].text[:40]):
+            listed.update(line.key for line in lines if line.recurs)
         at = max(end, at + 1)
     listed.discard("")
     for block, keys in zip(blocks, finder.keys, strict=True):
@@ -171,6 +173,10 @@ class _Finder:
             if found and self._blocks[found[-1][0]].is_link
             else _without_first_headings(found)
         )
+        # A list in the middle of a book is followed by a heading that counts on.
+        apart = [self._blocks[at].level > 0 or self._blocks[at].gap > 2 for at, _ in found]
+        if True in apart[-2:] and 4 * sum(apart) < len(apart):
+            found = found[: apart.index(True, -2)]
         end = found[-1][0] + 1 if found else start
         # Where entries have summaries, the last one has too.
         if 2 * summaries > len(found) and found and end < len(self._blocks):

@@ -27,14 +27,18 @@ _KINDS = {
 }
 _PARTS = {word for parts, _ in _KINDS.values() for word in parts.split()}
 _KNOWN = _PARTS | {word for _, chapters in _KINDS.values() for word in chapters.split()}
+_ACTS = {"act", "acte", "akt", "aufzug", "acto", "ato", "atto", "jornada", "bedrijf", "akten"}
 _CAPTIONS = {"fig", "figure", "plate", "table", "page", "note", "footnote", "p", "step", "tafel"}
 _LAST = {"last", "final", "dernier", "dernière", "letztes", "último", "última", "ultimo"}
 _NAMED = re.compile(
     r"(?i)(?:the |an? |(?:\w+['’]s ))?(?:prologue|epilogue|preface|foreword|afterword|introduction"
-    r"|conclusion|appendix(?: \w{1,4})?|interlude|postscript|prelude|finale"
-    r"|préface|épilogue|avant-propos|prolog"
-    r"|epilog|vorwort|nachwort|einleitung|prólogo|epílogo|prologo|epilogo|prefacio|prefazione"
-    r"|пролог|эпилог|предисловие)(?:\.?$|\s*(?:[.:–—]|--)\s*\S.{0,80}$)"
+    r"|conclusion|appendix(?: \w{1,4})?|interlude|postscript|prelude|finale|to the reader"
+    r"|introductory(?: note)?|prefatory(?: note)?|(?<=['’]s )note|préface|épilogue|avant-propos"
+    r"|avertissement|appendice|a[ul] lect(?:eu|o)r|prolog|epilog|vorwort|vorrede|nachwort|anhang"
+    r"|einleitung|pr[óo]logo|ep[íi]logo|pref[áa]cio|introducci[óo]n|introduc?ção|conclusi[óo]n"
+    r"|conclusão|ap[ée]ndice|prefazione|introduzione|пролог|эпилог|предисловие)"
+    r"(?: (?:to|of|by|de|du|del|à|a|zur|zum|des)(?: [\w'’.-]+){1,6}(?<![a-z]\.))?"
+    r"(?:\.?$|\s*(?:[.:–—]|--)\s*\S.{0,80}$)"
     r"|(?:楔子|序[章言幕]?|引子|前言|尾[声聲]|[后後][记記]|[终終]章|番外|プロローグ|エピローグ|あとがき)"
     r"(?:$|[\s:：].{0,30}$)"
 )
@@ -68,6 +72,10 @@ class Label(NamedTuple):
     @property
     def is_part(self) -> bool:
         return self.kind in _PARTS
+
+    @property
+    def is_act(self) -> bool:
+        return self.kind in _ACTS
 
 
 def unmarked(line: str) -> str:

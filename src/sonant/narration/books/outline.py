@@ -4,7 +4,6 @@ In order of trust: the book's own navigation, a series of numbers that runs thro
 headings that share a level or a shape.
 """
 
-import re
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -12,6 +11,7 @@ from functools import partial
 from itertools import pairwise
 from statistics import median, mode
 
+from sonant.narration.books.edges import is_minor, within_story
 from sonant.narration.books.labels import (
     Label,
     first_line,
@@ -22,10 +22,8 @@ from sonant.narration.books.labels import (
 from sonant.narration.books.marks import (
     LEAD_IN,
     Mark,
-    is_byline,
     is_title_page,
     part_name,
-    prose_length,
     text_offsets,
 )
 from sonant.narration.books.navigation import marks_from_navigation
@@ -43,7 +41,6 @@ from sonant.text.characters import has_speech
 _LONGEST_TITLE = 120
 _MOST_SERIES = 8  # that are tried as the chapters
 _SETTING = 20  # characters
-_THE_END = re.compile(r"(?i)[\W_]*(?:the end|finis|fin|fim|fine|ende|einde)[\W_]*")
 
 
 def find_marks(blocks: Sequence[Block], facts: Mapping[str, str]) -> list[Mark]:
@@ -57,7 +54,7 @@ def find_marks(blocks: Sequence[Block], facts: Mapping[str, str]) -> list[Mark]:
 
 class _Outline:
     def __init__(self, blocks: Sequence[Block], facts: Mapping[str, str]) -> None:
-        self._blocks, self._offsets = blocks, text_offsets(blocks)
+        self._blocks, self._facts, self._offsets = blocks, facts, text_offsets(blocks)
         self._is_title_page = partial(is_title_page, facts=facts)
         self._labels = find_labels(blocks)
         self._subtitles: dict[int, int] = {}  # Each heading's further block.
@@ -75,11 +72,11 @@ class _Outline:
     def _bodies(self, starts: Sequence[int]) -> list[int]:
         return [self._body(*pair) for pair in pairwise([*starts, len(self._blocks)])]
 
-    def _spreads(self, starts: Sequence[int]) -> bool:
+    def _spreads(self, starts: Sequence[int], most: float = 0.5) -> bool:
         """Whether these cut up the whole book, and not one corner of it."""
         cuts = [0, *(self._offsets[at] for at in starts), self._offsets[-1]]
         largest = max(after - before for before, after in pairwise(cuts))
-        return len(starts) > 1 and largest <= max(0.5, 1.7 / len(starts)) * cuts[-1]
+        return len(starts) > 1 and largest <= max(most, 1.7 / len(starts)) * cuts[-1]
 
     def _coverage(self, series: Series) -> float:
         """The share of the book that lies in the series' runs."""
@@ -92,8 +89,11 @@ class _Outline:
         blocks = self._blocks[at : self._subtitles.get(at, at) + 1]
         return " ".join(unmarked(block.text) for block in blocks)
 
+    def _is_listed(self, at: int) -> bool:
+        return self._blocks[at].is_listed or self._blocks[self._subtitles.get(at, at)].is_listed
+
     def from_text(self) -> list[Mark]:
-        every = find_series(self._blocks, self._labels)
+        every = list(map(self._without_side_runs, find_series(self._blocks, self._labels)))
         for series in every:
             self._find_subtitles(series)
         known = [series for series in every if _first(series).is_known]
@@ -104,6 +104,8 @@ class _Outline:
         if main := self._main_series(every, known, titles):
             self._starts = list(main)
             self._typical = self._blocks[self._starts[len(main) // 2]]
+            if stands_out(self._typical):
+                chapters = {at for at in chapters if at > min(main) or stands_out(self._blocks[at])}
             chapters |= main.keys() - parts.keys()
             parts = {
                 at: kind
@@ -120,11 +122,30 @@ class _Outline:
             parts = self._unnumbered_parts(titles, chapters | parts.keys()) | parts
             others = set(titles) | self._named()
         others -= {*chapters, *parts, *self._subtitles.values()}
-        starts = self._without_title_pages(sorted({*chapters, *parts, *others}), others)
+        starts = sorted({*chapters, *parts, *others})
+        bodies = dict(zip(starts, self._bodies(starts), strict=True))
+        listed = [at for at in starts if self._is_listed(at)]
+        starts = within_story(self._blocks, bodies, {*starts} - others, listed, self._facts)
         for at in (*starts, *(at for at, block in enumerate(self._blocks) if block.level)):
             for block in self._blocks[at : self._subtitles.get(at, at) + 1]:
                 block.role = "heading"
+        starts = self._without_half_titles(starts)
         return list(self._nested(starts, parts, others if main else self._named()))
+
+    def _without_side_runs(self, series: Series) -> Series:
+        """A playbill or a preface in sections counts up before the chapters, and notes after."""
+        found = runs(series)
+        steps = [self._body(*pair) for run in found for pair in pairwise(run)]
+        while len(found) > 1 and steps:
+            step = self._body(found[0][0], found[1][0]) / len(found[0])
+            marked = [[stands_out(self._blocks[at]) for at in run] for run in found[:2]]
+            if step > median(steps) / 10 and (any(marked[0]) or not all(marked[1])):
+                break
+            del found[0]
+        above = self._blocks[found[-1][0] - 1]
+        if len(found) > 1 and stands_out(above) and is_minor(above.text):
+            del found[-1]
+        return {at: series[at] for run in found for at in run}
 
     def _main_series(
         self, every: Sequence[Series], known: Sequence[Series], titles: Sequence[int]
@@ -147,7 +168,8 @@ class _Outline:
         start = min(main, default=0)
         inner = {self._blocks[at].text for at in titles if at > start}
         count = len(inner) + (self.numbered_chapters if main and _first(main).is_part else 0)
-        has_titles = self._spreads(titles) and count >= 1.5 * len(main)
+        is_play = bool(main) and _first(main).is_act
+        has_titles = self._spreads(titles) and count >= 1.5 * len(main) and not is_play
         return main if main and not has_titles and self._spreads(list(main)) else None
 
     def _numbers_chapters(self, series: Series, titles: Sequence[int]) -> bool:
@@ -165,11 +187,17 @@ class _Outline:
             return False
         if self._coverage(series) < 0.5 or not self._spreads(starts):
             return False
-        titles = [at for at in titles if at not in series]
+        # What has less space above it than the numbers have cannot hold them.
+        gap = min(median(self._blocks[at].gap for at in starts), self._usual_gap + 2)
+        titles = [at for at in titles if at not in series and self._blocks[at].gap >= gap]
         if len(titles) < 2 or not self._spreads(titles):
             return True
         if self._blocks[titles[0]].level and not self._blocks[starts[0]].level:
             return len(starts) > 2 * len(titles) and len(firsts) == 1
+        # Numbers alone, each over several titles that the contents name, are parts.
+        listed = sum(self._blocks[at].is_listed for at in titles)
+        if listed > 3 * len(starts) and not any(label.title for label in series.values()):
+            return False
         # Numbered sections in a few stories of a collection are not its chapters.
         opening = {bisect_left(titles, first) for first in firsts}
         inner = [at for at in titles if self._body(at, len(self._blocks)) > LEAD_IN]
@@ -266,7 +294,7 @@ class _Outline:
         if best:
             near = (at for at in listed if self._blocks[at].gap > self._usual_gap + 1)
             return sorted({*best, *near})
-        if self._spreads(sorted(listed)):
+        if self._spreads(sorted(listed), most=0.85):  # A title story may fill most of a book.
             return sorted(listed)
         capitals = [at for at in shaped if self._blocks[at].text.isupper()]
         if not marked and len(capitals) > 2 and self._spreads(capitals):
@@ -297,12 +325,12 @@ class _Outline:
             inner = every[bisect_right(every, start) : bisect_left(every, end)]
             inner = [at for at in inner if self._blocks[at].level > self._blocks[start].level]
             parts += len(inner) > 1 and not self._body(start, inner[0])
-        return parts > 0.6 * len(own)
+        return parts >= 0.6 * len(own)
 
     def _unnumbered_parts(self, titles: Sequence[int], taken: Collection[int]) -> dict[int, str]:
         """Titles of a higher level than the rest."""
         lowest = max((self._blocks[at].level for at in titles), default=0)
-        levels = {at: self._blocks[at].level for at in titles if at not in taken}
+        levels = {at: self._blocks[at].level for at in {*titles} - {*taken} - self._named()}
         return {
             at: f"level {level}"
             for at, level in levels.items()
@@ -317,6 +345,7 @@ class _Outline:
             at: f"level {block.level}"
             for at, block in enumerate(self._blocks)
             if 0 < block.level < level and at > firsts[0] and self._leads_to(at, main)
+            if not self._is_title_page(block.text)
         }
         if len(firsts) == 1 and not found:
             return {}
@@ -379,43 +408,26 @@ class _Outline:
         found = {at for at in named if at in majors or not (level or at in inner)}
         found |= {at for at in named - inner if self._blocks[at].level}
         for at, block in enumerate(self._blocks):
-            if block.is_listed and (at in majors or (at not in inner and stands_out(block))):
+            is_section = at in inner or (at > last and block.level > level > 0)
+            if block.is_listed and (at in majors or (stands_out(block) and not is_section)):
                 found.add(at)
-        if not self._has_contents:
-            has_sections = 4 * len(majors & inner) > len(main) + 4
-            outer = {at for at in majors if at < first or (at > last and not has_sections)}
-            found |= outer | (majors & inner if level and not has_sections else set())
-        found -= self._trailing(last) - named
-        return {at for at in found if not is_byline(self._blocks[at].text)}
+        has_sections = 4 * len(majors & inner) > len(main) + 4
+        found |= {at for at in majors if at < first or (at > last and not has_sections)}
+        if level and not (self._has_contents or has_sections):
+            found |= majors
+        # A scene's setting may be set like a heading, just under the last one.
+        return found - {at for at in found - named if at > last and self._body(last, at) < _SETTING}
 
-    def _trailing(self, last: int) -> set[int]:
-        """A scene's setting under the last heading, and the advertisements after "The End"."""
-        rest = range(last, len(self._blocks))
-        end = next((at for at in rest if _THE_END.fullmatch(self._blocks[at].text)), rest.stop)
-        return {at for at in rest if at >= end or self._body(last, at) < _SETTING}
-
-    def _without_title_pages(self, starts: list[int], doubtful: Collection[int]) -> list[int]:
-        """Headings with next to nothing under them, at either end, start no chapter."""
+    def _without_half_titles(self, starts: Sequence[int]) -> list[int]:
+        """A title may stand over a motto on a page of its own, and again over its text."""
         bodies = dict(zip(starts, self._bodies(starts), strict=True))
-        ends = dict(pairwise([*starts, len(self._blocks)]))
-        usual = median([body for body in bodies.values() if body] or [0])
-
-        def is_slight(at: int, at_start: bool) -> bool:
-            block = self._blocks[at]
-            if at not in doubtful or (bodies[at] and is_named(first_line(block.text))):
-                return False
-            if at_start and self._is_title_page(block.text):
-                is_short = bodies[at] <= max(usual / 2, 0 if block.is_listed else LEAD_IN)
-                return is_short and prose_length(self._blocks[at : ends[at]]) <= LEAD_IN
-            return not bodies[at] or (not block.is_listed and bodies[at] < min(usual / 8, LEAD_IN))
-
-        first = next((i for i, at in enumerate(starts) if at not in doubtful), 0)
-        while first < len(starts) and is_slight(starts[first], True):
-            first += 1
-        kept = [at for at in starts[:first] if not is_slight(at, True)] + starts[first:]
-        while kept and is_slight(kept[-1], False):
-            kept.pop()
-        return kept
+        repeats = {
+            after
+            for at, after in pairwise(starts)
+            if letters(self._title(at)) == letters(self._title(after))
+            and bodies[at] <= min(LEAD_IN, bodies[after] / 4)
+        }
+        return [at for at in starts if at not in repeats]
 
     def _nested(
         self, starts: Sequence[int], parts: Mapping[int, str], loose: Collection[int]

@@ -9,11 +9,9 @@ from sonant.narration.books.structure import CREDITS, NOTE, NOTE_MARK, PAGE_NUMB
 from sonant.text.characters import CLOSERS, STOPS
 
 _ASIDES = {
-    "Illustration": "picture",
-    "Picture": "picture",
-    "Music": "picture",
-    "Footnote": NOTE,
-    "Sidenote": NOTE,
+    **dict.fromkeys(("Illustration", "Ilustración", "Illustrazione", "Abbildung"), "picture"),
+    **dict.fromkeys(("Picture", "Music"), "picture"),
+    **dict.fromkeys(("Footnote", "Sidenote", "Fußnote"), NOTE),
     "Transcriber": CREDITS,
     "Pg": PAGE_NUMBER,
 }
@@ -23,7 +21,7 @@ _ASIDE = re.compile(
     r"|(?P<ruby>《[\u3040-\u30ff\s]{1,60}》)|(?P<editor>※?［＃[^［］\n]{1,300}］)"
     r"|｜(?=[^｜《\n]{1,30}《)|\[(?P<mark>\w{1,4})\]"
 )
-_NOTE_MARKS = re.compile(r"\[Footnote (\w{1,4}):")
+_NOTE_MARKS = re.compile(r"\[(?:Footnote|Fußnote) (\w{1,4}):")
 _AOZORA_HEADING = re.compile(r"(?m)^(?=.{0,200}［＃[^［］\n]{0,100}([大中小])見出し］)\u3000*")
 _AOZORA_MATTER = re.compile(
     r"(?ms)^-{20,}\n【テキスト中に現れる記号について】.{0,3000}?^-{20,}$|^底本：.*"

@@ -50,6 +50,8 @@ def find_series(blocks: Sequence[Block], labels: Series) -> list[Series]:
             chain = _with_strays(chain, group, blocks)
         elif len(chain) < 2:
             continue
+        else:
+            chain |= _misprints(chain, group, blocks)
         if chain:
             found.append(dict(sorted(chain.items())))
     return found
@@ -58,11 +60,13 @@ def find_series(blocks: Sequence[Block], labels: Series) -> list[Series]:
 def _with_strays(chain: Series, group: Series, blocks: Sequence[Block]) -> Series:
     """A misnumbered or misspelled heading still counts, but a reference to a chapter does not."""
     is_convincing = len(chain) >= _CONVINCING
+    are_marked = len(chain) > 1 and all(stands_out(blocks[at]) for at in chain)
     found = dict(chain) if is_convincing else {}
     for at, label in group.items():
         text = blocks[at].text
         is_reference = re.match(r"(?i)\W*\w+ \w+, (?:ch|p)\w*\.", text)
         is_line = len(text) <= 80 and not is_reference and not text.endswith((",", ";", ":"))
+        is_line &= not (label.title and are_marked)
         if (stands_out(blocks[at]) and not is_reference) or (
             is_line and not (is_convincing and label.title)
         ):
@@ -74,6 +78,17 @@ def _with_strays(chain: Series, group: Series, blocks: Sequence[Block]) -> Serie
                 if 1 < len(words) < 4 and before.kind in (word.strip(".:") for word in words):
                     found.setdefault(at, Label(before.kind, None, ""))
     return found
+
+
+def _misprints(chain: Series, group: Series, blocks: Sequence[Block]) -> Series:
+    """Where the count skips a number, a heading that is set like the others has a wrong one."""
+    looks = {(blocks[at].level, blocks[at].gap) for at in chain if stands_out(blocks[at])}
+    numbers = [label.number or 0 for label in chain.values()]
+    skipped = sum(max(after - before - 1, 0) for before, after in pairwise(numbers))
+    first, last = min(chain), max(chain)
+    others = (at for at in group if first < at < last and at not in chain)
+    found = {at: group[at] for at in others if (blocks[at].level, blocks[at].gap) in looks}
+    return found if len(found) <= skipped else {}
 
 
 def _longest_run(group: Series, blocks: Sequence[Block]) -> list[int]:

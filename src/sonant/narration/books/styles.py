@@ -51,7 +51,7 @@ _CLASSES = _table(
         SITE: "navbar navbox breadcrumb breadcrumbs headerlink skip-link mw-editsection",
         HIDDEN: "sr-only visually-hidden",
         LICENCE: "pg-boilerplate",
-        CREDITS: "transnote tnote",
+        CREDITS: "transnote tnote transcribernote transcribers-note",
     }
 )
 _STORY = word_set("prologue epilogue chapter bodymatter")
