@@ -149,8 +149,8 @@ def test_the_hub_is_asked_for_pinned_files_and_for_one_codec(tmp_path):
             )
             # The narrow checkpoint lacks the layer that holds the published alignment head.
             flags = "--max-frames", 2, "--device", "cpu", "--set", "alignment_heads=none"
-            output = tmp_path / f"{variant}.wav"
-            run = hub.sonant("say", "Hi.", "-m", f"qwen3-tts:{variant}", *flags, "-o", output)
+            arguments = "say", "Hi.", "-m", f"qwen3-tts:{variant}", *flags
+            run = hub.sonant(*arguments, "-o", tmp_path / f"{variant}.wav")
             assert run.returncode == 0, run.stderr
         fetched = [path for method, path in hub.requests if method == "GET" and "resolve" in path]
         assert sum(path.endswith("speech_tokenizer/model.safetensors") for path in fetched) == 1
