@@ -47,6 +47,12 @@ def test_the_session_sets_the_format_and_instructions_are_not_spoken(socket):
     assert len(audio(socket.until("response.done"))) == 2000
 
 
+def test_a_conversations_settings_are_ignored_whatever_they_hold(socket):
+    audio = {"input": {"format": {"rate": 16000}}, "output": {"speed": 2}}
+    socket.send(type="session.update", session={"audio": audio, "max_output_tokens": 0, "tools": 1})
+    assert socket.next()["session"]["audio"]["output"]["speed"] == 2
+
+
 def test_only_delivery_instructions_are_a_style():
     def style(instructions):
         return SessionSettings().changed(Configuration(instructions=instructions)).style

@@ -94,6 +94,9 @@ class ConversationSession(ReadingSession):
     def usable(self, change: Configuration) -> Configuration:
         return change if self._listener.calls_tools else change.model_copy(update={"tools": None})
 
+    async def handle(self, message: dict[str, Any]) -> None:
+        await self.handle_event(ClientEvent.read(message))
+
     async def handle_event(self, asked: ClientEvent) -> None:
         if asked.type == "input_audio_buffer.append" and asked.audio is not None:
             self._converses = True

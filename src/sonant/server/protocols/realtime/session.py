@@ -30,6 +30,7 @@ from sonant.server.speaking import check_length
 
 # A little over OpenAI's own limit of 16 keys, with 512 characters each.
 _MAX_METADATA_BYTES = 16 << 10
+_READING_KEYS = ("audio", "conversation", "input", "instructions", "metadata")
 # OpenAI's documentation has "Say exactly the following:". The words are few, since "Read the
 # following rules:" or "Speak in this style:" must never have a prompt read out.
 _SAY = re.compile(
@@ -108,7 +109,8 @@ class ReadingSession(Session):
         return {"model": (catalog.model(self._model) or catalog.default).name, **described}
 
     async def handle(self, message: dict[str, Any]) -> None:
-        await self.handle_event(ClientEvent.read(message))
+        usable = {key: _for_reading(message.get(key)) for key in ("session", "response")}
+        await self.handle_event(ClientEvent.read(message | usable))
 
     async def handle_event(self, asked: ClientEvent) -> None:
         if asked.type == "session.update":
@@ -145,9 +147,8 @@ class ReadingSession(Session):
         self.settings = self.settings.changed(self.usable(change))
 
     def usable(self, change: Configuration) -> Configuration:
-        """The change without the settings that this session ignores, so they go unchecked."""
-        audio = change.audio and change.audio.model_copy(update={"input": None})
-        return change.model_copy(update={"audio": audio, "tools": None})
+        """The change without any settings that the session's model cannot use."""
+        return change
 
     async def create(self, asked: Configuration) -> None:
         await self.read_aloud(asked, self._unspoken)
@@ -328,6 +329,16 @@ class ReadingSession(Session):
     def _session(self, kind: str) -> Event:
         identity = {"id": self._id, "object": "realtime.session", "type": "realtime"}
         return event(kind, session={**identity, **self.describe()})
+
+
+def _for_reading(settings: object) -> object:
+    """Drops the settings that only a conversation has, so that a bad one is no error."""
+    if not isinstance(settings, dict):
+        return settings
+    kept = {key: settings[key] for key in _READING_KEYS if key in settings}
+    if isinstance(audio := kept.get("audio"), dict):
+        kept["audio"] = {"output": audio.get("output")}
+    return kept
 
 
 def _part(text: str, speaks: bool) -> dict[str, str]:
