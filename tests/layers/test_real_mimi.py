@@ -11,6 +11,7 @@ from sonant.audio.recordings import read_recording
 from sonant.backends.cpu import CpuBackend
 from sonant.engine.core.guards import LONGEST_SILENCE_S, LOOPS
 from sonant.layers.mimi import Mimi
+from sonant.models.maya2.config import Settings
 from sonant.weights.checkpoint import Checkpoint, Origin
 from sonant.weights.precision import Precision
 from sonant.weights.tensors import open_tensors
@@ -19,6 +20,7 @@ from tests.support.measures import decibels
 
 pytestmark = pytest.mark.accept
 RATE, BOOKS = 24000, 32
+RULES = [LOOPS, Settings().loop_rule(raw=False)]  # the engine's and Maya 2's
 CLIPS = [Path(__file__).parents[1] / "data" / name for name in ("john.wav", "lj.wav")]
 
 
@@ -69,10 +71,10 @@ def test_the_streaming_decoder_gives_the_same_audio(w, upstream, default, chunk,
     assert decibels(outputs["audio"].ravel(), upstream.audio) > least_db
 
 
-def fires(codes):
+def fires(codes, rule):
     """Whether the stall rule or the loop rule would stop the sequence after any frame."""
     counts = np.arange(1, len(codes) + 1)
-    stalled, periodic = LOOPS.find(codes[counts[:, None] + np.arange(-LOOPS.span, 0)], counts)
+    stalled, periodic = rule.find(codes[counts[:, None] + np.arange(-rule.span, 0)], counts)
     return bool(stalled.any()), bool(periodic.any())
 
 
@@ -85,10 +87,12 @@ def test_speech_with_long_pauses_is_neither_a_stall_nor_a_loop(w, clips, room_no
     if room_noise_db is not None:
         noise = np.random.default_rng(0).standard_normal(len(audio), np.float32)
         audio += noise * 10 ** (room_noise_db / 20)
-    assert fires(encode(w, audio, 2)) == (False, False)
+    codes = encode(w, audio, 2)
+    assert [fires(codes, rule) for rule in RULES] == [(False, False)] * len(RULES)
 
 
-def test_the_same_rules_catch_real_codes_that_repeat(upstream):
+@pytest.mark.parametrize("rule", RULES)
+def test_the_same_rules_catch_real_codes_that_repeat(upstream, rule):
     codes = upstream.codes
-    assert fires(np.vstack([codes, codes[[10] * LOOPS.stall]]))[0]
-    assert fires(np.vstack([codes, np.tile(codes[10:17], (10, 1))]))[1]
+    assert fires(np.vstack([codes, codes[[10] * rule.stall]]), rule)[0]
+    assert fires(np.vstack([codes, np.tile(codes[10:17], (10, 1))]), rule)[1]

@@ -10,6 +10,8 @@ from sonant.arrays import Array
 _NEAR = 0.1
 # |a - b|^2 <= NEAR^2 (|a|^2 + |b|^2) / 2 is the same as a.b >= SHARE (|a|^2 + |b|^2).
 _SHARE = (1 - _NEAR**2 / 2) / 2
+# The `margin` that sets real Mimi codes' pauses apart from loops.
+PAUSE_MARGIN = 0.1
 
 
 @dataclass(frozen=True)

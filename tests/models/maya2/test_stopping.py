@@ -159,6 +159,19 @@ def test_a_boost_lets_a_stalled_model_end_by_itself(speak):
     assert speak(lambda _: logits([7], 0.01) / 2, temperature=0.5) == (32, "aeos_tau")
 
 
+def test_unless_it_is_raw_long_pauses_are_not_loops(speak):
+    def two_pauses(n):
+        return logits([n if n % 38 < 4 else 7])
+
+    text, settings = "A sentence that is long enough to take its time. " * 2, {"max_frames": 76}
+    speak(two_pauses, text, **settings)
+    assert speak.boosted
+    assert speak(two_pauses, text, raw=False, temperature=0, **settings) == (76, "max_frames")
+    assert not speak.boosted
+    speak(lambda _: logits([7]), text, raw=False, temperature=0, max_frames=40)
+    assert speak.boosted == list(range(36, 40))
+
+
 def test_a_loop_that_outlasts_the_boost_is_cut(speak):
     assert speak(lambda _: logits([7])) == (56, "loop_backstop")
     assert speak.boosted == list(range(32, 56))
@@ -197,7 +210,9 @@ def follow(codes, settings):
     slots = np.arange(len(codes))
     rule, signals = MayaStopRule(len(slots)), np.zeros((len(slots), 2), np.float32)
     for slot, own in zip(slots, itertools.cycle(settings), strict=False):
-        rule.start(slot, Sequence(None, [], {}, 999, StopParams(own, 0, [], 4.0)))
+        rule.start(
+            slot, Sequence(None, [], {}, 999, StopParams(own, own.loop_rule(True), 0, [], 4.0))
+        )
     for step, column in enumerate(codes.T):
         outputs = {"frame": column[:, None], "signals": signals}
         stops = rule.check(slots, np.full_like(slots, step), np.full_like(slots, 999), outputs)
@@ -215,8 +230,8 @@ def test_the_cheap_test_misses_no_loop_in_a_batch_of_mixed_settings():
     )
     for n, (stops, _) in enumerate(follow(codes, settings), 1):
         for row, own in zip(range(len(codes)), itertools.cycle(settings)):
-            recent = codes[row, np.arange(n - own.loop_rule.span, n).clip(0)]
-            stalled, periodic = own.loop_rule.find(recent[None, :, None], np.array([n]))
+            recent = codes[row, np.arange(n - own.loop_rule(True).span, n).clip(0)]
+            stalled, periodic = own.loop_rule(True).find(recent[None, :, None], np.array([n]))
             loop = "loop_stall" if stalled[0] else "loop_period" if periodic[0] else None
             assert stops.get(row) == (None if n % 2 else loop)
             found.add(stops.get(row))

@@ -9,10 +9,10 @@ from sonant.arrays import Array, Floats
 from sonant.engine.core.messages import NON_FINITE, SILENCE
 from sonant.engine.core.table import SlotTable
 from sonant.models.base import Stop
-from sonant.models.loops import LoopRule, equal_frames
+from sonant.models.loops import PAUSE_MARGIN, LoopRule, equal_frames
 
 # A real codec gives one code all through a pause, so a stall must outlast the longest silence.
-LOOPS = LoopRule(stall=40, margin=0.1)
+LOOPS = LoopRule(stall=40, margin=PAUSE_MARGIN)
 LONGEST_SILENCE_S = 3.0
 # Power above this is sound. In a quiet voice, so is any within 25 dB of its peak, down to a floor.
 SOUND_POWER = 10 ** (-54 / 10)

@@ -8,7 +8,7 @@ from sonant.layers.bounds import Range, Share, Temperature
 from sonant.layers.mimi import Mimi
 from sonant.layers.qwen3 import Qwen3
 from sonant.models.files import Repo
-from sonant.models.loops import LoopRule
+from sonant.models.loops import PAUSE_MARGIN, LoopRule
 from sonant.models.settings import FIXED
 from sonant.weights.checkpoint import Tensor
 
@@ -124,6 +124,9 @@ class Settings:
     piece_frames: Annotated[int, Range(16, 1000), FIXED] = 250
     gap_s: Annotated[float, Range(0, 10), FIXED] = 0.15
 
-    @property
-    def loop_rule(self) -> LoopRule:
-        return LoopRule(self.loop_stall, self.loop_window, self.loop_period, self.loop_agreement)
+    def loop_rule(self, raw: bool) -> LoopRule:
+        """Upstream's rule takes real pauses of 2.4 s for a loop, so only `raw` keeps to it. Ours
+        finds a stall just before the engine gives up on silence, in time for a boost to end it."""
+        stall = self.loop_stall if raw or self.loop_stall != LoopRule.stall else 36
+        margin = None if raw else PAUSE_MARGIN
+        return LoopRule(stall, self.loop_window, self.loop_period, self.loop_agreement, margin)

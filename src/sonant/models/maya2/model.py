@@ -166,7 +166,8 @@ class Maya(Model[Voice]):
         exempt = exempt_windows(spec.text, PRIORS[language], settings)
         # Upstream boosts and penalises after the temperature, and the sampler does so before it.
         scale = params.sampling.temperature or 1.0
-        stop = StopParams(settings, max(minimum, spec.minimum), exempt, settings.loop_boost * scale)
+        loops, boost = settings.loop_rule(params.raw), settings.loop_boost * scale
+        stop = StopParams(settings, loops, max(minimum, spec.minimum), exempt, boost)
         inputs = {"samplers": _samplers(spec, scale)}
         reason = "cap_guard" if frames == cap < loose else "cap"
         return Sequence(prefix, [prompt], inputs, frames, stop, reason)

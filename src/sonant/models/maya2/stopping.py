@@ -8,6 +8,7 @@ import numpy as np
 
 from sonant.arrays import Array
 from sonant.models.base import Sequence, Stop, StopRule
+from sonant.models.loops import LoopRule
 from sonant.models.maya2.config import Settings
 from sonant.text import guess_language
 
@@ -128,6 +129,7 @@ class StopParams(NamedTuple):
     """`exempt` holds the frame counts at which the loop guard looks away."""
 
     settings: Settings
+    loops: LoopRule
     minimum: int
     exempt: list[range]
     boost: float
@@ -150,7 +152,7 @@ class MayaStopRule(StopRule):
 
     def start(self, slot: int, sequence: Sequence) -> None:
         self._params[slot] = params = sequence.stop
-        settings, rule = params.settings, params.settings.loop_rule
+        settings, rule = params.settings, params.loops
         self._minimum[slot], self._threshold[slot] = params.minimum, settings.stop_threshold
         self._most_hazard[slot], self._every[slot] = settings.stop_hazard, settings.loop_every
         self._stall[slot], self._window[slot] = rule.stall, rule.window
@@ -206,7 +208,7 @@ class MayaStopRule(StopRule):
 
     def _check_loop(self, slot: int, count: int) -> str | None:
         params, since = self._params[slot], self._looping_since[slot]
-        settings, rule = params.settings, params.settings.loop_rule
+        settings, rule = params.settings, params.loops
         recent = self._codes[slot, np.arange(count - rule.span, count) % _HISTORY]
         (stalled,), (periodic,) = rule.find(recent[None, :, None], np.array([count]))
         if not (stalled or periodic):
