@@ -349,7 +349,7 @@ def test_a_title_over_a_motto_and_again_over_its_story_is_one_chapter(saved):
 
 
 def test_a_preface_in_sections_and_numbered_notes_are_not_the_chapters(saved):
-    front = "PREFACE\n\nI\n\nA word.\n\nII\n\nAnother.\n\n\n\n\n"
+    front = f"PREFACE\n\nI\n\nA word.\n\nII\n\n{prose(9, 1)}\n\n\n\n\n"
     notes = "\n\n\n\n\nNOTES\n\nI\n\nSee above.\n\nII\n\nSee below.\n\nIII\n\nSee Vane."
     numbers = ["I", "II", "III", "IV", "V", "VI"]
     found = titles(saved("book.txt", book(numbers, front, gap=5) + notes))
@@ -397,3 +397,29 @@ def test_an_old_gutenberg_header_ends_at_its_last_marker(saved):
     head += "*** START OF THE PROJECT GUTENBERG EBOOK, SALT ***\n\n"
     text = f"{head}It rained.\n\n[Ilustración: Un pozo]\n\n_Nota de transcripción_: sin cambios."
     assert heard(saved("book.txt", text)) == [("Salt", "It rained.")]
+
+
+def test_contents_at_the_back_may_have_long_summaries(saved):
+    entries = (f"{name}\n\n{prose(n, 3)}      {n + 1}" for n, name in enumerate(THREE))
+    text = "\n\n\n\n\n".join(f"{name}\n\n{prose(n, 30)}" for n, name in enumerate(THREE))
+    found = read_book(saved("a.txt", f"{text}\n\n\n\n\nINDICE\n\n" + "\n\n".join(entries)))
+    assert found.chapters == read_book(saved("b.txt", text)).chapters
+
+
+def test_the_sections_of_an_appendix_may_repeat_the_chapters_titles(saved):
+    names = ["I. SALT", "II. IRON", "III. WOOL"]
+    sections = "".join(f"\n\n\n{name}\n\n{prose(7, 2)}" for name in names)
+    headings = [f"CHAPTER {name}" for name in names]
+    text = book([*headings, "APPENDIX"], "Contents\n\n" + "\n".join(names) + "\n\n\n\n\n", gap=5)
+    assert titles(saved("book.txt", text + sections)) == [*headings, "APPENDIX"]
+
+
+def test_a_title_page_that_is_printed_twice_is_not_a_list_of_contents(saved):
+    front = "JO VANE\n\nSALT\n\nA POEM\n\nWITH A PREFACE\n\nLONDON\n\n\n\n\n"
+    assert left_out(saved("book.txt", book(THREE, 2 * front, gap=5))) == []
+
+
+def test_the_years_under_two_titles_are_no_series(saved):
+    stories = ["THE WELL\n\n1857.", "THE ROAD,", "THE TOWN\n\n1859.", "RAIN"]
+    found = titles(saved("book.txt", book(stories, gap=5)))
+    assert found == ["THE WELL", "THE ROAD,", "THE TOWN", "RAIN"]

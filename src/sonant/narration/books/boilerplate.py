@@ -39,6 +39,7 @@ _CREDIT = re.compile(
 _TRANSCRIBER = re.compile(
     r"(?i)[\W_]*(?:original |weitere )?(?:transcriber['’]?s?['’]? (?:note|amendment|correction)s?"
     r"|not[ae]s? (?:d[eou]l?|sur la) transcri[^\W_]+|note au lecteur"
+    r"|notes sur la version électronique|errores corregidos por el transcriptor"
     r"|(?:an|be)merkungen zur (?:transkription|textgestalt))(?![a-z])"
 )
 _CREDITS_WITHIN = 12  # blocks of the start

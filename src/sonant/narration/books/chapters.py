@@ -8,7 +8,7 @@ from sonant.narration import script
 from sonant.narration.books.boilerplate import leave_out_boilerplate, leave_out_notes
 from sonant.narration.books.contents import is_contents_heading, leave_out_contents
 from sonant.narration.books.edges import advertisements, is_matter
-from sonant.narration.books.labels import first_line, read_label, spoken_heading, unmarked
+from sonant.narration.books.labels import first_line, is_named, read_label, spoken_heading, unmarked
 from sonant.narration.books.marks import LEAD_IN, Mark, prose_length
 from sonant.narration.books.outline import find_marks
 from sonant.narration.books.shapes import find_verse, with_speakers
@@ -132,7 +132,10 @@ def _chapter_starts(marks: Sequence[Mark], blocks: Sequence[Block]) -> Iterator[
     opens: int | None = None
     opening = blocks[: marks[0].at] if marks else []
     usual = size(len(opening), len(blocks)) / (len(marks) or 1)
-    is_slight = prose_length(opening) <= max(LEAD_IN, min(usual / 3, 3 * LEAD_IN))
+    # Before "Preface" or "Chapter 1", it is a dedication or the like and no untitled chapter.
+    is_front = bool(marks) and _starts_a_book(marks[0].title)
+    longest = 3 * LEAD_IN if is_front else max(LEAD_IN, min(usual / 3, 3 * LEAD_IN))
+    is_slight = prose_length(opening) <= longest
     if marks and is_slight and size(0, len(opening)) <= max(3 * LEAD_IN, usual / 2):
         opens = next((at for at, block in enumerate(blocks) if not block.omit), None)
     for index, (mark, end) in enumerate(zip(marks, _ends(marks, blocks), strict=True)):
@@ -142,6 +145,11 @@ def _chapter_starts(marks: Sequence[Mark], blocks: Sequence[Block]) -> Iterator[
             if after or size(mark.at, end) or not index or opens < mark.at:
                 yield opens, " - ".join([*mark.parts, mark.title])
             opens = None
+
+
+def _starts_a_book(title: str) -> bool:
+    label = read_label(title)
+    return label.number == 1 if label else is_named(title)
 
 
 def _lower_opening_capitals(blocks: Sequence[Block]) -> None:

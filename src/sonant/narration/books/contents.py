@@ -6,7 +6,8 @@ A list is a run of lines that name headings found elsewhere, count upwards, or e
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
+from statistics import median
 from typing import NamedTuple
 
 from sonant.narration.books.labels import (
@@ -25,7 +26,7 @@ from sonant.text.characters import CLOSERS, STOPS, has_speech
 _HEADING = re.compile(
     r"(?i)[^\w\"“‘'«<]*(?:(?:table of )?contents(?: of .{1,30})?"
     r"|(?:list of )?(?:the )?(?:illustrations"
-    r"|plates)|inhalt(?:sverzeichnis|sübersicht)?|tabla|table(?: des (?:mati[èe]res|chapitres))?"
+    r"|plates)|inhalt(?:sverzeichnis|sübersicht)?|tabla|table(?: des (?:mati[èe]res|chapitres).{0,40})?"
     r"|sommaire|[íi]ndice(?: general)?|inhoud(?:sopgave)?|innehåll|содержание|оглавление"
     r"|目\s*[录錄次])\W*"
 )
@@ -117,13 +118,22 @@ class _Finder:
             len(line.label.title) > _SHORT_GAP for line in lines if line.label and not line.recurs
         )
         is_counted = commonest >= 2 and len(lines) >= 3 and (at_edge or not is_synopsis)
-        if links >= 3 or is_counted or (are_titles and at_edge):
+        if links >= 3 or is_counted or (are_titles and at_edge and self._lie_apart(lines, end)):
             return end, lines
         self._no_list_before = end
         return start, []
 
+    def _lie_apart(self, lines: Sequence[_Line], end: int) -> bool:
+        """The lines of a title page recur too, but all together on the next one."""
+        places = ([at for at in self._places.get(line.key, ()) if at >= end] for line in lines)
+        offsets = sorted(self._offsets[later[0]] for later in places if later)
+        steps = [after - before for before, after in pairwise(offsets)]
+        return not steps or median(steps) > _SHORT_GAP
+
     def _headed_list(self, start: int) -> tuple[int, list[_Line]]:
         end, lines = self._run(start, headed=True)
+        if not self._points_ahead and (last := self._last_page_number(start)) > start + 2:
+            return max(last + 1, end), lines
         # Lines that name nothing, such as the captions of pictures, run to the next heading.
         rest = range(start + 1, len(self._blocks))
         stop = next((at for at in rest if self._ends_plain_list(at, at == start + 1)), rest.stop)
@@ -132,6 +142,17 @@ class _Finder:
             return end, lines
         is_bare = stop == rest.stop or self._blocks[stop].level or self._blocks[stop].entries
         return (stop, lines) if count > 2 or is_bare else (start, [])
+
+    def _last_page_number(self, start: int) -> int:
+        """At the back of a book, entries may have summaries of any length before their pages."""
+        last = start
+        for at in range(start + 1, len(self._blocks)):
+            block = self._blocks[at]
+            is_far = self._offsets[at] - self._offsets[last + 1] > _EDGE
+            if is_far or block.entries or (at > start + 1 and (block.level or block.gap > 2)):
+                break
+            last = at if re.search(r"(?:\s\s|\.\. ?)\d{1,4}$", block.text[-20:]) else last
+        return last
 
     def _ends_plain_list(self, at: int, is_first: bool) -> bool:
         block = self._blocks[at]

@@ -104,10 +104,11 @@ def within_story(
 
     def is_chapter(at: int) -> bool:
         line = first_line(blocks[at].text)
-        if first <= at <= last or at in listed:
+        if first <= at <= last or (bodies[at] and is_matter(line)):
             return True
-        if bodies[at] and (is_named(line) or is_matter(line)):
-            return True
+        if at in listed or is_named(line):
+            texts = (block.text for block in blocks[at + 1 : ends[at]] if not block.text.isupper())
+            return bodies[at] > usual / 8 or sum(map(len, texts)) > _LINE
         if at in asides or at >= end or _is_for_sale(blocks[at : ends[at]]):
             return False
         is_full = bodies[at] >= max(usual, LEAD_IN)

@@ -121,6 +121,10 @@ class _Outline:
         else:
             parts = self._unnumbered_parts(titles, chapters | parts.keys()) | parts
             others = set(titles) | self._named()
+            if self._spreads(titles):
+                lone = {min(one) for one in known if len(one) == 1}
+                lone = {at for at in lone if not stands_out(self._blocks[at])}
+                chapters, parts = chapters - lone, {at: parts[at] for at in parts.keys() - lone}
         others -= {*chapters, *parts, *self._subtitles.values()}
         starts = sorted({*chapters, *parts, *others})
         bodies = dict(zip(starts, self._bodies(starts), strict=True))
@@ -261,8 +265,9 @@ class _Outline:
             or text[0].islower()
         ):
             return False
-        is_prose = is_sentence(text) and (len(text) > 50 or text[0] in "\"“‘'«»—-")
-        return not is_prose and text[0] not in "[(" and text[-1] not in ",;:"
+        is_prose = is_sentence(text.rstrip(",")) and (len(text) > 50 or text[0] in "\"“‘'«»—-")
+        is_unfinished = text[-1] in (";:" if text.isupper() and block.gap > 2 else ",;:")
+        return not is_prose and text[0] not in "[(" and not is_unfinished
 
     def _titles(self, numbered: Collection[int]) -> list[int]:
         """The best set of headings that look alike."""
@@ -408,7 +413,8 @@ class _Outline:
         found = {at for at in named if at in majors or not (level or at in inner)}
         found |= {at for at in named - inner if self._blocks[at].level}
         for at, block in enumerate(self._blocks):
-            is_section = at in inner or (at > last and block.level > level > 0)
+            is_lesser = block.level > level > 0 or block.gap < self._typical.gap
+            is_section = at in inner or (at > last and is_lesser)
             if block.is_listed and (at in majors or (stands_out(block) and not is_section)):
                 found.add(at)
         has_sections = 4 * len(majors & inner) > len(main) + 4

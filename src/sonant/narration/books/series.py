@@ -46,9 +46,10 @@ def find_series(blocks: Sequence[Block], labels: Series) -> list[Series]:
     found = []
     for group in groups.values():
         chain = {at: group[at] for at in _longest_run(group, blocks)}
+        are_years = all((label.number or 0) > 1000 for label in chain.values())
         if next(iter(group.values())).is_known:
             chain = _with_strays(chain, group, blocks)
-        elif len(chain) < 2:
+        elif len(chain) < (_CONVINCING if are_years else 2):
             continue
         else:
             chain |= _misprints(chain, group, blocks)

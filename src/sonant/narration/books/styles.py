@@ -48,7 +48,7 @@ _CLASSES = _table(
         "msoendnotereference sdfootnoteanc",
         PAGE_NUMBER: "pagenum pageno",
         CONTENTS: "toc",
-        SITE: "navbar navbox breadcrumb breadcrumbs headerlink skip-link mw-editsection",
+        SITE: "navbar navbox breadcrumb breadcrumbs headerlink totoc skip-link mw-editsection",
         HIDDEN: "sr-only visually-hidden",
         LICENCE: "pg-boilerplate",
         CREDITS: "transnote tnote transcribernote transcribers-note",
