@@ -423,3 +423,38 @@ def test_the_years_under_two_titles_are_no_series(saved):
     stories = ["THE WELL\n\n1857.", "THE ROAD,", "THE TOWN\n\n1859.", "RAIN"]
     found = titles(saved("book.txt", book(stories, gap=5)))
     assert found == ["THE WELL", "THE ROAD,", "THE TOWN", "RAIN"]
+
+
+def test_many_poems_may_share_a_title_but_a_running_head_is_none(saved):
+    names = ["THE WELL", "SONG", "SONG", "THE ROAD", "SONG", "SONG", "RAIN"]
+    assert titles(saved("a.txt", book(names, gap=5))) == names
+    head = "\n\n\n\n\nSALT AND IRON\n\nand so on.\n\n\n\n\n"
+    text = "".join(f"{name}\n\n{prose(n)[:-1]}{head}" for n, name in enumerate(names))
+    assert titles(saved("b.txt", text)) == names
+
+
+def test_one_of_two_stories_may_be_much_the_longer(saved):
+    text = book(["THE WELL", "THE ROAD"], "TWO TALES\n\nLondon, 1901\n\n\n\n\n", gap=5)
+    assert titles(saved("book.txt", f"{text}\n\n{prose(9, 20)}")) == ["THE WELL", "THE ROAD"]
+
+
+def test_a_numbered_list_does_not_continue_the_chapters(saved):
+    names = ["I. SALT", "II. IRON", "III. WOOL", "IV. CORN", "V. WINE", "VI. OIL", "VII. RYE"]
+    items = "".join(f"\n\n{n}. A picture of the town in winter." for n in ("I", "II", "III"))
+    text = book([name + items * name.endswith("WOOL") for name in names], gap=5)
+    assert titles(saved("book.txt", text)) == names
+
+
+def test_a_synopsis_and_a_title_pages_volume_open_the_first_act(saved):
+    acts = ["ACT I", "ACT II", "ACT III"]
+    front = "".join(f"{act}\n\nA room in the house, on day {n}.\n\n" for n, act in enumerate(acts))
+    twice = [f"{act}\n\n\n\n\n{act}" for act in acts]
+    assert titles(saved("a.txt", book(twice, f"{front}It is spring.\n\n\n\n\n", gap=5))) == acts
+    text = book(THREE, "VOLUME IV\n\nParis, Vane and Sons\n\n\n\n\nVOLUME II\n\n", gap=5)
+    assert titles(saved("b.txt", text)) == [f"VOLUME II - {name}" for name in THREE]
+
+
+def test_french_notes_and_the_credit_for_a_cover_are_not_read(saved):
+    text = "It rained[4].\n\n[Note 4: In May.]\n\n[Note the date.]\n\n"
+    text += "The cover was made by the transcriber, and is in the public domain."
+    assert read_book(saved("a.txt", text)).chapters[0].text == "It rained.\n\n[Note the date.]"

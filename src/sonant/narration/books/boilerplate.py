@@ -37,7 +37,8 @@ _CREDIT = re.compile(
     r"|gutenberg\s+projekt|distributed\s+proofread|pgdp\.net|\be-?text\b|archive\.org)"
 )
 _TRANSCRIBER = re.compile(
-    r"(?i)[\W_]*(?:original |weitere )?(?:transcriber['’]?s?['’]? (?:note|amendment|correction)s?"
+    r"(?is)[\W_]*(?:original |weitere )?(?:the cover.{0,100}\bthe\s+transcriber|"
+    r"transcriber['’]?s?['’]? (?:note|amendment|correction)s?"
     r"|not[ae]s? (?:d[eou]l?|sur la) transcri[^\W_]+|note au lecteur"
     r"|notes sur la version électronique|errores corregidos por el transcriptor"
     r"|(?:an|be)merkungen zur (?:transkription|textgestalt))(?![a-z])"

@@ -141,7 +141,11 @@ def _chapter_starts(marks: Sequence[Mark], blocks: Sequence[Block]) -> Iterator[
     for index, (mark, end) in enumerate(zip(marks, _ends(marks, blocks), strict=True)):
         opens = mark.at if opens is None else opens
         after = marks[index + 1] if index + 1 < len(marks) else None
-        if after is None or size(mark.at, end) > (LEAD_IN if mark.is_part else 0):
+        # A line or two under a heading with no chapter's number is a subtitle or an imprint.
+        label = read_label(mark.title)
+        is_sure = not label.is_part if label else is_named(mark.title)
+        least = 0 if is_sure else min(usual / 30, LEAD_IN / 3)
+        if after is None or size(mark.at, end) > (LEAD_IN if mark.is_part else least):
             if after or size(mark.at, end) or not index or opens < mark.at:
                 yield opens, " - ".join([*mark.parts, mark.title])
             opens = None

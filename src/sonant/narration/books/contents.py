@@ -34,6 +34,8 @@ _PICTURES = re.compile(r"(?i)illustrations|plates")
 _PAGE = re.compile(
     r"(?:(?P<leader>(?:[.·…] ?){4})\s*|(?:\s\s|\t|, )\s*| (?!\d+\.))(?:\d{1,4}|[ivx]{1,6})\.?$"
 )
+_IN_MARGIN = re.compile(r"(?:\s\s|\.\. ?)(?:[PpS]\. ?)?(\d{1,4})\.?$")
+_LAST_CELL = re.compile(r"(?:^|, )(\d{1,4})$")
 _KEY_LETTERS = 24  # A long title may be wrapped differently in the list.
 _EDGE = 3000  # characters
 _SHORT_GAP, _SUMMARY = 80, 700  # Characters between entries: a subtitle, or a chapter's summary.
@@ -132,8 +134,8 @@ class _Finder:
 
     def _headed_list(self, start: int) -> tuple[int, list[_Line]]:
         end, lines = self._run(start, headed=True)
-        if not self._points_ahead and (last := self._last_page_number(start)) > start + 2:
-            return max(last + 1, end), lines
+        if len(paged := self._paged(start)) > 2:
+            return max(paged[-1] + 1, end), lines
         # Lines that name nothing, such as the captions of pictures, run to the next heading.
         rest = range(start + 1, len(self._blocks))
         stop = next((at for at in rest if self._ends_plain_list(at, at == start + 1)), rest.stop)
@@ -143,16 +145,19 @@ class _Finder:
         is_bare = stop == rest.stop or self._blocks[stop].level or self._blocks[stop].entries
         return (stop, lines) if count > 2 or is_bare else (start, [])
 
-    def _last_page_number(self, start: int) -> int:
-        """At the back of a book, entries may have summaries of any length before their pages."""
-        last = start
+    def _paged(self, start: int) -> list[int]:
+        """The entries that end in rising page numbers, however long their summaries are."""
+        found, page = [start], 0
         for at in range(start + 1, len(self._blocks)):
             block = self._blocks[at]
-            is_far = self._offsets[at] - self._offsets[last + 1] > _EDGE
-            if is_far or block.entries or (at > start + 1 and (block.level or block.gap > 2)):
+            is_far = self._offsets[at] - self._offsets[found[-1] + 1] > _EDGE
+            if is_far or block.entries or (at > start + 2 and (block.level or block.gap > 2)):
                 break
-            last = at if re.search(r"(?:\s\s|\.\. ?)\d{1,4}$", block.text[-20:]) else last
-        return last
+            number = (_LAST_CELL if block.role == "row" else _IN_MARGIN).search(block.text[-20:])
+            if number and int(number[1]) >= page:
+                found.append(at)
+                page = int(number[1])
+        return found[1:]
 
     def _ends_plain_list(self, at: int, is_first: bool) -> bool:
         block = self._blocks[at]

@@ -5,7 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import accumulate, pairwise
 from statistics import median
 
-from sonant.narration.books.labels import first_line, is_heading, is_named, read_label, unmarked
+from sonant.narration.books.contents import is_contents_heading
+from sonant.narration.books.labels import first_line, is_heading, is_named, read_label
 from sonant.narration.books.marks import LEAD_IN, is_byline, is_title_page, prose_length
 from sonant.narration.books.structure import Block
 
@@ -123,7 +124,7 @@ def is_matter(title: str) -> bool:
 
 
 def is_minor(heading: str) -> bool:
-    return _MINOR.fullmatch(unmarked(heading)) is not None
+    return _MINOR.fullmatch(first_line(heading)) is not None or is_contents_heading(heading)
 
 
 def _is_for_sale(section: Sequence[Block]) -> bool:

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
-from statistics import median, mode
+from statistics import mean, median, mode
 
 from sonant.narration.books.edges import is_minor, within_story
 from sonant.narration.books.labels import (
@@ -40,7 +40,7 @@ from sonant.text.characters import has_speech
 
 _LONGEST_TITLE = 120
 _MOST_SERIES = 8  # that are tried as the chapters
-_SETTING = 20  # characters
+_SETTING, _TITLE_PAGE = 20, 500  # characters
 
 
 def find_marks(blocks: Sequence[Block], facts: Mapping[str, str]) -> list[Mark]:
@@ -76,7 +76,9 @@ class _Outline:
         """Whether these cut up the whole book, and not one corner of it."""
         cuts = [0, *(self._offsets[at] for at in starts), self._offsets[-1]]
         largest = max(after - before for before, after in pairwise(cuts))
-        return len(starts) > 1 and largest <= max(most, 1.7 / len(starts)) * cuts[-1]
+        # The lines of a title page count as one.
+        count = 1 + sum(cut > min(_TITLE_PAGE, cuts[-1] / 100) for cut in cuts[2:-1])
+        return len(starts) > 1 and largest <= max(most, 1.7 / max(count, 2)) * cuts[-1]
 
     def _coverage(self, series: Series) -> float:
         """The share of the book that lies in the series' runs."""
@@ -143,7 +145,7 @@ class _Outline:
         while len(found) > 1 and steps:
             step = self._body(found[0][0], found[1][0]) / len(found[0])
             marked = [[stands_out(self._blocks[at]) for at in run] for run in found[:2]]
-            if step > median(steps) / 10 and (any(marked[0]) or not all(marked[1])):
+            if step > mean(steps) / 10 and (any(marked[0]) or not all(marked[1])):
                 break
             del found[0]
         above = self._blocks[found[-1][0] - 1]
@@ -269,6 +271,12 @@ class _Outline:
         is_unfinished = text[-1] in (";:" if text.isupper() and block.gap > 2 else ",;:")
         return not is_prose and text[0] not in "[(" and not is_unfinished
 
+    def _is_apart(self, at: int) -> bool:
+        """Many poems may be called "Song". A running head cuts into sentences, with less space."""
+        block, above = self._blocks[at], self._blocks[at - 1].text.rstrip()
+        is_spaced = block.gap >= self._usual_gap + 3 and block.text.isupper()
+        return is_spaced and not above[-1:].islower() and not is_minor(block.text)
+
     def _titles(self, numbered: Collection[int]) -> list[int]:
         """The best set of headings that look alike."""
         taken = {*numbered, *self._subtitles.values()}
@@ -278,7 +286,9 @@ class _Outline:
             return marked
         shaped = [at for at in free if self._is_title(at)]
         counts = Counter(letters(self._blocks[at].text) for at in shaped)
-        shaped = [at for at in shaped if counts[letters(self._blocks[at].text)] < 4]
+        shaped = [
+            at for at in shaped if counts[letters(self._blocks[at].text)] < 4 or self._is_apart(at)
+        ]
         listed = {at for at in shaped if self._blocks[at].is_listed}
         best: list[int] = []
         for gap in (self._usual_gap + 3, self._usual_gap + 2, self._usual_gap + 1):
@@ -340,6 +350,7 @@ class _Outline:
             at: f"level {level}"
             for at, level in levels.items()
             if 0 < level < lowest and not self._is_title_page(self._blocks[at].text)
+            if not is_minor(self._blocks[at].text)
         }
 
     def _parts_of(self, main: Series, every: Sequence[Series]) -> dict[int, str]:

@@ -11,17 +11,17 @@ from sonant.text.characters import CLOSERS, STOPS
 _ASIDES = {
     **dict.fromkeys(("Illustration", "Ilustración", "Illustrazione", "Abbildung"), "picture"),
     **dict.fromkeys(("Picture", "Music"), "picture"),
-    **dict.fromkeys(("Footnote", "Sidenote", "Fußnote"), NOTE),
+    **dict.fromkeys(("Footnote", "Sidenote", "Fußnote", "Note", "Nota"), NOTE),
     "Transcriber": CREDITS,
     "Pg": PAGE_NUMBER,
 }
 _ASIDE = re.compile(
-    rf"\[(?P<kind>{'|'.join(_ASIDES)})(?![a-z])(?! [a-z]{{2,}}\b(?<!note))"
+    rf"\[(?!Not[ae](?! \w{{1,4}}:))(?P<kind>{'|'.join(_ASIDES)})(?![a-z])(?! [a-z]{{2,}}\b(?<!note))"
     r"(?:[^\[\]]|\[[^\[\]]{0,500}\]){0,20000}+\]"
     r"|(?P<ruby>《[\u3040-\u30ff\s]{1,60}》)|(?P<editor>※?［＃[^［］\n]{1,300}］)"
     r"|｜(?=[^｜《\n]{1,30}《)|\[(?P<mark>\w{1,4})\]"
 )
-_NOTE_MARKS = re.compile(r"\[(?:Footnote|Fußnote) (\w{1,4}):")
+_NOTE_MARKS = re.compile(r"\[(?:Footnote|Fußnote|Not[ae]) (\w{1,4}):")
 _AOZORA_HEADING = re.compile(r"(?m)^(?=.{0,200}［＃[^［］\n]{0,100}([大中小])見出し］)\u3000*")
 _AOZORA_MATTER = re.compile(
     r"(?ms)^-{20,}\n【テキスト中に現れる記号について】.{0,3000}?^-{20,}$|^底本：.*"

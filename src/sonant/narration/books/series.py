@@ -6,7 +6,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
-from sonant.narration.books.labels import LONGEST_HEADING, Label, first_line, read_label
+from sonant.narration.books.labels import (
+    LONGEST_HEADING,
+    Label,
+    first_line,
+    is_sentence,
+    read_label,
+)
 from sonant.narration.books.structure import Block
 
 Series = dict[int, Label]  # by the index of the block, in order
@@ -44,7 +50,7 @@ def find_series(blocks: Sequence[Block], labels: Series) -> list[Series]:
     for at, label in labels.items():
         groups[label.kind, label.notation, bool(label.title and not label.kind)][at] = label
     found = []
-    for group in groups.values():
+    for group in (_without_lists(group, blocks) for group in groups.values()):
         chain = {at: group[at] for at in _longest_run(group, blocks)}
         are_years = all((label.number or 0) > 1000 for label in chain.values())
         if next(iter(group.values())).is_known:
@@ -56,6 +62,16 @@ def find_series(blocks: Sequence[Block], labels: Series) -> list[Series]:
         if chain:
             found.append(dict(sorted(chain.items())))
     return found
+
+
+def _without_lists(group: Series, blocks: Sequence[Block]) -> Series:
+    """Among headings that are set apart, a plain line is an item of a list or a note's lemma."""
+    apart = [at for at in group if blocks[at].level or blocks[at].gap > 2]
+    if len(apart) < max(_CONVINCING, 0.6 * len(group)):
+        return group
+    plain = (at for at in group.keys() - apart if group[at].title)
+    others = {at for at in plain if at > apart[-1] or is_sentence(blocks[at].text)}
+    return {at: label for at, label in group.items() if at not in others}
 
 
 def _with_strays(chain: Series, group: Series, blocks: Sequence[Block]) -> Series:
