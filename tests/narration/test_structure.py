@@ -458,3 +458,16 @@ def test_french_notes_and_the_credit_for_a_cover_are_not_read(saved):
     text = "It rained[4].\n\n[Note 4: In May.]\n\n[Note the date.]\n\n"
     text += "The cover was made by the transcriber, and is in the public domain."
     assert read_book(saved("a.txt", text)).chapters[0].text == "It rained.\n\n[Note the date.]"
+
+
+def test_the_last_of_the_numbered_chapters_may_be_half_of_the_book(saved):
+    numbers = ["1.", "2.", "3.", "4.", "5."]
+    text = book(numbers, "Erster Theil.\n\n\n\n\n", gap=5) + "\n\n" + prose(9, 28)
+    assert titles(saved("book.txt", text)) == numbers
+
+
+def test_the_contents_may_name_a_preface_that_comes_before_them(saved):
+    names = ["Kant", "Fichte", "Hegel", "Schelling", "Sachregister"]
+    entries = "\n".join(f"{name}   {n}" for n, name in enumerate(["Zum Geleit", *names], 1))
+    front = f"Zum Geleit\n\n{prose(9, 2)}\n\n\n\n\nInhalt\n\n{entries}\n\n\n\n\n"
+    assert titles(saved("book.txt", book(names, front, gap=5))) == ["Zum Geleit", *names[:-1]]

@@ -60,7 +60,9 @@ def leave_out_contents(blocks: Sequence[Block]) -> None:
         end, lines = finder.list_at(at)
         leave_out(blocks[at:end], CONTENTS)
         if not _PICTURES.search(blocks[at].text[:40]):
-            listed.update(line.key for line in lines if line.recurs)
+            # A preface may come before the list that names it.
+            is_headed = bool(lines) and is_contents_heading(blocks[at].text)
+            listed.update(line.key for line in lines if line.recurs or is_headed)
         at = max(end, at + 1)
     listed.discard("")
     for block, keys in zip(blocks, finder.keys, strict=True):

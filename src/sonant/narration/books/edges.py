@@ -15,7 +15,8 @@ _THE_END = re.compile(
     r"(?: (?:of|d[aeou]s?|del|der)\b[^,;\n]{0,60})?[\W_]*"
 )
 _MATTER = re.compile(
-    r"(?i)(?:copyright(?: page)?|colophon|imprint|impressum|(?:general )?index)\W*"
+    r"(?i)(?:copyright(?: page)?|colophon|imprint|impressum|(?:sach|namen)register"
+    r"|(?:general )?index(?: (?:to|of) (?:illustrations|names|subjects|first lines)| \w+um)?)\W*"
 )
 # These are read, but nobody wants to skip to them.
 _MINOR = re.compile(

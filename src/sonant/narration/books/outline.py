@@ -117,6 +117,7 @@ class _Outline:
             # An appendix may have a series of its own.
             for series in (one for one in every if not _first(one).is_known):
                 alike = [at for at in series if at > self._starts[-1] and self._is_set_like(at)]
+                alike = [at for at in alike if not series[at].title[-1:].isdigit()]  # In an index.
                 chapters.update(alike if len(alike) > 1 else ())
             parts = self._parts_of(main, every) | parts
             others = self._beside(main, chapters | parts.keys())
@@ -191,7 +192,8 @@ class _Outline:
             or (2 * sentences > len(starts) and not is_marked)
         ):
             return False
-        if self._coverage(series) < 0.5 or not self._spreads(starts):
+        most = 0.7 if is_marked and len(starts) > 3 else 0.5
+        if self._coverage(series) < 0.5 or not self._spreads(starts, most):
             return False
         # What has less space above it than the numbers have cannot hold them.
         gap = min(median(self._blocks[at].gap for at in starts), self._usual_gap + 2)
