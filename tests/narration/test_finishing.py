@@ -7,8 +7,10 @@ import av
 import numpy as np
 import pytest
 
+from sonant import InputError
 from sonant.audio.recordings import read_recording
 from sonant.narration import planning
+from sonant.narration.choices import read_cast
 from sonant.narration.cues import read_cues
 from tests.audio.clips import picture
 from tests.narration.running import CASES, DATA, audio, counts, refusal, report, run
@@ -85,6 +87,27 @@ def test_the_cast_speak_their_own_lines_and_the_narrator_the_rest(saved, caplog)
     assert "'felicks' is in the cast but never speaks; did you mean felix?" in caplog.text
     assert "[voice:john] I sold it." in run(f"{line} --spoken").stdout
     assert said(f"{PLAY} -o a.wav --no-normalize")[1:3] == narrated[1:3]
+
+
+@pytest.mark.parametrize(
+    "cast",
+    [
+        "Zoe\u0308 = john",
+        "Cast,\n\nVoice,Character,Remarks\njohn,ZOË,young",
+        '"name";"voice"\n"Zoë";"john"\n;',
+    ],
+)
+def test_a_cast_may_be_a_table_or_spell_its_accents_apart(saved, caplog, cast):
+    saved("cast.csv", cast)
+    saved("play.txt", "ZOË. One.\n\nBO. Two.\n\nZOË. Three.\n\nBO. Four.")
+    assert "[voice:john] Three." in run("play.txt --spoken --cast cast.csv").stdout
+    assert "never speaks" not in caplog.text
+
+
+@pytest.mark.parametrize("cast", ["", "name,voice\n"])
+def test_an_empty_cast_is_refused(saved, cast):
+    with pytest.raises(InputError, match="names no speakers"):
+        read_cast([str(saved("cast.csv", cast))])
 
 
 def test_a_speech_ends_at_a_heading(saved):

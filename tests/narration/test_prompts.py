@@ -26,6 +26,7 @@ def rows(tmp_path, name, text, encoding="utf-8"):
         ("a.csv", "".join(f",{line},,\n" for line in COMMAS.splitlines()), "utf-8"),
         ("a.tsv", TABS, "utf-16"),
         ("a.jsonl", LINES, "utf-8-sig"),
+        ("a.jsonl", f"```json\n{LINES}```\n", "utf-8"),
         ("a.ndjson", f"\n{LINES}\n\n", "utf-16"),
         ("a.json", f"[{LINES.replace('}', '},', 1)}]", "utf-8"),
     ],

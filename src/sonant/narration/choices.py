@@ -4,17 +4,22 @@ import difflib
 import logging
 import re
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from sonant.errors import InputError
-from sonant.narration.books.structure import FACTS, one_line
+from sonant.narration.books.structure import FACTS, one_line, printable
 from sonant.narration.planning import MEDIA_KINDS
+from sonant.narration.rows import csv_rows
 from sonant.narration.script import role_key
 from sonant.storage import user_path
-from sonant.text import read_pronunciations
+from sonant.text import read_pronunciations, read_text_file
 
 _RANGE = re.compile(r"(\d{1,6})?(?:(-|–|\.\.)(\d{1,6})?)?")
 _TIME = re.compile(r"(?:(.+)@)?(?:(\d{1,3}):)?(\d{1,4}):(\d{1,2}(?:\.\d{1,3})?)")
+# The reader of prompt files, which finds the header, calls its one required column "text".
+_CAST_COLUMNS = {"voice": "text", **dict.fromkeys(("name", "speaker", "character", "role"), "name")}
+_HEADER_WITHIN = 10  # lines
 _log = logging.getLogger("sonant")
 
 
@@ -59,12 +64,33 @@ def read_cast(given: Sequence[str]) -> dict[str, str]:
             name, _, voice = item.partition("=")
             cast[role_key(name)] = voice.strip()
             continue
-        for name, voice in read_pronunciations(path := user_path(item)).items():
+        for name, voice in _cast_in(path := user_path(item)):
             is_file = re.search(r"[./\\]", voice) and (path.parent / voice).is_file()
             cast[role_key(name)] = str(path.parent / voice) if is_file else voice
     if "" in cast or "" in cast.values():
         raise InputError("each of the cast needs a name and a voice, as in --cast Nora=lj")
     return cast
+
+
+def _cast_in(path: Path) -> list[tuple[str, str]]:
+    """A table with a header, in any order and with any other columns, or plain pairs."""
+
+    def recognize(cells: list[str]) -> dict[str, str]:
+        keys = {cell.lower(): cell for cell in cells}
+        found = {field: keys[key] for key, field in _CAST_COLUMNS.items() if key in keys}
+        return found if len(found) == 2 else {}
+
+    text = printable(read_text_file(path))
+    lines = text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN]
+    headers = (recognize([cell.strip(' "') for cell in re.split(r"[,;\t]", one)]) for one in lines)
+    if header := next(filter(None, headers), None):
+        rows = (row for _, row in csv_rows(text, path.name, recognize))
+        pairs = [(str(row[header["name"]]), str(row[header["text"]] or "")) for row in rows]
+    else:
+        pairs = list(read_pronunciations(path).items())
+    if not pairs:
+        raise InputError(f"{path.name} names no speakers; write lines like: Nora = lj")
+    return pairs
 
 
 def warn_of_strangers(cast: Mapping[str, str], speakers: Collection[str]) -> None:

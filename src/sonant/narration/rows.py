@@ -18,7 +18,7 @@ Recognize = Callable[[list[str]], Mapping[str, str]]
 _NO_SEPARATOR = "\x1f"
 _SEPARATORS = (_NO_SEPARATOR, ",", ";", "\t", "|")
 _HEADER_WITHIN = 30
-_BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff]+|(?://|#)[^\n]*)*+")
+_BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff]+|(?://|#|```)[^\n]*)*+")
 
 
 class _Header(NamedTuple):

@@ -6,6 +6,7 @@ pause tag.
 """
 
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -46,7 +47,7 @@ def verse(text: str) -> str:
 
 def role_key(name: str) -> str:
     """What "MRS. LINDE" and "Mrs Linde" have in common."""
-    return re.sub(r"[\W_]+", "", name.casefold())
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def speakers(text: str) -> Iterator[str]:
