@@ -471,3 +471,20 @@ def test_the_contents_may_name_a_preface_that_comes_before_them(saved):
     entries = "\n".join(f"{name}   {n}" for n, name in enumerate(["Zum Geleit", *names], 1))
     front = f"Zum Geleit\n\n{prose(9, 2)}\n\n\n\n\nInhalt\n\n{entries}\n\n\n\n\n"
     assert titles(saved("book.txt", book(names, front, gap=5))) == ["Zum Geleit", *names[:-1]]
+
+
+def test_the_parts_and_sections_of_a_listed_story_get_no_marks(saved):
+    names = ["The Old Well", "A Dry Summer", "Rain at Last", "Snow"]
+    front = "<h2>Contents</h2>" + "".join(f"<p>{name}</p>" for name in names)
+    sections = [one for n in names for one in (f"<h2>{n}</h2><h3>Dusk</h3>", 1, "<h3>Dawn</h3>", 2)]
+    assert titles(saved("a.html", page(front, *sections))) == names
+    stories = [one for name in names for one in (f"<h2>{name}</h2>", 1)]
+    stories[1:2] = ["<p>Part I</p>", 2, "<p>Part II</p>", 3]
+    assert titles(saved("b.html", page(front, *stories))) == names
+
+
+def test_a_page_before_the_preface_is_the_publishers_and_a_glossary_is_the_books(saved):
+    names = [f"CHAPTER {n}" for n in range(1, 7)]
+    front = f"THE TOWN LIBRARY\n\n{prose(8, 6)}\n\n\n\n\nPREFACE\n\n{prose(9)}\n\n\n\n\n"
+    text = book(names, front, gap=5) + f"\n\n\n\n\nGLOSSARY\n\n{prose(7, 1)}"
+    assert titles(saved("book.txt", text)) == ["PREFACE", *names, "GLOSSARY"]

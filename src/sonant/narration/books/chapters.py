@@ -16,6 +16,7 @@ from sonant.narration.books.structure import (
     BACK,
     CONTENTS,
     CREDITS,
+    FACTS,
     FRONT,
     LICENCE,
     SCENE_BREAK,
@@ -74,7 +75,7 @@ def make_book(source: Source, name: str, keep: Collection[str] = ()) -> Book:
 def clean_facts(facts: Mapping[str, str], name: str) -> dict[str, str]:
     cleaned = {key: one_line(value, _LONGEST_DESCRIPTION) for key, value in facts.items()}
     cleaned["title"] = one_line(cleaned.get("title") or name) or "Untitled"
-    return {key: value for key, value in cleaned.items() if value}
+    return {key: cleaned[key] for key in FACTS if cleaned.get(key)}
 
 
 def _join_initials(blocks: list[Block]) -> None:

@@ -26,7 +26,8 @@ from sonant.text.characters import CLOSERS, STOPS, has_speech
 _HEADING = re.compile(
     r"(?i)[^\w\"“‘'«<]*(?:(?:table of )?contents(?: of .{1,30})?"
     r"|(?:list of )?(?:the )?(?:illustrations"
-    r"|plates)|inhalt(?:sverzeichnis|sübersicht)?|tabla|table(?: des (?:mati[èe]res|chapitres).{0,40})?"
+    r"|plates)|inhalt(?:sverzeichnis|sübersicht)?|tabla"
+    r"|table(?: des (?:mati[èe]res|chapitres).{0,40})?"
     r"|sommaire|[íi]ndice(?: general)?|inhoud(?:sopgave)?|innehåll|содержание|оглавление"
     r"|目\s*[录錄次])\W*"
 )
@@ -203,7 +204,7 @@ class _Finder:
         )
         # A list in the middle of a book is followed by a heading that counts on.
         apart = [self._blocks[at].level > 0 or self._blocks[at].gap > 2 for at, _ in found]
-        if True in apart[-2:] and 4 * sum(apart) < len(apart):
+        if True in apart[-2:] and 2 * sum(apart) < len(apart):
             found = found[: apart.index(True, -2)]
         end = found[-1][0] + 1 if found else start
         # Where entries have summaries, the last one has too.

@@ -97,9 +97,13 @@ def within_story(
         sure |= listed
         end = len(blocks) if bodies.get(end, 0) > usual / 8 else end  # It is a chapter's title.
     if 2 * len(sure & filled) <= len(filled):
-        large = (at for at in filled if bodies[at] >= min(usual / 8, LEAD_IN))
+        # Beside long chapters, a page of short lines is a list of other works.
+        sizes = {at: prose(at) if usual > 2 * LEAD_IN else bodies[at] for at in filled}
+        large = (at for at in filled if max(sizes[at], bodies[at] / 4) >= min(usual / 8, LEAD_IN))
         sure.update(at for at in large if at < end and not _is_for_sale(blocks[at : ends[at]]))
     first, last = min(sure, default=len(blocks)), max(sure, default=-1)
+    named = (at for at in starts if at < first and is_named(first_line(blocks[at].text)))
+    preface = next(named, -1)  # What comes before it is the publisher's.
     # Stories or poems may follow a novel, and take up much of the book.
     rest = (len(block.text) for block in blocks[ends.get(last, 0) : end])
     has_more = 6 * sum(size for size in rest if size > _LINE) > sum(bodies.values())
@@ -114,7 +118,8 @@ def within_story(
         if at in asides or at >= end or _is_for_sale(blocks[at : ends[at]]):
             return False
         is_full = bodies[at] >= max(usual, LEAD_IN)
-        return is_full or (has_more if at > last else prose(at) > max(LEAD_IN, usual / 5))
+        is_preface = at > preface and prose(at) > max(LEAD_IN, usual / 5)
+        return is_full or (has_more if at > last else is_preface)
 
     return list(filter(is_chapter, starts))
 

@@ -32,6 +32,7 @@ _CAPTIONS = {"fig", "figure", "plate", "table", "page", "note", "footnote", "p",
 _LAST = {"last", "final", "dernier", "dernière", "letztes", "último", "última", "ultimo"}
 _NAMED = re.compile(
     r"(?i)(?:the |an? |(?:\w+['’]s ))?(?:prologue|epilogue|preface|foreword|afterword|introduction"
+    r"|glossary|bibliography|vorbericht"
     r"|conclusion|appendix(?: \w{1,4})?|interlude|postscript|prelude|finale|to the reader"
     r"|introductory(?: note)?|prefatory(?: note)?|(?<=['’]s )note|préface|épilogue|avant-propos"
     r"|avertissement|advertencia|appendice"

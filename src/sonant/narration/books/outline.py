@@ -125,9 +125,11 @@ class _Outline:
             parts = self._unnumbered_parts(titles, chapters | parts.keys()) | parts
             others = set(titles) | self._named()
             if self._spreads(titles):
-                lone = {min(one) for one in known if len(one) == 1}
+                # Beside such titles, a plain line that stands alone or names a part is a section.
+                lone = {*parts, *(min(one) for one in known if len(one) == 1)}
                 lone = {at for at in lone if not stands_out(self._blocks[at])}
-                chapters, parts = chapters - lone, {at: parts[at] for at in parts.keys() - lone}
+                if len(parts) < 3 or not lone.issuperset(parts):
+                    chapters, parts = chapters - lone, {at: parts[at] for at in parts.keys() - lone}
         others -= {*chapters, *parts, *self._subtitles.values()}
         starts = sorted({*chapters, *parts, *others})
         bodies = dict(zip(starts, self._bodies(starts), strict=True))
@@ -337,6 +339,10 @@ class _Outline:
         self, own: Sequence[int], headings: Sequence[int], also: Collection[int]
     ) -> bool:
         """Whether these mostly lead straight into several lower headings."""
+        level = self._blocks[own[0]].level
+        listed = [self._blocks[at].level for at in headings if self._blocks[at].is_listed]
+        if listed.count(level) > max(2, 3 * sum(other > level for other in listed)):
+            return False  # The contents name these, and not what they hold.
         every, parts = sorted({*headings, *also}), 0
         for start, end in pairwise([*own, len(self._blocks)]):
             inner = every[bisect_right(every, start) : bisect_left(every, end)]

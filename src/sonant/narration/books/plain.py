@@ -16,7 +16,8 @@ _ASIDES = {
     "Pg": PAGE_NUMBER,
 }
 _ASIDE = re.compile(
-    rf"\[(?!Not[ae](?! \w{{1,4}}:))(?P<kind>{'|'.join(_ASIDES)})(?![a-z])(?! [a-z]{{2,}}\b(?<!note))"
+    rf"\[(?!Not[ae](?! \w{{1,4}}:))(?P<kind>{'|'.join(_ASIDES)})(?![a-z])"
+    r"(?! [a-z]{2,}\b(?<!note))"
     r"(?:[^\[\]]|\[[^\[\]]{0,500}\]){0,20000}+\]"
     r"|(?P<ruby>《[\u3040-\u30ff\s]{1,60}》)|(?P<editor>※?［＃[^［］\n]{1,300}］)"
     r"|｜(?=[^｜《\n]{1,30}《)|\[(?P<mark>\w{1,4})\]"
