@@ -24,7 +24,7 @@ class Pending(Protocol):
 
 
 @dataclass(frozen=True)
-class Finished:
+class Completed:
     outputs: dict[str, Array]
 
     def ready(self) -> bool:

@@ -13,7 +13,7 @@ from sonant.backends.base import Backend
 from sonant.engine.core.loaded import LoadedModel
 from sonant.engine.dialogue.conversation import Conversation
 from sonant.engine.dialogue.transcription import Transcript, transcribe, transcribe_live
-from sonant.engine.frontend.batch import Batch
+from sonant.engine.frontend.batch import BulkGenerator
 from sonant.engine.frontend.client import Client, Limits
 from sonant.engine.frontend.prepare import PreparedRequest
 from sonant.engine.frontend.stream import Stream
@@ -84,14 +84,14 @@ class Engine:
         # Prepared first, so that a bad request is found before any is spoken.
         each = self._prepare_each(requests)
         prepared = each if return_exceptions else list(map(_or_raise, each))
-        with closing(Batch(self._client).speak(prepared)) as results:
+        with closing(BulkGenerator(self._client).speak(prepared)) as results:
             return list(results if return_exceptions else map(_or_raise, results))
 
     def generate_each(
         self, requests: Iterable[Request | str]
     ) -> Generator[Speech | SonantError, None, None]:
         """Like `generate_batch` with `return_exceptions`, but lazy, so its memory stays flat."""
-        return Batch(self._client).speak(self._prepare_each(requests))
+        return BulkGenerator(self._client).speak(self._prepare_each(requests))
 
     def stream(self, text: str | Iterable[Fragment], **options: Unpack[Options]) -> Stream:
         """Says a text, or fragments of one as they arrive, and gives audio as it is made."""
@@ -185,7 +185,7 @@ class Engine:
 
     def _generate(self, request: Request, stop: Future[None] | None = None) -> Speech:
         prepared = PreparedRequest(request, self._client)
-        with closing(Batch(self._client, stop).speak([prepared])) as results:
+        with closing(BulkGenerator(self._client, stop).speak([prepared])) as results:
             return _or_raise(next(results))
 
     def _prepare_each(

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from sonant.arrays import Array, Floats, end_to_end
 from sonant.audio.recordings import Source, read_whole
 from sonant.audio.resample import resample
-from sonant.engine.core.context import Context
+from sonant.engine.core.driven_slot import DrivenSlot
 from sonant.engine.core.loaded import LoadedModel
 from sonant.engine.core.messages import MAX_FRAMES
 from sonant.engine.core.prefix_cache import require_room
@@ -54,7 +54,8 @@ class Decoder:
     """Frames in, audio out. Make one with `Backbone.decoder`. For one thread at a time."""
 
     def __init__(self, loaded: LoadedModel, heard: list[Segment]) -> None:
-        self._model, self._capacity, self._context = loaded.model, loaded.capacity, Context(loaded)
+        self._model, self._capacity = loaded.model, loaded.capacity
+        self._context = DrivenSlot(loaded)
         self._frame = loaded.programs["codec"].inputs["frame"]
         self._shaper = RawShaper(loaded.model.fade_in)
         self._heard = [segment.inputs["frame"] for segment in heard]
@@ -96,7 +97,7 @@ class Backbone:
 
     def __init__(self, client: Client, loaded: LoadedModel) -> None:
         self._client, self._loaded, self._model = client, loaded, loaded.model
-        self._context, self._widths = Context(loaded), loaded.programs["write"].inputs
+        self._context, self._widths = DrivenSlot(loaded), loaded.programs["write"].inputs
         self._sequence: base.Sequence | None = None
         tokens = self._model.dialogue.control_tokens if self._model.dialogue else {}
         self.control_tokens: Mapping[str, int] = MappingProxyType(tokens)
@@ -126,7 +127,7 @@ class Backbone:
             sequence = self._from_ids(self._ids(ids), rows)
         prompt = [s for s in sequence.whole_prompt() if not self._is_for_codec(s)]
         require_room(sum(s.steps for s in prompt), self._loaded.room, "shorten the prompt")
-        self._context, self._sequence, self._step = Context(self._loaded), sequence, 0
+        self._context, self._sequence, self._step = DrivenSlot(self._loaded), sequence, 0
         self._inputs, self._rule = sequence.all_inputs(), self._model.stop_rule(1)
         self._rule.start(0, sequence)
         self._context.run(*prompt)

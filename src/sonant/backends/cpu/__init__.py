@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from sonant.arrays import Array
-from sonant.backends.base import Backend, Batch, Capacity, Finished, Pending, Rates, Runtime
+from sonant.backends.base import Backend, Batch, Capacity, Completed, Pending, Rates, Runtime
 from sonant.backends.cpu import _native, winograd
 from sonant.backends.cpu.lowering import FORMATS, Lowering, native_ops, weight_format
 from sonant.backends.cpu.memory import Layout, aligned_zeros
@@ -130,7 +130,7 @@ class CpuRuntime(Runtime):
             for name, value in recorded.outputs.items()
         }
         self._native[program].run(self._device, slots, starts, steps, given, list(outputs.values()))
-        return Finished(outputs)
+        return Completed(outputs)
 
     def profile(self, program: str) -> list[tuple[Op, float]]:
         """The seconds spent so far in each op."""

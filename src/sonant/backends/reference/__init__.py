@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from sonant.arrays import Array
-from sonant.backends.base import Backend, Batch, Capacity, Finished, Pending, Rates, Runtime
+from sonant.backends.base import Backend, Batch, Capacity, Completed, Pending, Rates, Runtime
 from sonant.backends.graph import Program, resources
 from sonant.backends.ops import KvCache
 from sonant.backends.reference.interpreter import Interpreter, Memory
@@ -68,4 +68,4 @@ class _ReferenceRuntime(Runtime):
                 results[name].append(values[value])
             done += steps
         outputs = {name: np.concatenate(parts) for name, parts in results.items()}
-        return Finished(outputs)
+        return Completed(outputs)

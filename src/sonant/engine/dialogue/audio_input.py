@@ -24,7 +24,7 @@ _ROWS_AT_A_TIME = 6
 _LOOKAHEAD_S = 0.02
 
 
-class Prefill(Protocol):
+class RunAhead(Protocol):
     def __call__(self, heard: list[Floats], *, closed: bool) -> None:
         """Runs the history and the turn so far. If it is `closed`, the whole prompt."""
 
@@ -42,7 +42,7 @@ class AudioInput:
         self,
         client: Client,
         sample_rate: int,
-        prefill: Prefill,
+        prefill: RunAhead,
         stop_prefill: Callable[[], None],
         finished: Callable[[Message, Future[list[Floats]]], None],
     ) -> None:
@@ -103,7 +103,7 @@ _PAUSE = np.zeros(0, np.float32)
 class _Worker:
     """It holds no reference to its `AudioInput`, so dropping that ends the thread."""
 
-    def __init__(self, client: Client, rate: int, prefill: Prefill) -> None:
+    def __init__(self, client: Client, rate: int, prefill: RunAhead) -> None:
         self._client, self.rate, self._prefill = client, rate, prefill
         self._dialogue = dialogue_of(client, "listen")
         self.live, self._inbox = self._dialogue.live, queue.SimpleQueue[Floats | None]()

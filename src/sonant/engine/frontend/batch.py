@@ -51,7 +51,7 @@ class _Job:
             self.result = Speech(whole, request.model.sample_rate, stats, words)
 
 
-class Batch:
+class BulkGenerator:
     """Once any thread completes `stop`, it soon raises."""
 
     def __init__(self, client: Client, stop: Future[None] | None = None) -> None:

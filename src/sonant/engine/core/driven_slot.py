@@ -21,8 +21,8 @@ class _Call(NamedTuple):
     positions: int  # of the backbone, after it
 
 
-class Context:
-    """Its slot is kept as a prefix is, so idle contexts hold nothing that a listener needs. One
+class DrivenSlot:
+    """It is kept as a prefix is, so an idle one holds nothing that a listener needs. One
     that was evicted makes its calls again. For one thread at a time."""
 
     def __init__(self, loaded: LoadedModel) -> None:
