@@ -488,3 +488,28 @@ def test_a_page_before_the_preface_is_the_publishers_and_a_glossary_is_the_books
     front = f"THE TOWN LIBRARY\n\n{prose(8, 6)}\n\n\n\n\nPREFACE\n\n{prose(9)}\n\n\n\n\n"
     text = book(names, front, gap=5) + f"\n\n\n\n\nGLOSSARY\n\n{prose(7, 1)}"
     assert titles(saved("book.txt", text)) == ["PREFACE", *names, "GLOSSARY"]
+
+
+def test_a_bold_first_row_heads_a_manuscripts_table(tmp_path):
+    def row(style, *texts):
+        cells = (f"<w:tc><w:p><w:r>{style}<w:t>{text}</w:t></w:r></w:p></w:tc>" for text in texts)
+        return f"<w:tr>{''.join(cells)}</w:tr>"
+
+    rows = row("<w:rPr><w:b/></w:rPr>", "Farm", "Crop") + row("", "Hill", "rye")
+    path = write_docx(tmp_path / "a.docx", f"<w:tbl>{rows}</w:tbl>")
+    assert heard(path)[0][1] == "Farm: Hill; Crop: rye."
+
+
+def test_a_half_title_after_a_preface_is_not_named_in_the_chapters_titles(tmp_path):
+    documents = {"p": "<p>Before.</p>", "h": "<p>Here.</p>", "a": "<p>One.</p>", "b": "<p>Two.</p>"}
+    title = read_book(write_epub(tmp_path / "a.epub", documents)).title
+
+    def item(name, href, inner=""):
+        return f'<li><a href="../Text/{href}">{name}</a><ol>{inner}</ol></li>'
+
+    entries = item("Preface", "p") + item(
+        title, "h", item("Chapter 1", "a") + item("Chapter 2", "b")
+    )
+    nav = {"OPS/Nav/toc.xhtml": f'<nav epub:type="toc"><ol>{entries}</ol></nav>'}
+    found = titles(write_epub(tmp_path / "b.epub", documents, extra=nav))
+    assert found == ["Preface", "Chapter 1", "Chapter 2"]

@@ -40,6 +40,7 @@ def read_docx(path: Path) -> Source:
         ) from None
     root = parse(page, path.name)
     _note_plain_headings(root)
+    _note_plain_headers(root)
     facts = {name: core.text_of(tag) for name, tag in _FACTS.items()}
     titles = (heading.text() for heading in root.find_all("h1") if heading.get("class"))
     facts["title"] = next(titles, facts["title"])
@@ -52,3 +53,12 @@ def _note_plain_headings(root: Element) -> None:
         match paragraph:
             case Element(tag="p", children=[Element(tag="strong")]) if len(paragraph.text()) < 80:
                 paragraph.tag = "h6"
+
+
+def _note_plain_headers(root: Element) -> None:
+    """Few writers mark a table's header row as one. They set it in bold."""
+    for table in root.find_all("table"):
+        for row in list(table.find_all("tr"))[:1]:
+            if "".join(bold.text() for bold in row.find_all("strong")) == row.text():
+                for cell in row.find_all("td"):
+                    cell.tag = "th"

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from sonant.narration.books.labels import is_named, read_label
 from sonant.narration.books.marks import LEAD_IN, Mark, is_title_page, part_name, text_offsets
-from sonant.narration.books.structure import Block
+from sonant.narration.books.structure import Block, letters
 
 _DOTTED = re.compile(r"\d+\.\d")
 
@@ -32,9 +32,10 @@ def marks_from_navigation(blocks: Sequence[Block], facts: Mapping[str, str]) -> 
             continue
         stack = [part for part in stack if part[0] < depth]
         is_part = is_parent[index] and _holds_chapters(title, nodes[index + 1][1], votes[depth])
+        is_half_title = letters(title) == letters(facts.get("title", "")) and not stack
         if not (is_title_page(title, facts) and not marks and bodies[index] <= LEAD_IN):
             marks.append(Mark(at, title, tuple(name for _, name in stack), is_part))
-            stack += [(depth, part_name(title))] * is_part
+            stack += [(depth, part_name(title))] * (is_part and not is_half_title)
             inside = None if is_part else depth
     return marks
 
