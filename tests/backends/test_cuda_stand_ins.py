@@ -70,6 +70,11 @@ def test_kernels_compile_and_fit(capability, cases, tmp_path):
     run_script(capability, cases, TRITON_CACHE_DIR=str(tmp_path))
 
 
+def test_kernels_that_other_processes_compiled_are_found_in_the_cache(tmp_path):
+    cases = ["linear-swiglu-frame-int8", "attend-frame-kv-bf16", "views"]
+    run_script("precompiled", cases, TRITON_CACHE_DIR=str(tmp_path))
+
+
 def test_kernels_keep_their_cache_keys_whichever_is_compiled_first():
     script = (
         "import sys; from sonant.backends.cuda import launches as l; l.fix_cache_keys();"
@@ -131,6 +136,24 @@ class StandInGpu:
 
     def synchronize(self):
         pass
+
+
+class PrecompiledGpu(StandInGpu):
+    def compile(self, launches):
+        import triton
+
+        from sonant.backends.cuda import launches as module
+        from sonant.backends.cuda.precompile import precompiling
+
+        with precompiling(variants := module.distinct(launches), 2) as helper:
+            assert helper.wait() == 0
+        hits = []
+        triton.knobs.compilation.listener = lambda *, cache_hit, **_: hits.append(cache_hit)
+        # The helpers that this starts are stopped before they can do anything.
+        limits = {"LOADING_THREADS": 3, "_FULL_CACHE_S": 0, "_WORTH_PROCESSES": 0}
+        with mock.patch.multiple(module, _BUILDS_LAUNCHERS=False, **limits):
+            module.compile_all(variants)
+        assert set(hits) == {True}
 
 
 def pretend_driver(capability):
@@ -238,7 +261,8 @@ def mend_interpreter():
 def main(mode, *names):
     from sonant.backends.cuda import CudaBackend
 
-    gpu = StandInGpu(None if mode == "interpret" else int(mode))
+    named = {"interpret": StandInGpu(), "precompiled": PrecompiledGpu(90)}
+    gpu = named.get(mode) or StandInGpu(int(mode))
     pretend_driver(gpu.capability) if gpu.capability else mend_interpreter()
     backend = CudaBackend(gpu)
     every = *test_ops.variants(), *test_cuda.fused_variants()

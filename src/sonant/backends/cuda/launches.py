@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Hashable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +12,17 @@ import triton
 from tqdm import tqdm
 
 from sonant.backends.cuda.kernels import attention, matmul, matvec, rowwise, sample
+from sonant.backends.cuda.precompile import precompiling
 
 LOADING_THREADS = min(os.cpu_count() or 1, 16)
 # Later releases have one launcher for all kernels, not one in C for each list of arguments.
 _BUILDS_LAUNCHERS = triton.__version__.startswith("3.6.")
 # Finding every kernel in a full cache takes less than this.
-_PROGRESS_AFTER_S = 2.0
+_FULL_CACHE_S = 2.0
+# The GIL lets threads keep about this many cores busy.
+_CORES_FOR_THREADS = 2
+# Threads would compile fewer kernels before another process had imported PyTorch.
+_WORTH_PROCESSES = 64
 
 
 @dataclass(frozen=True)
@@ -51,17 +57,25 @@ def fix_cache_keys() -> None:
 
 def compile_all(launches: Iterable[Launch]) -> None:
     fix_cache_keys()
-    with triton.knobs.compilation.scope(), ThreadPoolExecutor(LOADING_THREADS) as compilers:
+    with ExitStack() as stack:
+        stack.enter_context(triton.knobs.compilation.scope())
         triton.knobs.compilation.store_binary_only = True
-        variants = distinct(launches)
+        variants, compilers = distinct(launches), ThreadPoolExecutor(LOADING_THREADS)
+        stack.callback(compilers.shutdown, cancel_futures=True)
+        compiling = [compilers.submit(launch.compile) for launch in variants]
+        left = len(wait(compiling, _FULL_CACHE_S, FIRST_EXCEPTION).not_done)
+        if left >= _WORTH_PROCESSES and LOADING_THREADS > _CORES_FOR_THREADS:
+            # They start from the far end, so the threads find their kernels in the cache.
+            with suppress(OSError):
+                helpers = precompiling(variants[::-1], LOADING_THREADS - _CORES_FOR_THREADS)
+                stack.enter_context(helpers)
         kernels = tqdm(
-            compilers.map(Launch.compile, variants),
+            map(Future.result, compiling),
             "Compiling GPU kernels, once for this model",
             len(variants),
             leave=False,
             unit=" kernels",
-            disable=None,  # That is, unless standard error is a terminal.
-            delay=_PROGRESS_AFTER_S,
+            disable=None if left else True,  # None is unless standard error is a terminal.
         )
         list(_build_launchers(kernels, compilers) if _BUILDS_LAUNCHERS else kernels)
 
