@@ -66,6 +66,20 @@ def test_subtitles_and_other_formats(tmp_path):
     assert "Pay $5." in (tmp_path / "a.srt").read_text()
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="links need privileges there")
+def test_subtitles_are_written_through_a_link(tmp_path):
+    (link := tmp_path / "link.srt").symlink_to("real.srt")
+    run(*SAY, "Hi.", "-o", tmp_path / "a.wav", "--subtitles", link)
+    assert link.is_symlink() and "Hi." in (tmp_path / "real.srt").read_text()
+
+
+def test_an_argument_in_another_encoding_gets_a_warning(caplog):
+    run("say", "--dry-run", "Café")
+    assert not caplog.text
+    run("say", "--dry-run", b"Caf\xe9".decode(errors="surrogateescape"))
+    assert "locale's encoding" in caplog.text
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_run_keeps_the_old_file(number, tmp_path):
     (output := tmp_path / "a.wav").write_bytes(b"old")

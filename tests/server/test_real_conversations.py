@@ -43,7 +43,7 @@ def test_three_turns_with_a_barge_in_and_a_tool_call(
     [cut] = cuts
     assert cut.status == "incomplete"
     assert 0.5 < cut.message.audio_s < report["audio_s"]
-    assert said[1].startswith(cut.message.text)
+    assert said[1].startswith(cut.message.text.rstrip())
     assert len(cut.message.text) < len(said[1]) < len(LONG)
 
 

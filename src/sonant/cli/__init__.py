@@ -19,7 +19,7 @@ _COMMANDS = {
     "narrate": "Read a book aloud, or each row of a file of prompts.",
     "transcribe": "Write down what a recording says.",
     "chat": "Hold a conversation, answered in text and speech.",
-    "serve": "Serve OpenAI, Cartesia, Maya and Home Assistant clients.",
+    "serve": "Serve OpenAI, ElevenLabs, Cartesia, Maya and Home Assistant clients.",
     "voices": "Add, list and remove your own voices.",
     "models": "List the models, or describe one.",
     "pull": "Download and prepare a model, so that it works offline.",

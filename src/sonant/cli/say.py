@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ from typing import Literal
 import click
 
 from sonant.arrays import Floats
+from sonant.audio.destinations import open_destination
 from sonant.audio.encoding import Encoder, write_audio
 from sonant.audio.subtitles import TimedWord, subtitles
 from sonant.cli.files import check_audio_output, check_output, voice_file
@@ -30,7 +32,7 @@ from sonant.engine.request import Options
 from sonant.engine.results import Speech, Stats
 from sonant.errors import InputError
 from sonant.narration.outputs import AUDIO_SUFFIXES
-from sonant.storage import atomic_write, user_path
+from sonant.storage import user_path
 from sonant.text import read_text_file
 from sonant.text.preview import as_paragraphs, read_without_model
 
@@ -146,7 +148,9 @@ def _text(words: Sequence[str], file: Path | None, encoding: str | None) -> str 
     if file and str(file) != "-":
         return read_text_file(file, encoding)
     if words and list(words) != ["-"]:
-        return " ".join(words)
+        if re.search("[\udc80-\udcff]", text := " ".join(words)):  # Python's undecodable bytes
+            _log.warning("bytes that are not in the locale's encoding are skipped; use -f FILE")
+        return text
     if sys.stdin.isatty() and not words and not file:
         raise click.UsageError('there is no text; try: sonant say "Hello there."')
     return read_standard_input(encoding)
@@ -188,7 +192,7 @@ def _cue_format(path: Path) -> Literal["srt", "vtt"]:
 
 def _write_cues(path: Path, words: Sequence[TimedWord]) -> None:
     try:
-        with atomic_write(path) as file:
+        with open_destination(path) as file:
             file.write(subtitles(words, _cue_format(path)).encode(errors="replace"))
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error

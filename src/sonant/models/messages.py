@@ -12,9 +12,10 @@ from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
+from sonant.audio.destinations import open_destination
 from sonant.audio.recordings import Source, read_whole
 from sonant.errors import InputError
-from sonant.storage import atomic_write, user_path
+from sonant.storage import user_path
 
 Mode = Literal["interleaved", "sequential", "text"]
 Role = Literal["system", "user", "assistant", "tool"]
@@ -143,7 +144,7 @@ def checked_tools(tools: Sequence[Tool]) -> tuple[Tool, ...]:
 def save_history(path: str | os.PathLike[str], messages: Iterable[Message]) -> None:
     content = {"format": _FORMAT, "version": _VERSION, "messages": list(map(_stored, messages))}
     try:
-        with atomic_write(user_path(path)) as file:
+        with open_destination(user_path(path)) as file:
             file.write(json.dumps(content).encode())
     except OSError as error:
         raise InputError(f"cannot write {path} ({error.strerror})") from None

@@ -158,6 +158,10 @@ def _exists(text: str) -> bool:
 def _locate_here(path: Path, quantization: str | None) -> Path | GgufModel:
     if path.is_dir():
         folder, wanted = path, quantization
+    elif quantization:
+        raise ModelError(
+            f"{path} is one file, so :{quantization} has nothing to choose; leave it out"
+        )
     elif is_gguf(path.name):
         folder, wanted = path.parent, path.name
     else:

@@ -207,6 +207,8 @@ def test_a_folder_loads_its_original_unless_a_quantisation_is_named(source, conv
     (folder / "model.safetensors").rename(folder / "czech.safetensors")
     assert registry.locate(folder) == folder
     assert registry.locate(f"{folder}:q8_0").main.path == folder / "model-Q8_0.gguf"
+    with pytest.raises(sonant.ModelError, match="is one file"):
+        registry.locate(f"{folder}/model-Q8_0.gguf:Q4_0")
     with pytest.raises(sonant.ModelError, match="does not exist"):
         registry.locate("models/gone.gguf")
 
