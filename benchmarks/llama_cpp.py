@@ -4,7 +4,7 @@
 
 Make the two files with llama.cpp's convert_hf_to_gguf.py, with and without --mmproj. sonant runs
 the named model on random weights of the same size, since values do not change either's speed.
-Arguments after -- go to llama-tts.
+Arguments after -- go to llama-tts, such as the --tts-speaker-file that Pocket TTS needs.
 """
 
 import argparse
@@ -19,19 +19,19 @@ from pathlib import Path
 from sonant.diagnostics.speed import TEXT
 
 FRAMES = 100  # As `sonant bench` asks for.
+TIMINGS = re.compile(r"generated ([1-9]\d*) frames.*generation (\S+)s \+ vocoder (\S+)s", re.DOTALL)
 
 
 def theirs(given, output):
-    """By its own clock, which has prefill and codec but not loading, as ours does."""
+    """By its own clock. Its prefill is left out, since that has the voice or the system prompt,
+    which sonant keeps between requests."""
     command = [given.binary, "-m", given.gguf, "-mm", given.mmproj, "-p", TEXT, "-o", output]
     command += ["-n", FRAMES, "-t", given.threads, "-ngl", 0, *given.more]
     ran = subprocess.run(list(map(str, command)), capture_output=True, text=True, errors="replace")
-    found = re.search(r"generated ([1-9]\d*) frames.*= total ([\d.]+)s", ran.stderr, re.DOTALL)
+    found = TIMINGS.search(ran.stderr)
     if not found:
         sys.exit(f"llama-tts made no speech:\n{ran.stderr[-2000:]}")
-    if int(found[1]) < FRAMES:
-        print(f"llama-tts stopped after {found[1]} frames, so its prefill counts for more")
-    return 1e3 * float(found[2]) / int(found[1])
+    return 1e3 * (float(found[2]) + float(found[3])) / int(found[1])
 
 
 def ours(given):

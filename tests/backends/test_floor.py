@@ -6,7 +6,7 @@ from sonant.backends.base import Rates
 from sonant.backends.cpu import CpuBackend
 from sonant.backends.graph import Graph
 from sonant.backends.reference import ReferenceBackend
-from sonant.diagnostics.floor import floor_seconds
+from sonant.diagnostics.floor import floor_seconds, raised_to_run
 from sonant.weights.precision import Precision
 from tests.support.op_cases import matrix
 
@@ -36,6 +36,14 @@ def test_weights_that_a_head_rereads_come_at_the_rate_of_a_cache():
     floor = floor_seconds(PROGRAMS, Precision(), 0, ReferenceBackend(), rates)
     assert floor["backbone"] == pytest.approx(6)
     assert floor["head"] == pytest.approx(2 + 4 / 10)
+
+
+def test_a_run_that_reads_faster_than_the_probe_sets_the_rate():
+    rates = Rates(BYTES, 1, {2 * BYTES: 10 * BYTES})
+    floor = floor_seconds(PROGRAMS, Precision(), 0, ReferenceBackend(), rates)
+    assert raised_to_run(rates, floor, {"backbone": 7, "head": 3}) == rates
+    raised = raised_to_run(rates, floor, {"backbone": 4, "head": 3})
+    assert raised == Rates(1.5 * BYTES, 1, {2 * BYTES: 15 * BYTES})
 
 
 def test_a_codec_counts_the_work_that_its_back_end_does_at_its_format_s_rate():

@@ -38,6 +38,15 @@ def floor_seconds(
     }
 
 
+def raised_to_run(rates: Rates, floor: Mapping[str, float], took: Mapping[str, float]) -> Rates:
+    """A shared host's memory can be far slower while it is probed than during the run. A stage that
+    read its weights faster than the probe did is then the better measure of it."""
+    stages = [stage for stage in ("backbone", "head") if took.get(stage)]
+    gain = max([1.0, *(floor[stage] / took[stage] for stage in stages)])
+    rereads = {size: gain * rate for size, rate in rates.reread_bytes_per_s.items()}
+    return rates._replace(bytes_per_s=gain * rates.bytes_per_s, reread_bytes_per_s=rereads)
+
+
 def _read_seconds(weights: Sequence[Matrix], precision: Precision, rates: Rates) -> list[float]:
     """For each read of a frame. It is faster if few other bytes came since the same matrix's last
     read, in this frame or the one before, as a cache may then still hold it."""

@@ -6,12 +6,13 @@ import re
 import statistics
 import sys
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from sonant.diagnostics.floor import floor_seconds
+from sonant.diagnostics.floor import floor_seconds, raised_to_run
 from sonant.diagnostics.load import run_clients
 from sonant.engine.api import Engine
 from sonant.engine.introspection import loaded_model, model_of
@@ -39,7 +40,8 @@ def measure(
         alone = streams == 1 and not listen
         report |= _alone(engine, seconds) if alone else _together(engine, streams, seconds, listen)
         report["peak_mb"] = peak_mb()  # Before the buffer that measures bandwidth counts too.
-        report |= _floor(engine)
+        # A batch shares its reads, so only one stream's times say anything of the memory.
+        report |= _floor(engine, report["stage_ms_per_frame"] if streams == 1 else {})
     return {key: _rounded(value) for key, value in report.items()}
 
 
@@ -108,12 +110,14 @@ def _stages(runs: Sequence[Stats]) -> dict[str, float]:
     return {name: 1e3 * sum(run.stages[name] for run in runs) / frames for name in runs[0].stages}
 
 
-def _floor(engine: Engine) -> dict[str, Any]:
+def _floor(engine: Engine, stage_ms: Mapping[str, float]) -> dict[str, Any]:
     loaded = loaded_model(engine)
-    rates = loaded.core.call(loaded.backend.measure_rates)
-    parts = floor_seconds(
-        loaded.model.programs, loaded.precision, MEAN_STEPS_TAKEN, loaded.backend, rates
+    floor_at = partial(
+        floor_seconds, loaded.model.programs, loaded.precision, MEAN_STEPS_TAKEN, loaded.backend
     )
+    rates = loaded.core.call(loaded.backend.measure_rates)
+    took = {stage: ms / 1e3 for stage, ms in stage_ms.items()}
+    parts = floor_at(rates := raised_to_run(rates, floor_at(rates), took))
     return {
         "floor_ms_per_frame": 1e3 * sum(parts.values()),
         "floor_stage_ms": {name: 1e3 * value for name, value in parts.items()},
