@@ -47,7 +47,7 @@ def make_book(source: Source, name: str, keep: Collection[str] = ()) -> Book:
     leave_out_notes(source)
     for block in source.blocks:
         block.omit = None if block.omit in keep else block.omit
-    leave_out_contents(live(source.blocks))
+    leave_out_contents(source.blocks)
     if BACK not in keep:
         leave_out(advertisements(live(source.blocks)), BACK)
     _pass_on_entries(source.blocks)

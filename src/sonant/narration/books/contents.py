@@ -10,6 +10,7 @@ from itertools import accumulate, pairwise
 from statistics import median
 from typing import NamedTuple
 
+from sonant.narration.books.alignment import Headings
 from sonant.narration.books.labels import (
     LONGEST_HEADING,
     Label,
@@ -20,7 +21,7 @@ from sonant.narration.books.labels import (
     unmarked,
 )
 from sonant.narration.books.series import stands_out
-from sonant.narration.books.structure import CONTENTS, Block, leave_out, letters
+from sonant.narration.books.structure import CONTENTS, Block, leave_out, letters, live
 from sonant.text.characters import CLOSERS, STOPS, has_speech
 
 _HEADING = re.compile(
@@ -33,11 +34,12 @@ _HEADING = re.compile(
 )
 _PICTURES = re.compile(r"(?i)illustrations|plates")
 _PAGE = re.compile(
-    r"(?:(?P<leader>(?:[.·…] ?){4})\s*|(?:\s\s|\t|, )\s*| (?!\d+\.))(?:\d{1,4}|[ivx]{1,6})\.?$"
+    r"(?:(?P<leader>(?:[.·…] ?){4})\s*|(?:\s\s|\t|, )\s*| (?!\d+\.))(?:\d{1,4}|[ivxl]{1,7})\.?$"
 )
 _IN_MARGIN = re.compile(r"(?:\s\s|\.\. ?)(?:[PpS]\. ?)?(\d{1,4})\.?$")
 _LAST_CELL = re.compile(r"(?:^|, )(\d{1,4})$")
 _KEY_LETTERS = 24  # A long title may be wrapped differently in the list.
+_INTERRUPTION = 4  # blocks
 _EDGE = 3000  # characters
 _SHORT_GAP, _SUMMARY = 80, 700  # Characters between entries: a subtitle, or a chapter's summary.
 
@@ -55,19 +57,37 @@ def is_contents_heading(text: str) -> bool:
 
 
 def leave_out_contents(blocks: Sequence[Block]) -> None:
-    """Also notes which of the other blocks the lists name."""
-    finder, listed, at = _Finder(blocks), set[str](), 0
-    while at < len(blocks):
-        end, lines = finder.list_at(at)
-        leave_out(blocks[at:end], CONTENTS)
-        if not _PICTURES.search(blocks[at].text[:40]):
-            # A preface may come before the list that names it.
-            is_headed = bool(lines) and is_contents_heading(blocks[at].text)
-            listed.update(line.key for line in lines if line.recurs or is_headed)
+    """Also notes which headings the lists name, including lists that the markup pointed out."""
+    unsure, at = live(blocks), 0
+    finder = _Finder(unsure)
+    while at < len(unsure):
+        end = finder.list_at(at)
+        leave_out(unsure[at:end], CONTENTS)
         at = max(end, at + 1)
-    listed.discard("")
-    for block, keys in zip(blocks, finder.keys, strict=True):
-        block.is_listed = not listed.isdisjoint(keys)
+    rest, lists = list[Block](), defaultdict[int, list[Block]](list)
+    place, last, are_pictures = 0, -_INTERRUPTION, False
+    for block in blocks:
+        if not block.omit:
+            rest.append(block)
+        elif block.omit == CONTENTS:
+            # A part's name or a summary may interrupt a list.
+            if len(rest) - last >= _INTERRUPTION:
+                place, are_pictures = len(rest), False
+            last = len(rest)
+            if is_contents_heading(block.text):
+                are_pictures = _PICTURES.search(block.text) is not None
+            elif not are_pictures:
+                lists[place].append(block)
+    headings = Headings(rest if lists else [])
+    for place, listing in lists.items():
+        for at in headings.named_by(listing, place):
+            rest[at].is_listed = True
+
+
+def _is_stanza(block: Block) -> bool:
+    lines = block.text.split("\n")
+    is_short = len(lines) > 3 and max(map(len, lines)) < 50
+    return is_short and is_sentence(block.text) and any(line.endswith((",", ";")) for line in lines)
 
 
 def _key(text: str) -> str:
@@ -89,15 +109,15 @@ class _Finder:
     def __init__(self, blocks: Sequence[Block]) -> None:
         self._blocks = blocks
         self._offsets = [0, *accumulate(len(block.text) for block in blocks)]
-        self.keys = list(map(_keys, blocks))
+        self._keys = list(map(_keys, blocks))
         self._places = defaultdict[Hashable, list[int]](list)
-        for at, keys in enumerate(self.keys):
+        for at, keys in enumerate(self._keys):
             for key in keys:
                 self._places[key].append(at)
         self._no_list_before = 0
 
-    def list_at(self, start: int) -> tuple[int, list[_Line]]:
-        """The end and the entries of the list that starts here. With no list, it ends at once."""
+    def list_at(self, start: int) -> int:
+        """The end of the list that starts here. With no list, it ends at once."""
         # French and Spanish books put the list last.
         self._points_ahead = 3 * self._offsets[start] < 2 * self._offsets[-1]
         block = self._blocks[start]
@@ -105,12 +125,13 @@ class _Finder:
         at_edge = min(done, total - done) < max(total / 10, _EDGE)
         if (
             is_contents_heading(block.text)
-            and block.role != "row"
+            and (block.role != "row" or len(self._paged(start)) > 2)
             and (at_edge or stands_out(block))
         ):
-            return self._headed_list(start)
+            # A link to the contents has no list under it.
+            return start + 1 if block.is_link else self._headed_list(start)
         if start < self._no_list_before or not self._entries(start, headed=False):
-            return start, []
+            return start
         end, lines = self._run(start, headed=False)
         kinds = Counter(label.kind for label in {line.label for line in lines} if label)
         commonest = max(kinds.values(), default=0)
@@ -124,9 +145,9 @@ class _Finder:
         )
         is_counted = commonest >= 2 and len(lines) >= 3 and (at_edge or not is_synopsis)
         if links >= 3 or is_counted or (are_titles and at_edge and self._lie_apart(lines, end)):
-            return end, lines
+            return end
         self._no_list_before = end
-        return start, []
+        return start
 
     def _lie_apart(self, lines: Sequence[_Line], end: int) -> bool:
         """The lines of a title page recur too, but all together on the next one."""
@@ -135,31 +156,35 @@ class _Finder:
         steps = [after - before for before, after in pairwise(offsets)]
         return not steps or median(steps) > _SHORT_GAP
 
-    def _headed_list(self, start: int) -> tuple[int, list[_Line]]:
+    def _headed_list(self, start: int) -> int:
         end, lines = self._run(start, headed=True)
         if len(paged := self._paged(start)) > 2:
-            return max(paged[-1] + 1, end), lines
+            return max(paged[-1] + 1, end)
         # Lines that name nothing, such as the captions of pictures, run to the next heading.
         rest = range(start + 1, len(self._blocks))
         stop = next((at for at in rest if self._ends_plain_list(at, at == start + 1)), rest.stop)
         count = sum(block.text.count("\n") + 1 for block in self._blocks[start + 1 : stop])
         if len(lines) > max(1, count / 2):
-            return end, lines
+            return end
         is_bare = stop == rest.stop or self._blocks[stop].level or self._blocks[stop].entries
-        return (stop, lines) if count > 2 or is_bare else (start, [])
+        return stop if count > 2 or is_bare else start
 
     def _paged(self, start: int) -> list[int]:
         """The entries that end in rising page numbers, however long their summaries are."""
-        found, page = [start], 0
+        found, page, heading = [start], 0, len(self._blocks)
         for at in range(start + 1, len(self._blocks)):
             block = self._blocks[at]
             is_far = self._offsets[at] - self._offsets[found[-1] + 1] > _EDGE
-            if is_far or block.entries or (at > start + 2 and (block.level or block.gap > 2)):
+            # A heading within the list is followed at once by more entries.
+            is_next_list = is_contents_heading(block.text) and at > start + 2
+            if is_far or block.entries or is_next_list or at - heading >= _INTERRUPTION:
                 break
+            if at > start + 2 and (block.level or block.gap > 2):
+                heading = min(heading, at)
             number = (_LAST_CELL if block.role == "row" else _IN_MARGIN).search(block.text[-20:])
-            if number and int(number[1]) >= page:
+            if number and int(number[1]) >= page and (heading > at or len(block.text) < 150):
                 found.append(at)
-                page = int(number[1])
+                page, heading = int(number[1]), len(self._blocks)
         return found[1:]
 
     def _ends_plain_list(self, at: int, is_first: bool) -> bool:
@@ -169,6 +194,7 @@ class _Finder:
         lines, line = block.text.split("\n"), first_line(block.text)
         is_prose = max(map(len, lines)) > _SHORT_GAP or len(block.text) > 55 * len(lines) > 55
         label = read_label(line)
+        is_prose |= _is_stanza(block)
         return is_prose or is_named(line) or bool(label and (label.is_known or not label.title))
 
     def _run(self, start: int, headed: bool) -> tuple[int, list[_Line]]:
@@ -177,7 +203,9 @@ class _Finder:
         between = widest = count = summaries = 0
         for at in range(start, len(self._blocks)):
             block = self._blocks[at]
-            is_named_heading = (block.level or block.gap > 2) and not keys.isdisjoint(self.keys[at])
+            is_named_heading = (block.level or block.gap > 2) and not keys.isdisjoint(
+                self._keys[at]
+            )
             is_next_list = not headed and is_contents_heading(block.text)
             if at > start and (block.entries or is_named_heading or is_next_list):
                 break
@@ -195,7 +223,7 @@ class _Finder:
                 allowed = _SUMMARY if 0 < count < 3 else 2 * _SHORT_GAP + 3 * widest
             elif is_sentence(block.text) or (not headed and self._has_own_text(found[-1][0], at)):
                 break
-            if between > allowed:
+            if between > allowed or _is_stanza(block):
                 break
         found = (
             found
@@ -248,7 +276,13 @@ class _Finder:
             return None
         page = _PAGE.search(text.rstrip(), max(len(text) - 100, 0))
         label = read_label(line := unmarked(text))
-        if page and (not label or label.title) and has_speech(text[: page.start()]):
+        # "Preface   9" has a page, where "Chapter   9" and "Sonnet 9" have a number.
+        is_page = (
+            not label
+            or label.title
+            or (page and not label.is_known and page[0][:2] in ("  ", ", "))
+        )
+        if page and is_page and has_speech(text[: page.start()]):
             label = read_label(line := unmarked(text[: page.start()]))
         key = _key(label.title if label else line)
         is_title = len(key) > 1 and not line[:1].islower() and len(self._places.get(key, ())) <= 4

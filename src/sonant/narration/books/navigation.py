@@ -31,7 +31,9 @@ def marks_from_navigation(blocks: Sequence[Block], facts: Mapping[str, str]) -> 
         if inside is not None and depth > inside:
             continue
         stack = [part for part in stack if part[0] < depth]
-        is_part = is_parent[index] and _holds_chapters(title, nodes[index + 1][1], votes[depth])
+        is_part = is_parent[index] and _holds_chapters(
+            title, nodes[index + 1][1], votes[depth], bodies[index]
+        )
         is_half_title = letters(title) == letters(facts.get("title", "")) and not stack
         if not (is_title_page(title, facts) and not marks and bodies[index] <= LEAD_IN):
             marks.append(Mark(at, title, tuple(name for _, name in stack), is_part))
@@ -40,8 +42,8 @@ def marks_from_navigation(blocks: Sequence[Block], facts: Mapping[str, str]) -> 
     return marks
 
 
-def _holds_chapters(title: str, child: str, votes: int) -> bool:
+def _holds_chapters(title: str, child: str, votes: int, body: int) -> bool:
     label, inner = read_label(title), read_label(child)
     if label and label.is_known:
         return label.is_part
-    return bool(inner and inner.is_known) or (votes > 0 and not is_named(title))
+    return bool(inner and inner.is_known) or (votes > 0 and not (body and is_named(title)))

@@ -1,7 +1,7 @@
 """Decides where a book's parts and chapters start, from the evidence of the whole book.
 
-In order of trust: the book's own navigation, a series of numbers that runs through the book, and
-headings that share a level or a shape.
+In order of trust: the book's own navigation, its printed contents, a series of numbers that runs
+through the book, and headings that share a level or a shape.
 """
 
 from bisect import bisect_left, bisect_right
@@ -11,7 +11,7 @@ from functools import partial
 from itertools import pairwise
 from statistics import mean, median, mode
 
-from sonant.narration.books.edges import is_minor, within_story
+from sonant.narration.books.edges import is_matter, is_minor, within_story
 from sonant.narration.books.labels import (
     Label,
     first_line,
@@ -40,13 +40,14 @@ from sonant.text.characters import has_speech
 
 _LONGEST_TITLE = 120
 _MOST_SERIES = 8  # that are tried as the chapters
-_SETTING, _TITLE_PAGE = 20, 500  # characters
+_SETTING, _LINE, _TITLE_PAGE, _MOTTO = 20, 60, 500, 600  # characters
+_CYCLE = "cycle"  # A title over numbered chapters, which ends where their numbers do.
 
 
 def find_marks(blocks: Sequence[Block], facts: Mapping[str, str]) -> list[Mark]:
     """Also gives each heading that it finds its role."""
     outline = _Outline(blocks, facts)
-    found, navigation = outline.from_text(), marks_from_navigation(blocks, facts)
+    found, navigation = outline.marks(), marks_from_navigation(blocks, facts)
     # Some navigation stops at the parts, or has only "Start".
     is_poor = len(navigation) < 2 or 2 * len(navigation) < outline.numbered_chapters
     return found if is_poor and (len(found) > 1 or not navigation) else navigation
@@ -59,10 +60,11 @@ class _Outline:
         self._labels = find_labels(blocks)
         self._subtitles: dict[int, int] = {}  # Each heading's further block.
         self._usual_gap = mode([block.gap for block in blocks if block.gap] or [1])
-        self._has_contents = sum(block.is_listed for block in blocks) > 2
         # The headings of the series that numbers the chapters, and one of them.
         self._starts: list[int] = []
         self._typical = Block("")
+        self._counted: Series = {}  # The members of any series.
+        self._numbered = set[int]()  # The chapters that the headings alone would number.
         self.numbered_chapters = 0
 
     def _body(self, start: int, end: int) -> int:
@@ -94,10 +96,165 @@ class _Outline:
     def _is_listed(self, at: int) -> bool:
         return self._blocks[at].is_listed or self._blocks[self._subtitles.get(at, at)].is_listed
 
-    def from_text(self) -> list[Mark]:
+    def marks(self) -> list[Mark]:
         every = list(map(self._without_side_runs, find_series(self._blocks, self._labels)))
         for series in every:
             self._find_subtitles(series)
+        counting = (series for series in every if len(series) > 1 or _first(series).is_part)
+        self._counted = {at: label for series in counting for at, label in series.items()}
+        # This also finds the headings of sections, which the contents may not name.
+        guessed = self._from_headings(every)
+        return self._from_contents(every, guessed) or guessed
+
+    def _from_contents(self, every: Sequence[Series], guessed: Sequence[Mark]) -> list[Mark]:
+        """Empty if the contents name only a corner of the book, or only its parts."""
+        guesses, named = {mark.at for mark in guessed}, self._named()
+        groups = self._groups(listed := self._listed(every, named))
+        groups |= self._parts_of_titles(listed)
+        owners = {below: at for at, below in self._subtitles.items() if at not in groups}
+        starts = sorted({owners.get(at, at) for at in listed})
+        # A title story may fill most of a book.
+        if not self._spreads(starts, most=0.85) or self._are_only_parts(starts, guesses):
+            return []
+        self._subtitles = {at: below for below, at in owners.items()}
+        starts, parts = self._without_sections(starts, groups)
+        others = self._unlisted(starts, guesses, named)
+        # A part's heading or a half title belongs with the chapter that it stands over.
+        for at, after in pairwise([-1, *starts]):
+            for above in range(max(self._subtitles.get(at, at) + 2, after - 8), after):
+                label, body = self._labels.get(above), self._body(above, after)
+                if above in guesses and label and label.is_part and body <= LEAD_IN:
+                    parts[above] = label.kind
+                elif not body or letters(self._title(above)) == letters(self._title(after)):
+                    is_title = self._is_set_like(above, after) and self._is_title(above)
+                    others.update([above] * is_title)
+        sure = {at for at in starts if at in self._labels} | parts.keys()
+        return self._marks(sure, parts, {*starts, *others}, named | others)
+
+    def _listed(self, every: Sequence[Series], named: Collection[int]) -> list[int]:
+        """The headings that the contents name, and the rest of any series that they name."""
+        listed = {at for at, block in enumerate(self._blocks) if block.is_listed}
+        for at in named:
+            if at + 1 in listed and at + 1 not in self._labels and stands_out(self._blocks[at]):
+                self._subtitles[at] = at + 1
+        # Among headings that stand out, a plain line just under one is its subtitle or first line.
+        plain = {at for at in listed if not stands_out(self._blocks[at])}
+        if 2 * len(plain) < len(listed):
+            listed -= {at for at in plain if at - 1 in listed and at not in self._counted}
+        for label, run in ((one[run[0]], run) for one in every for run in runs(one)):
+            for at in run if label.is_known and not label.is_part else ():
+                # A chapter's title may stand under its motto.
+                near = (one for one in range(at + 1, at + 9) if one not in self._counted)
+                if titles := {o for o in near if o in listed and self._body(at, o) <= _MOTTO}:
+                    listed -= titles
+                    listed.add(at)
+            found = sum(at in listed or self._subtitles.get(at) in listed for at in run)
+            # A list may lose an entry, or give one line to several chapters.
+            if 2 * found > len(run) or (found and self._numbered.issuperset(run)):
+                listed.update(run)
+        return sorted(listed)
+
+    def _groups(self, listed: Sequence[int]) -> set[int]:
+        """Numbers that lead straight into several titles each, as over groups of poems."""
+        numbers = [
+            index
+            for index, at in enumerate(listed)
+            if (label := self._labels.get(at)) and not label.kind
+            if at in self._counted or not label.title
+        ]
+        found = {
+            listed[index]
+            for index, after in pairwise([*numbers, len(listed)])
+            if after - index > 2 and not self._body(listed[index], listed[index + 1])
+        }
+        return found if 2 * len(found) > len(numbers) else set()
+
+    def _parts_of_titles(self, listed: Sequence[int]) -> set[int]:
+        """The title under a part's number is its first chapter's if more titles follow."""
+        return {
+            at - 1
+            for at, after in pairwise(listed)
+            if at - 1 in self._subtitles and (label := self._counted.get(at - 1)) and label.is_part
+            if not label.is_act and after not in self._labels and self._body(at, after) > _LINE
+        }
+
+    def _are_only_parts(self, starts: Sequence[int], guesses: set[int]) -> bool:
+        """Whether most of the book lies in entries that hold chapters of their own."""
+        inner, held, total = sorted(guesses - {*starts}), 0, self._offsets[-1]
+        for at, end in pairwise([0, *starts, len(self._blocks)]):
+            label, size = self._labels.get(at), self._body(at, end)
+            own = inner[bisect_right(inner, at) : bisect_left(inner, end)]
+            # One entry may be a whole novel, among its editor's essays.
+            if len(own) * size > len(starts) * total * (1 if self._numbered & {*own} else 0.6):
+                return True
+            if not (label and label.is_part):
+                own = [one for one in own if one in self._numbered and self._labels[one].is_known]
+            held += size * (len(own) > 1)
+        return 2 * held > total
+
+    def _without_sections(
+        self, starts: Sequence[int], groups: Collection[int]
+    ) -> tuple[list[int], dict[int, str]]:
+        """The entries that are parts or chapters, and the kind of each part."""
+        kept, parts, chapter = list[int](), dict[int, str](), None
+        last = max(self._counted.keys() & starts, default=0)
+        for at, after in pairwise([*starts, -1]):
+            label = self._counted.get(at)
+            if at in groups or (label and label.is_part):
+                chapter = at if label and label.is_act else None
+                parts[at] = label.kind if label and label.kind else "number"
+            elif chapter is not None and self._is_section(at, chapter, at < last):
+                continue
+            else:
+                chapter = at if label and (label.is_known or not label.kind) else None
+                if chapter is None and after > 0 and (kind := self._kind_of_part(at, after)):
+                    parts[at] = kind
+            kept.append(at)
+        return kept, parts
+
+    def _kind_of_part(self, at: int, after: int) -> str | None:
+        """For an entry with no number, which is a part if it only leads into the next entry."""
+        title, body, inner = self._title(at), self._body(at, after), self._counted.get(after)
+        if body > LEAD_IN or is_named(title) or is_minor(title) or self._is_title_page(title):
+            return None
+        if inner and inner.number == 1 and (inner.is_known or not inner.kind):
+            return _CYCLE
+        level = self._blocks[at].level
+        return f"level {level}" if body <= _LINE or 0 < level < self._blocks[after].level else None
+
+    def _is_section(self, at: int, chapter: int, is_between: bool) -> bool:
+        """Whether an entry is a lesser heading than the numbered one before it."""
+        block, head = self._blocks[at], self._blocks[chapter]
+        label, outer = self._counted.get(at), self._counted[chapter]
+        if label:
+            is_next = label.number == (outer.number or 0) + 1 and label.notation == outer.notation
+            if label.is_known or outer.is_act or is_next:
+                return False
+            if outer.is_known and not (label.kind or label.title):
+                return True
+        if is_named(self._title(at)) or is_minor(block.text) or is_matter(block.text):
+            return False
+        if head.level or block.level:
+            return not 0 < block.level <= (head.level or block.level)
+        return block.gap < min(head.gap, 3) or (block.gap < 2 and is_between and outer.is_known)
+
+    def _unlisted(self, starts: Sequence[int], guesses: set[int], named: set[int]) -> set[int]:
+        """Lists often leave out a preface or an appendix."""
+        first, last = starts[0], starts[-1]
+        titles = guesses - {*starts} - self._labels.keys()
+        alike = {at for at in titles if self._is_set_like(at, last if at > last else first)}
+        # Where other entries hold such headings, those in the last one are its sections too.
+        has_sections = 4 * sum(first < at < last for at in alike) > len(starts)
+        found = {at for at in alike | named if at < first}
+        ends = pairwise([*sorted(at for at in alike if at > last and not has_sections), -1])
+        found |= {at for at, end in ends if self._body(at, end) > 3 * LEAD_IN}
+        end = max(self._numbered, default=last)
+        later = (at for at in named if at > min(end, last))
+        return found | {
+            at for at in later if self._is_set_like(at, last) and (at > last or at in guesses)
+        }
+
+    def _from_headings(self, every: Sequence[Series]) -> list[Mark]:
         known = [series for series in every if _first(series).is_known]
         parts = {at: label.kind for s in known for at, label in s.items() if label.is_part}
         chapters = {at for series in known for at in series} - parts.keys()
@@ -130,8 +287,14 @@ class _Outline:
                 lone = {at for at in lone if not stands_out(self._blocks[at])}
                 if len(parts) < 3 or not lone.issuperset(parts):
                     chapters, parts = chapters - lone, {at: parts[at] for at in parts.keys() - lone}
-        others -= {*chapters, *parts, *self._subtitles.values()}
-        starts = sorted({*chapters, *parts, *others})
+        self._numbered = {at for at in chapters if at in self._labels}
+        return self._marks({*chapters, *parts}, parts, others, others if main else self._named())
+
+    def _marks(
+        self, sure: set[int], parts: Mapping[int, str], others: set[int], loose: Collection[int]
+    ) -> list[Mark]:
+        others = others - {*sure, *self._subtitles.values()}
+        starts = sorted(sure | others)
         bodies = dict(zip(starts, self._bodies(starts), strict=True))
         listed = [at for at in starts if self._is_listed(at)]
         starts = within_story(self._blocks, bodies, {*starts} - others, listed, self._facts)
@@ -139,7 +302,9 @@ class _Outline:
             for block in self._blocks[at : self._subtitles.get(at, at) + 1]:
                 block.role = "heading"
         starts = self._without_half_titles(starts)
-        return list(self._nested(starts, parts, others if main else self._named()))
+        return list(
+            self._nested(starts, parts, {*loose} - parts.keys() - (sure & self._labels.keys()))
+        )
 
     def _without_side_runs(self, series: Series) -> Series:
         """A playbill or a preface in sections counts up before the chapters, and notes after."""
@@ -204,13 +369,13 @@ class _Outline:
             return True
         if self._blocks[titles[0]].level and not self._blocks[starts[0]].level:
             return len(starts) > 2 * len(titles) and len(firsts) == 1
-        # Numbers alone, each over several titles that the contents name, are parts.
-        listed = sum(self._blocks[at].is_listed for at in titles)
-        if listed > 3 * len(starts) and not any(label.title for label in series.values()):
-            return False
         # Numbered sections in a few stories of a collection are not its chapters.
         opening = {bisect_left(titles, first) for first in firsts}
-        inner = [at for at in titles if self._body(at, len(self._blocks)) > LEAD_IN]
+        inner = [
+            at
+            for at, end in pairwise([*titles, -1])
+            if min(self._offsets[end], self._body(at, -1)) > LEAD_IN
+        ]
         is_whole = len(firsts) == 1 and self._coverage(series) > 0.75
         return is_whole or len(opening) >= 0.6 * len(inner)
 
@@ -222,6 +387,8 @@ class _Outline:
             if not label.title and "\n" not in self._blocks[at].text and at + 1 < len(self._blocks)
         ]
         titled = [at for at in bare if self._could_be_subtitle(at + 1)]
+        # A date under a poem has less space above it than the next poem's title has.
+        titled = [at for at in titled if self._blocks[at + 1].gap <= max(self._blocks[at].gap, 2)]
         if _first(series).is_part:  # The title under a part's heading may be its first chapter's.
             titled = [at for at in titled if not self._heads_text(at + 1)]
         if len(titled) > 1 and len({self._blocks[at + 1].text for at in titled}) == 1:
@@ -293,28 +460,22 @@ class _Outline:
         shaped = [
             at for at in shaped if counts[letters(self._blocks[at].text)] < 4 or self._is_apart(at)
         ]
-        listed = {at for at in shaped if self._blocks[at].is_listed}
         best: list[int] = []
         for gap in (self._usual_gap + 3, self._usual_gap + 2, self._usual_gap + 1):
             spaced = [at for at in shaped if self._blocks[at].gap >= gap]
             different = {self._blocks[at].text for at in spaced}
             share = len(different) / (sum(self._blocks[at].gap >= gap for at in free) or 1)
             # Less space is believed only if most of the headings seem to have it.
-            is_better = not listed and gap > self._usual_gap + 1 and len(spaced) > 2 * len(best)
-            finds_listed = len(listed.intersection(spaced)) >= 0.7 * len(listed)
+            is_better = gap > self._usual_gap + 1 and len(spaced) > 2 * len(best)
             if (
                 (is_better or not best)
                 and self._spreads(spaced)
                 and share > 0.33
                 and len(different) > 1
-                and finds_listed
             ):
                 best = spaced
         if best:
-            near = (at for at in listed if self._blocks[at].gap > self._usual_gap + 1)
-            return sorted({*best, *near})
-        if self._spreads(sorted(listed), most=0.85):  # A title story may fill most of a book.
-            return sorted(listed)
+            return best
         capitals = [at for at in shaped if self._blocks[at].text.isupper()]
         if not marked and len(capitals) > 2 and self._spreads(capitals):
             is_repeated = 2 * len(capitals) < sum(self._blocks[at].text.isupper() for at in free)
@@ -339,10 +500,6 @@ class _Outline:
         self, own: Sequence[int], headings: Sequence[int], also: Collection[int]
     ) -> bool:
         """Whether these mostly lead straight into several lower headings."""
-        level = self._blocks[own[0]].level
-        listed = [self._blocks[at].level for at in headings if self._blocks[at].is_listed]
-        if listed.count(level) > max(2, 3 * sum(other > level for other in listed)):
-            return False  # The contents name these, and not what they hold.
         every, parts = sorted({*headings, *also}), 0
         for start, end in pairwise([*own, len(self._blocks)]):
             inner = every[bisect_right(every, start) : bisect_left(every, end)]
@@ -398,9 +555,9 @@ class _Outline:
         is_grander = 0 < self._blocks[at].level < self._typical.level
         return self._is_set_like(at) and (is_grander or not is_between)
 
-    def _is_set_like(self, at: int) -> bool:
-        """Whether a block is set like the chapters' headings, or more grandly."""
-        block, first = self._blocks[at], self._typical
+    def _is_set_like(self, at: int, other: int | None = None) -> bool:
+        """Whether a block is set like the chapters' headings, or like `other`, or more grandly."""
+        block, first = self._blocks[at], self._typical if other is None else self._blocks[other]
         if first.level:
             return 0 < block.level <= first.level
         return bool(block.level) or block.gap >= max(min(first.gap, 4), self._usual_gap + 2)
@@ -438,7 +595,7 @@ class _Outline:
                 found.add(at)
         has_sections = 4 * len(majors & inner) > len(main) + 4
         found |= {at for at in majors if at < first or (at > last and not has_sections)}
-        if level and not (self._has_contents or has_sections):
+        if level and not has_sections:
             found |= majors
         # A scene's setting may be set like a heading, just under the last one.
         return found - {at for at in found - named if at > last and self._body(last, at) < _SETTING}
@@ -467,11 +624,13 @@ class _Outline:
             if kind := parts.get(at):
                 depth = depths[kind]
                 stack = {other: name for other, name in stack.items() if depths[other] < depth}
+            if at not in self._labels:
+                stack.pop(_CYCLE, None)
             holds = (
                 bool(kind) and at < last and (after not in parts or depths[parts[after]] > depth)
             )
             yield Mark(at, self._title(at), () if at > last else tuple(stack.values()), holds)
-            if kind and counts[kind] > 1:
+            if kind and (counts[kind] > 1 or kind == _CYCLE):
                 stack[kind] = part_name(self._title(at))
 
 

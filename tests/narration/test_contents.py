@@ -1,0 +1,169 @@
+"""A book's printed contents decide its chapters."""
+
+import pytest
+
+from sonant.narration.books import alignment, read_book
+from tests.narration.makers import titles, write_epub
+from tests.narration.test_structure import THREE, book, page, prose
+
+NAMES = ["THE OLD WELL", "A DRY SUMMER", "RAIN AT LAST", "SNOW"]
+STANZA = "The tide comes in,\nThe tide goes out,\nThe gulls are thin,\nAnd wheel about."
+
+
+def contents(entries):
+    lines = (f"{entry}      {9 * n}" for n, entry in enumerate(entries, 1))
+    return "CONTENTS\n\n" + "\n".join(lines) + "\n\n\n\n\n"
+
+
+def chapters(*headings):
+    return [part for seed, heading in enumerate(headings) for part in (heading, seed)]
+
+
+def test_headings_that_the_contents_do_not_name_are_sections(saved):
+    headings = [NAMES[0], "DUSK", NAMES[1], "DAWN", NAMES[2], NAMES[3], *THREE]
+    assert titles(saved("book.txt", book(headings, contents(NAMES), gap=5))) == NAMES
+
+
+@pytest.mark.parametrize(
+    "entry, heading",
+    [
+        ("Le Maître", "LE MAITRE"),
+        ("The Neighbor's Colors", "THE NEIGHBOUR'S COLOURS"),
+        ("Envoi (Ars Longa)", "ENVOI"),
+        ("Salt", "SALT, AND WHAT\nCAME OF IT"),
+        (
+            "How the Miller Came Home and\n  What He Found",
+            "HOW THE MILLER CAME HOME AND WHAT HE FOUND",
+        ),
+    ],
+)
+def test_an_entry_may_be_spelled_unlike_its_heading(saved, entry, heading):
+    text = book([*NAMES[:3], "DUSK", heading], contents([*NAMES[:3], entry]), gap=5)
+    assert titles(saved("book.txt", text)) == [*NAMES[:3], heading.replace("\n", " ")]
+
+
+def test_an_entry_in_other_words_is_found_by_its_place(saved):
+    entries = [NAMES[0], "Drought", *NAMES[2:]]
+    assert titles(saved("book.txt", book(NAMES, contents(entries), gap=5))) == NAMES
+
+
+def test_a_title_is_matched_only_where_the_order_has_it(saved):
+    names = ["SONG", "THE WELL", "SONG", "THE ROAD", "RAIN"]
+    text = book([*names[:4], "THE WELL", "SONG", "RAIN"], contents(names), gap=5)
+    assert titles(saved("book.txt", text)) == names
+
+
+def test_a_list_that_the_markup_points_out_is_followed(saved):
+    rows = "".join(f"<tr><td>{name}<td>{n}" for n, name in enumerate(NAMES, 1))
+    front = f"<table class=toc><tr><th>Story<th>Page{rows}</table>"
+    body = chapters(*(f"<h2>{name}</h2>" for name in [*NAMES[:2], "DUSK", *NAMES[2:]]))
+    assert titles(saved("book.html", page(front, *body))) == NAMES
+
+
+def test_a_list_in_a_table_may_have_headings_of_its_own(saved):
+    rows = [f"<table><tr><td>{name}, by Jo Vane<td>{n}</table>" for n, name in enumerate(NAMES, 1)]
+    front = f"<table><tr><td>Contents</table>{rows[0]}{rows[1]}<h3>Winter</h3>{rows[2]}{rows[3]}"
+    body = chapters(*(f"<h2>{name}</h2>" for name in [*NAMES[:2], "DUSK", *NAMES[2:]]))
+    path = saved("book.html", page(front, *body))
+    assert titles(path) == NAMES
+    assert "Vane" not in read_book(path).chapters[0].text
+
+
+def test_poems_under_a_link_to_the_contents_are_read(saved):
+    poems = "".join(f"<p>{name}<p>{STANZA.replace(chr(10), '<br>')}" for name in NAMES)
+    listing = "<h2 id=c>Contents</h2><p>" + "<br>".join(NAMES)
+    found = read_book(saved("a.html", page("<h3><a href='#c'>Contents</a></h3>", poems, listing)))
+    assert "".join(chapter.text for chapter in found.chapters).count("gulls") == len(NAMES)
+
+
+def test_one_line_may_list_several_chapters(saved):
+    names = [f"CHAPTER {n}" for n in range(1, 10)]
+    lines = (" ".join(names[start : start + 3]) for start in (0, 3, 6))
+    assert titles(saved("book.txt", book(names, contents(lines), gap=5))) == names
+
+
+def test_a_listed_title_may_stand_under_a_motto(saved):
+    pairs = zip(THREE, NAMES, strict=False)
+    headings = [f"{number}\n\nIt never rains but it pours.\n\n{name}" for number, name in pairs]
+    assert titles(saved("book.txt", book(headings, contents(NAMES[:3]), gap=5))) == THREE
+
+
+def test_contents_that_name_only_parts_leave_the_chapters_to_the_headings(saved):
+    headings = ["PART I\n\nI", "II", "III", "PART II\n\nI", "II", "PART III\n\nI", "II"]
+    text = book(headings, contents(["PART I", "PART II", "PART III"]), gap=5)
+    assert titles(saved("book.txt", text))[2:4] == ["PART I - III", "PART II - I"]
+
+
+def test_a_novel_that_is_one_entry_keeps_its_chapters(saved):
+    numbers, entries = [f"{n}." for n in range(1, 10)], ["PREFACE", "SALT", "GLOSSARY"]
+    text = book(["PREFACE", "SALT\n\n\n\n\n1.", *numbers[1:], "GLOSSARY"], contents(entries), gap=5)
+    assert titles(saved("book.txt", text)) == ["PREFACE", *numbers, "GLOSSARY"]
+
+
+def test_listed_sections_of_numbered_chapters_get_no_marks(saved):
+    names = ["1. Salt", "2. Iron", "3. Wool"]
+    entries = [one for name, inner in zip(names, NAMES, strict=False) for one in (name, inner)]
+    front = "<h2>Contents</h2>" + "".join(f"<p>{entry}" for entry in entries)
+    body = chapters(*(f"<h2>{e}</h2>" if e in names else f"<h3>{e}</h3>" for e in entries))
+    assert titles(saved("book.html", page(front, *body))) == names
+
+
+@pytest.mark.parametrize("first, second", [("I", "II"), ("PART I", "PART II")])
+def test_the_first_poem_of_a_group_is_not_the_groups_title(saved, first, second):
+    entries = [first, *NAMES[:2], second, *NAMES[2:]]
+    text = "\n\n\n\n\n".join(f"{e}\n\n\n{STANZA}" if e in NAMES else e for e in entries)
+    found = titles(saved("book.txt", contents(entries) + text))
+    assert found == [f"{first if n < 2 else second} - {name}" for n, name in enumerate(NAMES)]
+
+
+def test_a_cycle_names_only_its_own_poems(saved):
+    entries = [NAMES[0], "THE SEA", "I. CALM", "II. STORM", "III. PORT", NAMES[1]]
+    text = "\n\n\n\n\n".join(e if e == "THE SEA" else f"{e}\n\n{STANZA}" for e in entries)
+    found = titles(saved("book.txt", contents(entries) + text))
+    assert found == [NAMES[0], *(f"THE SEA - {name}" for name in entries[2:5]), NAMES[1]]
+
+
+def test_a_first_line_in_the_contents_and_a_date_under_a_poem_are_no_titles(saved):
+    lines = ["Dusk falls", "Dawn comes", "No rain", "White fields"]
+    entries = [f"{name}\n  {line}" for name, line in zip(NAMES, lines, strict=True)]
+    poems = [f"{name}\n\n{STANZA}\n\n{1901 + n}." for n, name in enumerate(NAMES)]
+    poems[1] = poems[1].replace("\n\n", f"\n\n{lines[1].upper()}\n", 1)
+    assert titles(saved("book.txt", contents(entries) + "\n\n\n\n\n".join(poems))) == NAMES
+
+
+def test_the_captions_of_a_list_of_pictures_after_the_contents_are_not_entries(saved):
+    captions = ["A Gold Medal", "The Mill in May", "Hills Under Snow"]
+    front = contents(NAMES) + contents(captions).replace("CONTENTS", "ILLUSTRATIONS")
+    text = book([*NAMES, *captions], front, gap=5).replace("\n\n\n\n\nA Gold", "\n\nA Gold")
+    text = text.replace("\n\n\n\n\nThe Mill", "\n\nThe Mill").replace("\n\n\n\nHills", "\nHills")
+    assert titles(saved("book.txt", text)) == NAMES
+
+
+def test_an_epilogue_that_the_navigation_divides_has_a_mark_for_each_piece(tmp_path):
+    def item(name, href, inner=""):
+        return f'<li><a href="../Text/{href}">{name}</a><ol>{inner}</ol></li>'
+
+    inner = item("I", "a") + item("II", "b"), item("I", "c") + item("II", "d")
+    entries = item("Part I", "p", inner[0]) + item("Epilogue", "e", inner[1])
+    nav = {"OPS/Nav/toc.xhtml": f'<nav epub:type="toc"><ol>{entries}</ol></nav>'}
+    documents = {
+        name: "<h2>Part</h2>" if name in "pe" else f"<p>{prose(1)}</p>" for name in "pabecd"
+    }
+    found = titles(write_epub(tmp_path / "b.epub", documents, extra=nav))
+    assert found == ["Part I - I", "Part I - II", "Epilogue - I", "Epilogue - II"]
+
+
+def test_the_comparisons_grow_in_step_with_the_book(saved, monkeypatch):
+    counts, likeness = [], alignment._likeness
+
+    def counting(one, other):
+        counts[-1] += 1
+        return likeness(one, other)
+
+    monkeypatch.setattr(alignment, "_likeness", counting)
+    for size in (100, 400):
+        counts.append(0)
+        entries = "CONTENTS\n\n" + "".join(f"\nSong . . . . {n}" for n in range(1, size + 1))
+        text = entries + f"\n\n\n\n\nSONG\n\n{STANZA}" * size
+        assert len(titles(saved("book.txt", text))) == size
+    assert 0 < counts[1] < 5 * counts[0]
