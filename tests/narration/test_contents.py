@@ -15,6 +15,10 @@ def contents(entries):
     return "CONTENTS\n\n" + "\n".join(lines) + "\n\n\n\n\n"
 
 
+def item(name, href, inner=""):
+    return f'<li><a href="../Text/{href}">{name}</a><ol>{inner}</ol></li>'
+
+
 def chapters(*headings):
     return [part for seed, heading in enumerate(headings) for part in (heading, seed)]
 
@@ -140,9 +144,6 @@ def test_the_captions_of_a_list_of_pictures_after_the_contents_are_not_entries(s
 
 
 def test_an_epilogue_that_the_navigation_divides_has_a_mark_for_each_piece(tmp_path):
-    def item(name, href, inner=""):
-        return f'<li><a href="../Text/{href}">{name}</a><ol>{inner}</ol></li>'
-
     inner = item("I", "a") + item("II", "b"), item("I", "c") + item("II", "d")
     entries = item("Part I", "p", inner[0]) + item("Epilogue", "e", inner[1])
     nav = {"OPS/Nav/toc.xhtml": f'<nav epub:type="toc"><ol>{entries}</ol></nav>'}
@@ -167,3 +168,32 @@ def test_the_comparisons_grow_in_step_with_the_book(saved, monkeypatch):
         text = entries + f"\n\n\n\n\nSONG\n\n{STANZA}" * size
         assert len(titles(saved("book.txt", text))) == size
     assert 0 < counts[1] < 5 * counts[0]
+
+
+def test_the_chapters_of_some_stories_in_a_collection_are_sections(saved):
+    headings = [NAMES[0], f"{NAMES[1]}\n\nChapter 1", "Chapter 2", "Chapter 3"]
+    headings += [f"{NAMES[2]}\n\nChapter 1", "Chapter 2", NAMES[3]]
+    assert titles(saved("book.txt", book(headings, contents(NAMES), gap=5))) == NAMES
+
+
+def test_an_advertised_set_of_volumes_does_not_name_a_storys_sections(saved):
+    front = "<h2>Contents</h2>" + "".join(f"<p>{name}" for name in NAMES)
+    headings = [f"<h2>{name}</h2>" for name in NAMES]
+    headings[1:2] = [f"{headings[1]}<h3>1</h3>", "<h3>2</h3>", "<h3>3</h3>"]
+    offers = "".join(
+        f"<p>Volume {n}: Tales of the {w}" for n, w in enumerate(["Sea", "Hill", "Town"], 1)
+    )
+    assert titles(saved("book.html", page(front, *chapters(*headings), offers))) == NAMES
+
+
+def test_what_an_omitted_half_title_held_is_not_part_of_the_preface(tmp_path):
+    inner = item("Salt", "a") + item("Iron", "b")
+    entries = item("Preface", "p") + item("Tales", "h", inner)
+    nav = {"OPS/Nav/toc.xhtml": f'<nav epub:type="toc"><ol>{entries}</ol></nav>'}
+    documents = {name: f"<p>{prose(1)}</p>" for name in "phab"}
+    documents["h"] = '<section epub:type="halftitlepage"><p>Tales</p></section>'
+    assert titles(write_epub(tmp_path / "b.epub", documents, extra=nav)) == [
+        "Preface",
+        "Salt",
+        "Iron",
+    ]

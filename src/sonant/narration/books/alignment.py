@@ -113,7 +113,10 @@ class Headings:
         if ours and theirs and ours.number == theirs.number:
             if ours.kind == theirs.kind or (ours.is_known and ours.is_part == theirs.is_part):
                 counted = 1 if ours.kind else 0.7
-            elif not (ours.kind and theirs.kind):
+            elif not (ours.kind and theirs.kind) and not (
+                ours.is_part and ours.title and not alike
+            ):
+                # That leaves out an advertisement's "Volume 1: Youth", which names no section.
                 counted = 0.3 if ours.is_part or theirs.is_part else 0.8
         is_plain = not stands_out(block) and not block.text.isupper()
         is_bare = bool(theirs and (theirs.kind or not theirs.title))

@@ -50,6 +50,7 @@ def make_book(source: Source, name: str, keep: Collection[str] = ()) -> Book:
     leave_out_contents(source.blocks)
     if BACK not in keep:
         leave_out(advertisements(live(source.blocks)), BACK)
+    _lift_orphans(source.blocks)
     _pass_on_entries(source.blocks)
     blocks = live(source.blocks)
     if not source.facts.get("title", "").strip() and blocks and _is_only_of_its_level(blocks):
@@ -104,6 +105,18 @@ def _pass_on_entries(blocks: Sequence[Block]) -> None:
         elif not block.omit:
             kept = [entry for entry in waiting if not is_contents_heading(entry.title)]
             block.entries, waiting = block.entries or kept, []
+
+
+def _lift_orphans(blocks: Sequence[Block]) -> None:
+    """What a half title held must not become sections of the preface before it."""
+    gone: list[int] = []  # The depths of the entries above this one that were left out.
+    for block in blocks:
+        lifted = []
+        for title, depth in block.entries:
+            gone = [other for other in gone if other < depth]
+            lifted.append(Entry(title, depth - len(gone)))
+            gone += [depth] * (block.omit == FRONT)
+        block.entries = lifted or ()
 
 
 def _without_matter(marks: list[Mark], blocks: list[Block], keep: Collection[str]) -> list[Mark]:

@@ -180,16 +180,17 @@ class _Outline:
 
     def _are_only_parts(self, starts: Sequence[int], guesses: set[int]) -> bool:
         """Whether most of the book lies in entries that hold chapters of their own."""
-        inner, held, total = sorted(guesses - {*starts}), 0, self._offsets[-1]
+        inner, held, total = sorted(guesses - {*starts}), 0.0, self._offsets[-1]
         for at, end in pairwise([0, *starts, len(self._blocks)]):
             label, size = self._labels.get(at), self._body(at, end)
             own = inner[bisect_right(inner, at) : bisect_left(inner, end)]
             # One entry may be a whole novel, among its editor's essays.
             if len(own) * size > len(starts) * total * (1 if self._numbered & {*own} else 0.6):
                 return True
-            if not (label and label.is_part):
-                own = [one for one in own if one in self._numbered and self._labels[one].is_known]
-            held += size * (len(own) > 1)
+            if label and label.is_part:
+                held += size * (len(own) > 1)
+            elif sum(one in self._numbered and self._labels[one].is_known for one in own) > 1:
+                held += size * 0.6  # Some stories of a collection may have chapters too.
         return 2 * held > total
 
     def _without_sections(
