@@ -4,7 +4,7 @@ import pytest
 
 from sonant.narration.books import alignment, read_book
 from tests.narration.makers import titles, write_epub
-from tests.narration.test_structure import THREE, book, page, prose
+from tests.narration.test_structure import OFFERS, THREE, book, left_out, page, prose
 
 NAMES = ["THE OLD WELL", "A DRY SUMMER", "RAIN AT LAST", "SNOW"]
 STANZA = "The tide comes in,\nThe tide goes out,\nThe gulls are thin,\nAnd wheel about."
@@ -197,3 +197,28 @@ def test_what_an_omitted_half_title_held_is_not_part_of_the_preface(tmp_path):
         "Salt",
         "Iron",
     ]
+
+
+def test_numbered_notes_after_the_last_chapter_are_read(saved):
+    notes = [
+        "Chapter II. Salt. The figures were taken from the harbour's own books.",
+        "Chapter III. Iron. My brother showed me the forge before it was pulled down.",
+        "Chapter IV. Wool. The story of the lost flock is still told in those hills.",
+    ]
+    names = [*THREE, "CHAPTER IV"]
+    parts = [*chapters(*(f"<p>{name}</p>" for name in names)), *(f"<p>{one}" for one in notes)]
+    path = saved("book.html", page(*parts))
+    assert titles(path) == names
+    assert read_book(path).chapters[-1].text.endswith("\n\n".join(notes))
+
+
+def test_a_dedication_after_the_contents_is_read(saved):
+    dedication = "To Ann\n\nIn memory of the summer that we spent there.\n\nJO VANE"
+    text = book(NAMES, f"{contents(NAMES)}{dedication}\n\n\n\n\n", gap=5) + "\n\nJO VANE"
+    assert read_book(saved("book.txt", text)).chapters[0].text.startswith(dedication)
+
+
+def test_an_authors_note_before_the_advertisements_is_read(saved):
+    note = f"NOTE\n\n{prose(7, 1)}"
+    text = "\n\n\n\n\n".join([book(THREE, gap=5), note, OFFERS])
+    assert left_out(saved("book.txt", text)) == [("back matter", " ".join(OFFERS.split()))]

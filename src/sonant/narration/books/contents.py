@@ -139,11 +139,11 @@ class _Finder:
         # Short lines of dialogue recur too, but end in stops.
         titles = [b for b in self._blocks[start:end] if b.text.rstrip(CLOSERS)[-1:] not in STOPS]
         are_titles = len({line.key for line in lines}) >= 5 and 2 * len(titles) >= end - start
-        # A synopsis of scenes counts upwards too, but names no headings.
-        is_synopsis = any(
-            len(line.label.title) > _SHORT_GAP for line in lines if line.label and not line.recurs
-        )
-        is_counted = commonest >= 2 and len(lines) >= 3 and (at_edge or not is_synopsis)
+        # Notes on the chapters, or a synopsis of scenes, count upwards too but name no headings.
+        unknown = sum(bool(line.key) and not self._recurs(line.key, start) for line in lines)
+        is_prose = 2 * len(titles) <= end - start and 2 * unknown > len(lines)
+        is_first = at_edge and self._points_ahead
+        is_counted = commonest >= 2 and len(lines) >= 3 and (is_first or not is_prose)
         if links >= 3 or is_counted or (are_titles and at_edge and self._lie_apart(lines, end)):
             return end
         self._no_list_before = end
@@ -223,7 +223,10 @@ class _Finder:
                 allowed = _SUMMARY if 0 < count < 3 else 2 * _SHORT_GAP + 3 * widest
             elif is_sentence(block.text) or (not headed and self._has_own_text(found[-1][0], at)):
                 break
-            if between > allowed or _is_stanza(block):
+            # A sentence under a heading that is no entry is a dedication or the like.
+            above = self._blocks[at - 1]
+            is_headed = found and found[-1][0] < at - 1 and (above.level or above.gap > 2)
+            if between > allowed or _is_stanza(block) or (is_headed and is_sentence(block.text)):
                 break
         found = (
             found

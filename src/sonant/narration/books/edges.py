@@ -49,8 +49,10 @@ def advertisements(blocks: Sequence[Block]) -> Sequence[Block]:
         is_apart = block.level or block.gap > 2 or _THE_END.fullmatch(blocks[at - 1].text)
         if _THE_END.fullmatch(block.text) or (is_apart and _is_the_books_own(block)):
             break
-        if is_apart and has_binding and offers >= _FEWEST_OFFERS:
-            start = at if nearest - offsets[at] <= _BLURB else start
+        is_near = is_apart and nearest - offsets[at] <= _BLURB
+        if is_near and has_binding and offers >= _FEWEST_OFFERS:
+            # Prose with no offer of its own may be the author's last note.
+            start = at if nearest < offsets[start] or not prose_length(blocks[at:start]) else start
     return blocks[start:]
 
 

@@ -124,7 +124,9 @@ def _longest_run(group: Series, blocks: Sequence[Block]) -> list[int]:
             if earlier := ending_in.get(number - step):
                 choices.append((earlier[0] - cost, earlier[1]))
         score, before[at] = max(choices)
-        reached = score + 1 + 0.1 * stands_out(blocks[at]), at
+        # Of two with one number, a sentence is rather a note on the chapter than its heading.
+        look = 0.1 if stands_out(blocks[at]) else -0.05 * is_sentence(blocks[at].text)
+        reached = score + 1 + look, at
         ending_in[number] = max(ending_in.get(number, nothing), reached)
         best = max(best, reached)
     chain, at = [], best[1]
