@@ -222,3 +222,24 @@ def test_an_authors_note_before_the_advertisements_is_read(saved):
     note = f"NOTE\n\n{prose(7, 1)}"
     text = "\n\n\n\n\n".join([book(THREE, gap=5), note, OFFERS])
     assert left_out(saved("book.txt", text)) == [("back matter", " ".join(OFFERS.split()))]
+
+
+def linked_contents(entries, prefix, separator="<p>"):
+    links = (f'<a href="#{prefix}{n}">{entry}</a>' for n, entry in enumerate(entries))
+    return f"<h2>Contents</h2><p>{separator.join(links)}</p>"
+
+
+@pytest.mark.parametrize("separator", ["<p>", "<br>", ", "])
+@pytest.mark.parametrize("heading", ['<h2 id="c{}">{}</h2>', '<a name="c{}"></a><h2>{}</h2>'])
+def test_links_are_followed_whatever_their_words(saved, separator, heading):
+    front = linked_contents(["Water", "Dusk", "Storm", "Winter"], "c", separator)
+    headings = [heading.format(n, name) for n, name in enumerate(NAMES)]
+    headings[1:1] = ["<h2>DUSK</h2>"]
+    assert titles(saved("book.html", page(front, *chapters(*headings)))) == NAMES
+
+
+def test_a_link_to_a_page_does_not_name_the_heading_at_its_top(saved):
+    headings = [f"<h2>{name}</h2>" for name in NAMES]
+    headings[1:1] = ['<a id="Page_1"></a><h2>DUSK</h2>']
+    html = page(linked_contents(NAMES, "Page_"), *chapters(*headings))
+    assert titles(saved("book.html", html)) == NAMES

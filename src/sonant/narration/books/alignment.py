@@ -1,4 +1,4 @@
-"""Finds the headings that a printed list of contents names, by matching the two in order."""
+"""Finds the headings that a printed list of contents names, by its links or its words."""
 
 import re
 import unicodedata
@@ -19,6 +19,7 @@ _ARTICLE = re.compile(r"(?i)^\W*(?:the|an?) ")
 _NEAREST = 20  # A common key is tried only so many places to each side, so that time stays linear.
 _COMPARED = 60  # letters
 _FARTHEST = 2000  # blocks
+_BELOW = 3  # blocks. A link may point at the part's heading or the number over a chapter's title.
 
 
 class _Name(NamedTuple):
@@ -52,22 +53,36 @@ class Headings:
         for at, name in self._names.items():
             for key in name.keys:
                 self._places[key].append(at)
+        # An anchor may also be a picture's or a note's. Navigation marks its own targets.
+        self._anchors = {
+            anchor: at
+            for at, name in self._names.items()
+            if blocks[at].level or (name.label and (name.label.is_known or not name.label.kind))
+            if not blocks[at].entries
+            for anchor in blocks[at].anchors
+        }
 
     def named_by(self, listing: Sequence[Block], place: int) -> set[int]:
-        """Empty unless most entries are found. The list stands before block `place`."""
-        lines = list(_lines(listing))
+        """Words count only if most entries are found. The list stands before block `place`."""
+        lines, targets, named = list[str](), list[set[int]](), set[int]()
+        for block in listing:
+            own = list(_lines(block))
+            linked = {self._anchors[link] for link in block.links if link in self._anchors}
+            lines += own
+            targets += [linked if len(linked) >= len(own) else set()] * len(own)
+            named |= linked
         entries = list(map(_entry, lines))
-        found = self._aligned(entries, place)
+        found = self._aligned(entries, targets, place)
         # A line with neither a number nor a page may be a summary, or the rest of a long entry.
         sure = {i for i, line in enumerate(lines) if entries[i].label or _PAGE.search(line[-40:])}
         sure = sure if len(sure) > len(found) / 2 else set(range(len(lines)))
         missed = sum(index not in found and index - 1 not in found for index in sure)
         if len(found) <= max(missed, 1):
-            return set()
-        named = set(found.values())
+            return named
+        named.update(found.values())
         for (index, at), (later, end) in pairwise(sorted(found.items())):
             # An entry may be worded quite unlike its heading, which is then known by its place.
-            if lost := len(sure.intersection(range(index + 1, later))):
+            if lost := sum(one in sure and not targets[one] for one in range(index + 1, later)):
                 near = range(at + 2, min(end, at + _FARTHEST))
                 alike = [one for one in near if self._is_set_like(one, at, end)]
                 named.update(alike if len(alike) <= lost else ())
@@ -77,8 +92,10 @@ class Headings:
                 named.add(at + 1)
         return named
 
-    def _aligned(self, entries: Sequence[_Name], place: int) -> dict[int, int]:
-        """Each entry's heading, in the best match that keeps the order of both."""
+    def _aligned(
+        self, entries: Sequence[_Name], targets: Sequence[set[int]], place: int
+    ) -> dict[int, int]:
+        """Each entry's heading, in the best match that keeps the order of both and any links."""
         counts, seen = Counter(key for entry in entries for key in entry.keys), Counter[Hashable]()
         chains = [_Chain(-1, 0, -1, None)]
         for index, entry in enumerate(entries):
@@ -88,6 +105,8 @@ class Headings:
                 middle = len(places) * seen[key] // counts[key]
                 near.update(places[max(middle - _NEAREST, 0) : middle + _NEAREST])
                 seen[key] += 1
+            if linked := targets[index]:
+                near = {at for at in near if not linked.isdisjoint(range(at - _BELOW, at + 1))}
             # From the last place to the first, so that an entry never follows itself.
             for at in sorted(near, reverse=True):
                 # Only a preface or the like comes before a list at the front.
@@ -157,11 +176,10 @@ def _titles(*texts: str) -> set[str]:
     return {letters(text)[:_COMPARED] for text in plain} - {""}
 
 
-def _lines(listing: Sequence[Block]) -> Iterator[str]:
-    for block in listing:
-        for line in filter(has_speech, block.text.split("\n")):
-            has_columns = block.role == "row" and "; " in line and ": " in line
-            yield _COLUMN.sub(" ", line) if has_columns else line
+def _lines(block: Block) -> Iterator[str]:
+    for line in filter(has_speech, block.text.split("\n")):
+        has_columns = block.role == "row" and "; " in line and ": " in line
+        yield _COLUMN.sub(" ", line) if has_columns else line
 
 
 def _entry(line: str) -> _Name:

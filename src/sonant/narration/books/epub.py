@@ -8,9 +8,9 @@ from pathlib import Path
 from sonant.audio.formats import picture_type
 from sonant.errors import InputError
 from sonant.narration.books.archive import Archive, open_archive
-from sonant.narration.books.html import Pages, Target, resolve
+from sonant.narration.books.html import Pages, resolve
 from sonant.narration.books.labels import first_line, is_heading
-from sonant.narration.books.structure import BACK, FRONT, Block, Entry, Source, live
+from sonant.narration.books.structure import BACK, FRONT, Block, Entry, Source, Target, live
 from sonant.narration.books.styles import ROLES
 from sonant.narration.books.tree import Element, parse
 

@@ -19,6 +19,7 @@ from sonant.narration.books.structure import (
     Entry,
     Role,
     Source,
+    Target,
     raised,
 )
 from sonant.narration.books.styles import NOT_TEXT, SITE, Styles, roles
@@ -28,11 +29,10 @@ from sonant.text.characters import has_speech
 from sonant.text.files import MAX_TEXT_BYTES
 from sonant.text.traced import word_set
 
-Target = tuple[str, str]  # a document, and an id in it or ""
-
 _MARK = re.compile(r"[\[(]?(?:\d{1,4}|[*†‡§¶]{1,3}|[a-z]|[ivx]{1,5})[\])]?|\[[A-Z]\]")
 _NOTE_START = re.compile(rf"(?:{_MARK.pattern})[.:]?\s")
 _EXTERNAL = re.compile(r"(?i)[a-z][a-z0-9+.-]*:|//")
+_PAGE_ID = re.compile(r"(?i)(?:page|pg|seite)[\W_]*[\divxlc]+")
 _SPEAKERS = word_set("z3998:persona speaker charname character")
 _DIRECTIONS = word_set("z3998:stage-direction stage stagedir stage-direction scenedesc")
 _STANZAS = word_set("stanza lg linegroup")
@@ -118,6 +118,7 @@ class Pages:
         self._document, self._styles = "", Styles()
         self._blocks: list[Block] = []
         self._entries: list[Entry] = []  # Those that wait for the next block.
+        self._anchors: list[Target] = []
         self._omit: str | None = None
         self._level = self._stanzas = self._rows = 0
         self._role: Role = "prose"
@@ -127,6 +128,7 @@ class Pages:
     def _start_block(self) -> None:
         self._parts: list[str] = []
         self._asides: list[Block] = []
+        self._links: list[Target] = []
         self._has_text = self._has_link = self._has_plain_words = self._has_initial = False
 
     def read(
@@ -136,6 +138,7 @@ class Pages:
         self._document, self._blocks, self._omit = document, [], omit
         self._styles = Styles([*sheets, *(style.text() for style in root.find_all("style"))])
         self._entries = list(self._contents.pop((document, ""), ()))
+        self._anchors = [(document, "")]
         self._walk(root, linked=False)
         self._end_block()
         return self._blocks
@@ -221,7 +224,9 @@ class Pages:
                 self._parts.append(", ")
             self._has_initial |= not self._has_text and bool(_INITIALS.search(element.get("class")))
             href = element.get("href") if tag == "a" else ""
-            self._walk(element, linked or bool(href and not _EXTERNAL.match(href)))
+            if is_link := bool(href and not _EXTERNAL.match(href)):
+                self._links.append(resolve(href, self._document))
+            self._walk(element, linked or is_link)
 
     def _may_speak(self, element: Element) -> bool:
         """A name that opens a sentence of prose is marked in the same way as a speaker's."""
@@ -240,6 +245,9 @@ class Pages:
             target = self._document, anchor
             self._entries += self._contents.pop(target, ())
             self._is_note |= target in self._notes and not self._has_text
+            # A page may start with another heading than the one that is listed with its number.
+            if (self._level or not self._has_text) and not _PAGE_ID.fullmatch(anchor):
+                self._anchors.append(target)
 
     def _is_mark(self, element: Element) -> bool:
         """Tells a link to a note from a number that is part of the sentence."""
@@ -278,6 +286,7 @@ class Pages:
                 role = "verse" if "\n" in part else "row" if self._rows else role
             block = Block(part, self._level, role=role, omit=NOTE if is_note else None)
             block.is_link, block.has_initial = is_link, self._has_initial and not at
+            block.links = () if at else tuple(self._links)
             self._emit(block)
         self._blocks += [aside for aside in self._asides if aside.text and not self._omit]
         self._is_note &= not text
@@ -287,6 +296,7 @@ class Pages:
         block.omit = self._omit or block.omit
         if has_speech(block.text):
             block.entries, self._entries = self._entries, []
+            block.anchors, self._anchors = tuple(self._anchors), []
         self._blocks.append(block)
 
 

@@ -18,6 +18,7 @@ NOTE_MARK, PAGE_NUMBER, LINE_NUMBER = "note mark", "page number", "line number"
 
 # An empty block with the role "narrator" ends a speech in a play.
 Role = Literal["prose", "heading", "verse", "row", "speaker", "direction", "narrator"]
+Target = tuple[str, str]  # a document, and an id in it or ""
 
 _LONGEST_TITLE = 200
 _UNPRINTABLE = re.compile(
@@ -44,6 +45,8 @@ class Block:
     gap: int = 1  # blank lines above it
     role: Role = "prose"
     omit: str | None = None  # why it is left out
+    anchors: Sequence[Target] = ()  # the names by which a link can point here
+    links: Sequence[Target] = ()
     is_link: bool = False  # It is nothing but a link within the book.
     is_listed: bool = False  # The book's printed contents name it.
     has_initial: bool = False  # Its first letter is an ornament.
