@@ -243,3 +243,25 @@ def test_a_link_to_a_page_does_not_name_the_heading_at_its_top(saved):
     headings[1:1] = ['<a id="Page_1"></a><h2>DUSK</h2>']
     html = page(linked_contents(NAMES, "Page_"), *chapters(*headings))
     assert titles(saved("book.html", html)) == NAMES
+
+
+def test_a_group_with_no_number_ends_at_a_heading_like_its_own(saved):
+    names = ["DAWN", "THE SEA", "EBB", "FLOOD", "THE HILLS", "GORSE", "HEATHER", "NIGHT", "SLEEP"]
+    groups, inner = names[1:5:3], [*names[2:4], *names[5:7]]
+    text, parts = contents(names), [linked_contents(names, "c")]
+    for n, name in enumerate(names):
+        level, gap = (3, 3) if name in inner else (2, 5)
+        text += "\n" * gap + name + f"\n\n{prose(n)}" * (name not in groups)
+        parts += [f'<h{level} id="c{n}">{name}</h{level}>', *[n] * (name not in groups)]
+    held = [f"{groups[n // 2]} - {name}" for n, name in enumerate(inner)]
+    for path in saved("book.txt", text), saved("book.html", page(*parts)):
+        assert titles(path) == ["DAWN", *held, "NIGHT", "SLEEP"]
+
+
+def test_a_group_whose_chapters_are_set_like_it_outlasts_one_with_less_space(saved):
+    names = ["THE SEA", "EBB", "FLOOD", "FOAM", "SALT", "THE HILLS", "GORSE", "HEATHER"]
+    text = contents(names)
+    for n, name in enumerate(names):
+        text += "\n" * (3 if name == "FOAM" else 5) + name + f"\n\n{prose(n)}" * bool(n % 5)
+    held = [f"{names[n // 5 * 5]} - {name}" for n, name in enumerate(names) if n % 5]
+    assert titles(saved("book.txt", text)) == held

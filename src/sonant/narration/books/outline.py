@@ -612,6 +612,26 @@ class _Outline:
         }
         return [at for at in starts if at not in repeats]
 
+    def _ends_of_groups(
+        self, starts: Sequence[int], parts: Mapping[int, str]
+    ) -> dict[int, list[str]]:
+        """A group with no number and lesser headings ends at one that is set like its own."""
+        ends, groups, filled = dict[int, list[str]](), dict[str, int](), set[int]()
+        for before, at in pairwise([-1, *starts]):
+            for kind, group in list(groups.items()):
+                if not self._is_set_like(at, group):
+                    # In plain text, a heading just under another has less space whatever its rank.
+                    filled.update([group] if before != group or self._blocks[at].level else [])
+                elif group not in filled:  # Its chapters are set like it, so they show no end.
+                    del groups[kind]
+                elif at not in self._counted:
+                    ends.setdefault(at, []).append(kind)
+                    del groups[kind]
+            if at in parts:
+                groups.pop(parts[at], None)
+                groups |= {} if at in self._labels else {parts[at]: at}
+        return ends
+
     def _nested(
         self, starts: Sequence[int], parts: Mapping[int, str], loose: Collection[int]
     ) -> Iterator[Mark]:
@@ -621,7 +641,10 @@ class _Outline:
         # Kinds of part nest in the order in which they first appear.
         kinds = dict.fromkeys(parts[at] for at in starts if at in parts)
         depths = {kind: depth for depth, kind in enumerate(kinds)}
+        ends = self._ends_of_groups(starts, parts)
         for at, after in pairwise([*starts, -1]):
+            for ended in ends.get(at, ()):
+                stack.pop(ended, None)
             if kind := parts.get(at):
                 depth = depths[kind]
                 stack = {other: name for other, name in stack.items() if depths[other] < depth}
