@@ -158,14 +158,10 @@ class PrecompiledGpu(StandInGpu):
 
 def pretend_driver(capability):
     from triton.backends.compiler import GPUTarget
-    from triton.runtime import driver
 
-    pretended = SimpleNamespace(
-        get_current_target=lambda: GPUTarget("cuda", capability, 32),
-        get_current_device=lambda: 0,
-        get_current_stream=lambda device: 0,
-    )
-    driver.set_active(pretended)
+    from sonant.backends.cuda.precompile import compile_for
+
+    compile_for(GPUTarget("cuda", capability, 32))
 
 
 def assembly_meanings():

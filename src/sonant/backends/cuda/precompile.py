@@ -69,17 +69,21 @@ def precompiling(launches: Sequence[Any], processes: int) -> Iterator[subprocess
         helper.wait()
 
 
+def compile_for(target: Any) -> None:
+    """Gives Triton a driver that only names the architecture, so that it compiles with no GPU."""
+    driver = SimpleNamespace(
+        get_current_target=lambda: target,
+        get_current_device=lambda: 0,
+        get_current_stream=lambda device: 0,
+    )
+    triton.runtime.driver.set_active(driver)
+
+
 def main(processes: int) -> None:
     from sonant.backends.cuda.launches import fix_cache_keys
 
     target, launches = pickle.load(sys.stdin.buffer)
-    triton.runtime.driver.set_active(
-        SimpleNamespace(
-            get_current_target=lambda: target,
-            get_current_device=lambda: 0,
-            get_current_stream=lambda device: 0,
-        )
-    )
+    compile_for(target)
     triton.knobs.compilation.store_binary_only = True
     fix_cache_keys()
 
