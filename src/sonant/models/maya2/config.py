@@ -85,6 +85,8 @@ class Config:
 
 
 LONGEST_PIECE = 1500  # frames
+# Frames. It is just under the engine's limit on silence, so that a boost can still end a piece.
+_PAUSE_STALL = 36
 
 
 @dataclass(frozen=True)
@@ -125,8 +127,8 @@ class Settings:
     gap_s: Annotated[float, Range(0, 10), FIXED] = 0.15
 
     def loop_rule(self, raw: bool) -> LoopRule:
-        """Upstream's rule takes real pauses of 2.4 s for a loop, so only `raw` keeps to it. Ours
-        finds a stall just before the engine gives up on silence, in time for a boost to end it."""
-        stall = self.loop_stall if raw or self.loop_stall != LoopRule.stall else 36
+        """Upstream's rule takes real pauses of 2.4 s for a loop, so only `raw` keeps to it."""
+        # The setting's own default cannot change, since stored narration is keyed by it.
+        stall = self.loop_stall if raw or self.loop_stall != LoopRule.stall else _PAUSE_STALL
         margin = None if raw else PAUSE_MARGIN
         return LoopRule(stall, self.loop_window, self.loop_period, self.loop_agreement, margin)
