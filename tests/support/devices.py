@@ -1,5 +1,6 @@
 import os
 import platform
+import weakref
 from importlib.util import find_spec
 
 import pytest
@@ -27,7 +28,27 @@ def _why_not_cuda():
     return ""
 
 
+def _capture_when_first_run():
+    """A test uses few of the graphs that an engine compiles as it loads."""
+    from sonant.backends.cuda.runtime import CudaRuntime, _CapturedGraph
+
+    capture, run = CudaRuntime._capture, _CapturedGraph.run
+
+    def put_off(runtime, graphs):
+        for graph in graphs:
+            graph.owner = weakref.ref(runtime)
+
+    def captured_run(graph, *arguments):
+        if owner := vars(graph).pop("owner", None):
+            capture(owner(), [graph])
+        return run(graph, *arguments)
+
+    CudaRuntime._capture, _CapturedGraph.run = put_off, captured_run
+
+
 _NO_CUDA = _why_not_cuda()
+if not _NO_CUDA:
+    _capture_when_first_run()
 needs_cuda = pytest.mark.skipif(bool(_NO_CUDA), reason=_NO_CUDA)
 needs_mlx = [pytest.mark.accept, pytest.mark.skipif(not find_spec("mlx"), reason="needs MLX")]
 _ACCELERATED = [pytest.param("cuda", marks=needs_cuda), pytest.param("mlx", marks=needs_mlx)]
@@ -35,6 +56,7 @@ TARGETS = [*INSTRUCTION_SETS, *_ACCELERATED]
 DEVICES = ["cpu", *_ACCELERATED]
 
 os.environ.setdefault("MLX_ENABLE_TF32", "0")
+os.environ.setdefault("MLX_ENABLE_CACHE_THRASHING_CHECK", "0")
 if find_spec("mlx") and platform.system() == "Linux":
     speed_up_mlx()
 

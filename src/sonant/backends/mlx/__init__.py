@@ -1,5 +1,6 @@
 """The MLX back end, for Apple Silicon: each program is one function under `mx.compile`."""
 
+import os
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -18,6 +19,13 @@ from sonant.weights.precision import Precision
 _SPARE_BUFFER_BYTES = 512 << 20
 # A warm engine allocates its whole KV pool, so by default that is the lesser of these.
 _KV_BYTES, _KV_POSITIONS_A_SLOT = 2 << 30, 512
+# MLX's CUDA build keeps too few graphs and convolution plans for all our shapes, and raises an
+# error once it has made twice as many as it keeps. Each thread reads these when it first runs.
+_CUDA_SETTINGS = {
+    "MLX_CUDA_GRAPH_CACHE_SIZE": "8192",
+    "MLX_CUDA_CONV_CACHE_SIZE": "2048",
+    "MLX_ENABLE_CACHE_THRASHING_CHECK": "0",
+}
 
 
 class MlxBackend(Backend):
@@ -27,6 +35,8 @@ class MlxBackend(Backend):
     max_requests = 16
 
     def __init__(self) -> None:
+        for name, value in _CUDA_SETTINGS.items():
+            os.environ.setdefault(name, value)
         self.on_gpu = mx.default_device().type == mx.gpu
         # A Metal build defaults to the GPU even without one, and can then make no array at all.
         if self.on_gpu and not mx.device_count(mx.gpu):
