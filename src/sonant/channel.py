@@ -16,6 +16,8 @@ from functools import partial
 from itertools import accumulate, count, pairwise
 from typing import Any
 
+import numpy as np
+
 from sonant.errors import GenerationError
 
 _HEADER = struct.Struct("<QQ")  # the count of parts, and the bytes that follow
@@ -65,6 +67,7 @@ class Channel:
             try:
                 while None not in (batch := [self._outbox.get() for _ in self._waiting()]):
                     write(self._link, batch)
+                    del batch  # Its arrays may be a GPU's pinned memory.
             finally:
                 self.close()  # The reader then reports it.
 
@@ -135,7 +138,7 @@ def read(link: socket.socket) -> Any:
 
 
 def _exactly(link: socket.socket, size: int) -> memoryview:
-    data, done = memoryview(bytearray(size)), 0
+    data, done = np.empty(size, np.uint8).data, 0
     while done < size:
         if not (received := link.recv_into(data[done:], 0, socket.MSG_WAITALL)):
             raise EOFError

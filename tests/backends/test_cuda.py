@@ -337,6 +337,23 @@ def test_a_slot_reopened_under_calls_in_flight_starts_clean():
 
 
 @needs_cuda
+def test_large_results_that_are_kept_stay_whole_and_pin_no_more_memory(monkeypatch):
+    g = Graph("codec")
+    programs = {"codec": g.finish(y=g.activate(g.input("x", 1 << 16), "relu"))}
+    backend, capacity = backend_for("cuda"), Capacity(1, 1 << 20, codec_steps=1)
+    runtime = backend.load(programs, ORIGIN, Precision(), capacity)
+    batch = Batch([runtime.open(1)], [0], [1])
+
+    def launch(value):
+        return runtime.run("codec", batch, {"x": np.full((1, 1 << 16), value, np.float32)})
+
+    assert not launch(0).result()["y"].flags.owndata
+    monkeypatch.delattr(type(backend._gpu), "host_buffer")
+    kept = [call.result()["y"][0, 1:] for n in range(20) for call in (launch(n), launch(n + 20))]
+    assert [set(y) for y in kept] == [{value} for n in range(20) for value in (n, n + 20)]
+
+
+@needs_cuda
 def test_a_model_too_large_for_the_gpu_is_refused_and_leaves_it_usable():
     backend, capacity = backend_for("cuda"), Capacity(1, 1 << 20)
     with pytest.raises(ModelError, match=r"does not fit in the .* GiB"):

@@ -20,7 +20,9 @@ class Slots:
         self.table = np.full((count, pages_for(positions)), -1, np.int32)
         self._free_slots = list(range(count))[::-1]
         self._free_pages = list(range(self.pages))[::-1]
-        self._holders = np.zeros(self.pages, np.int32)
+        # Lists, since NumPy gives up the interpreter lock to index even a few pages.
+        self._holders = [0] * self.pages
+        self._held: dict[int, list[int]] = {}
 
     @property
     def slots_in_use(self) -> int:
@@ -38,21 +40,18 @@ class Slots:
         fits = total <= self.table.shape[1] and total - shared <= len(self._free_pages)
         if not fits or not self._free_slots:
             return None
-        slot = self._free_slots.pop()
-        row = self.table[slot]
-        row[shared:total] = [self._free_pages.pop() for _ in range(total - shared)]
-        page_copy = None
-        if parent is not None:
-            row[:shared] = self.table[parent, :shared]
-            if inherited % PAGE:
-                page_copy = int(self.table[parent, shared]), int(row[shared])
-        self._holders[row[:total]] += 1
-        return slot, page_copy
+        slot, theirs = self._free_slots.pop(), [] if parent is None else self._held[parent]
+        held = theirs[:shared] + [self._free_pages.pop() for _ in range(total - shared)]
+        self._held[slot] = self.table[slot, :total] = held
+        for page in held:
+            self._holders[page] += 1
+        return slot, (theirs[shared], held[shared]) if inherited % PAGE else None
 
     def close(self, slot: int) -> None:
-        row = self.table[slot]
-        held = row[row >= 0]
-        self._holders[held] = holders = self._holders[held] - 1
-        self._free_pages += held[holders == 0].tolist()[::-1]
-        row[:] = -1
+        held = self._held.pop(slot)
+        for page in reversed(held):
+            self._holders[page] -= 1
+            if not self._holders[page]:
+                self._free_pages.append(page)
+        self.table[slot, : len(held)] = -1
         self._free_slots.append(slot)

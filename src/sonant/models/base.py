@@ -119,9 +119,9 @@ StepInput = Array | Callable[[int], Iterator[Array]]
 def blocks(source: StepInput, steps: int) -> Iterator[Array]:
     if not isinstance(source, np.ndarray):
         return source(steps)
-    firsts = range(0, len(source), steps)
-    given = (source.take(np.arange(first, first + steps), 0, mode="clip") for first in firsts)
-    return chain(given, repeat(source[-1:].repeat(steps, 0)))
+    last = source[-1:].repeat(steps, 0)
+    whole = np.concatenate([source, last[: -len(source) % steps]])
+    return chain(whole.reshape(-1, *last.shape), repeat(last))
 
 
 @dataclass(slots=True)

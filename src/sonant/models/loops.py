@@ -1,5 +1,6 @@
 """Notices a model that has stopped making progress."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,6 +34,11 @@ class LoopRule:
         """The equal pairs of frames that a loop of any period has."""
         return self.agreement * (self.window - min(self.longest_period, self.window - 1))
 
+    @property
+    def telling_span(self) -> int:
+        """Any stall or loop has two equal frames among this many of the latest."""
+        return math.floor((1 - self.agreement) * self.window) + 1 + self.longest_period
+
     def find(self, frames: Array, counts: Array) -> tuple[Array, Array]:
         """Which sequences have stalled, and which repeat at some period.
 
@@ -58,6 +64,11 @@ def equal_frames(a: Array, b: Array) -> Array:
     if a.dtype.kind == "i":
         return np.asarray(a[..., 0] == b[..., 0])
     return np.asarray(np.vecdot(a, b) >= _SHARE * (np.vecdot(a, a) + np.vecdot(b, b)))
+
+
+def any_equal(frames: Array) -> Array:
+    """Which sequences of [batch, frames, channels] hold two equal frames."""
+    return np.asarray(_equal_pairs(frames).sum((1, 2)) > frames.shape[1])
 
 
 def _equal_pairs(frames: Array) -> Array:

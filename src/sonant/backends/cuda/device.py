@@ -188,6 +188,9 @@ class PinnedPool:
         spare = self._spare[power_of_two(words)]
         return spare.popleft() if spare and spare[0].done.passed() else self._new(words)
 
+    def spares_like(self, buffer: PinnedBuffer) -> int:
+        return len(self._spare[len(buffer.words)])
+
     def give_back(self, buffer: PinnedBuffer) -> None:
         """The GPU may still be using it."""
         self._spare[len(buffer.words)].append(buffer)

@@ -1,5 +1,6 @@
 """Runs programs: a call is one copy to the GPU, one CUDA graph, and one copy back."""
 
+import weakref
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -26,7 +27,9 @@ _MOST_FOR_PAGES = 0.6
 _SLOTS_AT_ONCE = 64
 _ALIGNMENT = 32  # words
 _LARGEST_SPARE = 8 << 20  # likewise
-_SPARE_BUFFERS = 4
+_WORTH_LENDING = 1 << 16  # likewise
+_SPARE_BUFFERS = {"prefill": 4, "frame": 4, "codec": 8}
+_CALLS_AT_ONCE = 2
 # Room for a request costs attention time even when empty, so shorter prompts take a larger bucket.
 _SHORT_PROMPT = 8
 # The header's two counts each start a 16-byte word, as Triton likes its pointers to.
@@ -150,7 +153,16 @@ class _InFlight:
 
     def result(self) -> dict[str, Array]:
         self._buffer.done.wait()
-        return {name: pinned.copy() for name, pinned in self._outputs.items()}
+        return {name: self._own(pinned) for name, pinned in self._outputs.items()}
+
+    def _own(self, pinned: Array) -> Array:
+        """A large result is lent where it lies, and holds its buffer until it is dropped. That is
+        only done while the pool has others, so callers who keep results pin no more memory."""
+        if pinned.size < _WORTH_LENDING or self._pool.spares_like(self._buffer) < _CALLS_AT_ONCE:
+            return pinned.copy()
+        lent = np.frombuffer(pinned.data, pinned.dtype)  # Every view of it refers to it.
+        weakref.finalize(lent, lambda _: None, self)
+        return lent.reshape(pinned.shape)
 
 
 class _CapturedGraph:
@@ -159,7 +171,7 @@ class _CapturedGraph:
     def __init__(self, flow: Dataflow, bucket: Bucket, shared: Resources, queue: _Queue) -> None:
         self.bucket, self._stream, self._pinned = bucket, queue.stream, queue.pinned
         self._resources = shared  # The graph holds only their addresses.
-        self._stepped = flow.stage != "frame"
+        self._stage = flow.stage
         self._owners = _REQUESTS + 4 * bucket.requests
         self._inputs = _Layout.of(flow.program.inputs, bucket, self._owners + bucket.steps)
         self._outputs = _Layout.of(flow.program.outputs, bucket)
@@ -179,7 +191,7 @@ class _CapturedGraph:
         self.launches = []  # So many small objects would lengthen every garbage collection.
         self._replay()  # With no requests, it changes nothing that lasts.
         if self._words <= _LARGEST_SPARE:
-            self._pinned.reserve(self._words, _SPARE_BUFFERS)
+            self._pinned.reserve(self._words, _SPARE_BUFFERS[self._stage])
 
     def run(self, batch: Batch, steps: int, inputs: Mapping[str, Array]) -> _InFlight:
         requests, buffer = len(batch.slots), self._pinned.take(self._words)
@@ -202,7 +214,7 @@ class _CapturedGraph:
         words[0], words[_STEP_COUNT] = requests, steps
         table = words[_REQUESTS : _REQUESTS + 4 * requests]
         table[0::4], table[1::4], table[3::4] = batch
-        if self._stepped:
+        if self._stage != "frame":
             counts = table[3::4]
             table[2::4] = counts.cumsum() - counts
             words[self._owners : self._owners + steps] = np.arange(requests).repeat(counts)

@@ -9,7 +9,7 @@ from sonant.arrays import Array, Floats
 from sonant.engine.core.messages import NON_FINITE, SILENCE
 from sonant.engine.core.table import SlotTable
 from sonant.models.base import Stop
-from sonant.models.loops import PAUSE_MARGIN, LoopRule, equal_frames
+from sonant.models.loops import PAUSE_MARGIN, LoopRule, any_equal
 
 # A real codec gives one code all through a pause, so a stall must outlast the longest silence.
 LOOPS = LoopRule(stall=40, margin=PAUSE_MARGIN)
@@ -42,16 +42,11 @@ def stop_loops(table: SlotTable, slots: Array) -> None:
     due = (counts % LOOP_CHECK_EVERY == 0) & (counts >= LOOPS.stall) & table.guarded[slots]
     if not np.count_nonzero(due):
         return
-    slots, counts, recent = slots[due], counts[due], table.recent["frame"]
-    # Before a whole window there can only be a stall, which two frames are enough to rule out.
-    ends = recent[slots[:, None], (counts[:, None] - (1, LOOPS.stall)) % table.ring]
-    due = (counts >= LOOPS.window) | equal_frames(ends[:, 0], ends[:, 1])
-    due &= table.received[slots] < table.limit[slots]
-    if not due.any():
+    slots = slots[due]
+    slots = slots[any_equal(table.latest_frames(slots, LOOPS.telling_span))]
+    if not len(slots := slots[table.received[slots] < table.limit[slots]]):
         return
-    slots, counts = slots[due], counts[due]
-    latest = (counts[:, None] + np.arange(-LOOPS.span, 0)) % table.ring
-    stalled, periodic = LOOPS.find(recent[slots[:, None], latest], counts)
+    stalled, periodic = LOOPS.find(table.latest_frames(slots, LOOPS.span), table.frames[slots])
     for row in (stalled | periodic).nonzero()[0]:
         table.stop(slots[row], table.received[slots[row]], "stall" if stalled[row] else "loop")
 

@@ -164,7 +164,8 @@ class Runner:
             slots, counts = slots[order], counts[order]
         firsts, starts = table.decoding[slots], table.codec_position[slots]
         numbers = np.arange(counts.sum()) + (firsts + counts - counts.cumsum()).repeat(counts)
-        rows = {k: v[slots.repeat(counts), numbers % table.ring] for k, v in table.recent.items()}
+        places = table.ring_rows(slots.repeat(counts), numbers)
+        rows = {name: recent.take(places, 0) for name, recent in table.recent.items()}
         table.decoding[slots], table.codec_position[slots] = firsts + counts, starts + counts
         receive = partial(self._receive_audio, slots, counts, rows.pop("scores", None))
         steps, urgent = counts.astype(np.int32), len(numbers) <= self._longest_chunk
@@ -261,8 +262,9 @@ class Runner:
             self._report(slots[row], head, outputs["frame"][row])
         if head == "head":
             slots, frames, outputs = _selected(kept & ~rule.silent[slots], slots, frames, outputs)
+            places = table.ring_rows(slots, frames)
             for name, recent in table.recent.items():
-                recent[slots, frames % table.ring] = outputs[name]
+                recent[places] = outputs[name]
             table.frames[slots] = frames + 1
             if not rule.guards_loops:
                 guards.stop_loops(table, slots)

@@ -35,6 +35,9 @@ _SAFETY_S = 0.04
 _MARGIN = 3
 # Steps go in bursts of up to this long, which is what a new request may have to wait.
 _BURST_S = 0.002
+# New sequences gather this long for each that is generating, so that a busy engine starts them in
+# a few large calls. With 512 streams it is 20 ms.
+_GATHERING_S = 40e-6
 
 # The seconds until a call is due, and the function that launches it.
 Candidate = tuple[float, Callable[[], None]]
@@ -84,7 +87,7 @@ class Scheduler:
         self._running: dict[int, _OutputStream] = {}
         self._prefills: dict[int, Prefill] = {}
         self._generating: Array = np.zeros(0, np.int64)  # slots, the oldest first
-        self._bulk_running = 0
+        self._bulk_running, self._last_prefill_at = 0, 0.0
         self._last_step_at, self._last_burst, self._step_interval = 0.0, 1, 0.0
 
     def submit(self, client: int, submission: Submission) -> None:
@@ -117,7 +120,8 @@ class Scheduler:
         # new sequences gather while one prefill runs, so that each does not pay for its own.
         if not self._streams:
             return None
-        prefixes, runner = self._admit(now), self.runner
+        gathering = now < self._last_prefill_at + _GATHERING_S * len(self._generating)
+        prefixes, runner = [] if gathering else self._admit(now), self.runner
         slack = self._table.slack(self._generating, now)
         candidates = [None if runner.codec.full else self._next_chunks(slack)]
         if not runner.main.full:
@@ -206,6 +210,7 @@ class Scheduler:
                 work.append((prefill, capacity.chunk(steps) if priming else steps))
                 room -= work[-1][1]
         self.runner.prefill(name, work)
+        self._last_prefill_at = time.monotonic()
         done = [p.slot for p, _ in work if not p.segments and p.slot in self._prefills]
         for slot in done:
             del self._prefills[slot]

@@ -61,10 +61,10 @@ class SlotTable:
         self.deadline = self._at, self._least, self._most = np.zeros((3, slots))
         self.seconds = np.zeros((len(STAGES), slots))
         self.reason = [""] * slots
-        # The latest frames, and their scores if the head gives any, by frame number modulo `ring`.
-        self.ring = ring
+        # The latest frames, and their scores if the head gives any, at their `ring_rows`.
+        self._ring = ring
         self.recent = {
-            name: np.zeros((slots, ring, value.channels), value.dtype)
+            name: np.zeros((slots * ring, value.channels), value.dtype)
             for name, value in head.outputs.items()
             if name != "signals"
         }
@@ -110,8 +110,15 @@ class SlotTable:
                 self._windows[name][slot] = next(source)
 
     def step_input(self, name: str, slots: Array, steps: Array) -> Array:
-        rows: Array = self._windows[name][slots, steps % _WINDOW]
-        return rows
+        window = self._windows[name]
+        return window.reshape(-1, window.shape[2]).take(slots * _WINDOW + steps % _WINDOW, 0)
+
+    def ring_rows(self, slots: Array, frames: Array) -> Array:
+        return np.asarray(slots * self._ring + frames % self._ring)
+
+    def latest_frames(self, slots: Array, count: int) -> Array:
+        numbers = self.frames[slots, None] + np.arange(-count, 0)
+        return self.recent["frame"].take(self.ring_rows(slots[:, None], numbers), 0)
 
     def slack(self, slots: Array, now: float) -> Array:
         due = np.maximum(self._at[slots] - now, self._least[slots])
