@@ -78,11 +78,13 @@ class Call:
             self.write(item, joined[:, -count:])
         return joined
 
-    def normalize(self, x: mx.array, norm: ops.Norm | None) -> mx.array:
+    def normalize(
+        self, x: mx.array, norm: ops.Norm | None, dtype: mx.Dtype = mx.float32
+    ) -> mx.array:
         if norm is None:
             return x
-        x = x.astype(mx.float32)
-        gain, bias = (v if v is None else self.weights.vector(v) for v in (norm.gain, norm.bias))
+        x, vector = x.astype(dtype), self.weights.vector
+        gain, bias = (v if v is None else vector(v, dtype) for v in (norm.gain, norm.bias))
         if norm.kind == "layer":
             return mx.fast.layer_norm(x, gain, bias, norm.eps)
         y = mx.fast.rms_norm(x, gain, norm.eps)

@@ -21,6 +21,8 @@ _LAYOUT = "mlx2"
 # so 8 bits take its usual block of 64 to keep them a small share of the bytes.
 _INTEGERS = {"int8": (8, 64), "int4": (4, BLOCK)}
 _ROWS_AT_ONCE = 256
+# Quantising a smaller matrix would save nothing, and MLX's CUDA build cannot multiply by some.
+_FEWEST_QUANTIZED_OUTPUTS = 32
 
 
 class Dense:
@@ -72,7 +74,7 @@ class Quantized:
 
 class Weights:
     def __init__(self, programs: Collection[Program], origin: Origin, precision: Precision) -> None:
-        self._precision = precision
+        self.precision = precision
         self._constants: dict[Hashable, list[mx.array]] = {}
         every = [op for program in programs for op in program.ops]
         forms = [self._form(op) for op in every if isinstance(op, ops.Linear | ops.Embed)]
@@ -88,24 +90,27 @@ class Weights:
         assert isinstance(table, Dense)
         return table.values
 
-    def vector(self, array: Floats) -> mx.array:
+    def vector(self, array: Floats, dtype: mx.Dtype = mx.float32) -> mx.array:
         """Programs keep their arrays, so ids hold."""
-        return self.constant(id(array), lambda: [array])[0]
+        return self.constant(id(array), lambda: [array], dtype)[0]
 
-    def constant(self, key: Hashable, make: Callable[[], list[Floats]]) -> list[mx.array]:
+    def constant(
+        self, key: Hashable, make: Callable[[], list[Floats]], dtype: mx.Dtype = mx.float32
+    ) -> list[mx.array]:
         """Copied once, for all traces."""
-        if key not in self._constants:
-            self._constants[key] = [mx.array(np.ascontiguousarray(a, np.float32)) for a in make()]
+        if (key := (key, dtype)) not in self._constants:
+            self._constants[key] = [mx.array(np.ascontiguousarray(a), dtype) for a in make()]
         return self._constants[key]
 
     def _form(self, op: ops.Linear | ops.Embed) -> tuple[Matrix, str]:
         matrix = op.table if isinstance(op, ops.Embed) else op.weight
-        format = self._precision.of(matrix.part)
+        format = self.precision.of(matrix.part)
         if format in ("fp32", "int16"):  # MLX has no 16-bit levels.
             return matrix, "fp32"
         if isinstance(op, ops.Embed):
             return matrix, "fp32" if matrix.part == "codec" else "bf16"
-        return matrix, format
+        few = format in _INTEGERS and matrix.outputs < _FEWEST_QUANTIZED_OUTPUTS
+        return matrix, "fp32" if few else format
 
 
 def _name(matrix: Matrix, format: str) -> str:
