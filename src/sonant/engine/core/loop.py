@@ -20,6 +20,8 @@ _T = TypeVar("_T")
 # A device task yields between slices of work, and returns its result.
 DeviceTask = Generator[None, None, _T]
 _TASK_SLACK_S = 0.25
+# Tasks get this long in a turn. One slice a turn would not keep up with many people speaking.
+_TASK_TURN_S = 0.003
 
 _cores: dict[str, "Core"] = {}
 _lock = threading.RLock()  # An engine may be dropped, and so close, inside any allocation.
@@ -133,7 +135,7 @@ class Core:
         try:
             candidates: list[Candidate | None] = [s.next_call(now) for s in self.schedulers]
             if self._tasks:
-                candidates.append((_TASK_SLACK_S, self._continue_task))
+                candidates.append((_TASK_SLACK_S, self._continue_tasks))
             if chosen := min(filter(None, candidates), key=by_slack, default=None):
                 chosen[1]()
             elif waiting := [s.runner for s in self.schedulers if s.runner.main or s.runner.codec]:
@@ -148,16 +150,20 @@ class Core:
                 scheduler.fail_all(error)
         return busy
 
-    def _continue_task(self) -> None:
-        task, result = self._tasks[0]
-        try:
-            next(task)
-            return
-        except StopIteration as finished:
-            result.set_result(finished.value)
-        except Exception as error:
-            result.set_exception(error)
-        self._tasks.popleft()
+    def _continue_tasks(self) -> None:
+        until = time.monotonic() + _TASK_TURN_S
+        while self._tasks:
+            task, result = self._tasks[0]
+            try:
+                next(task)
+            except StopIteration as finished:
+                result.set_result(finished.value)
+                self._tasks.popleft()
+            except Exception as error:
+                result.set_exception(error)
+                self._tasks.popleft()
+            if time.monotonic() >= until:
+                return
 
 
 def _complete(result: Future[_T], function: Callable[[], _T]) -> None:

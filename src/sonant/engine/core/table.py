@@ -111,8 +111,8 @@ class SlotTable:
 
     def step_input(self, name: str, slots: Array, steps: Array) -> Array:
         window = self._windows[name]
-        rows: Array = window.reshape(-1, window.shape[2])
-        return rows.take(slots * _WINDOW + steps % _WINDOW, 0)
+        rows: Array = window.reshape(-1, window.shape[2]).take(slots * _WINDOW + steps % _WINDOW, 0)
+        return rows
 
     def ring_rows(self, slots: Array, frames: Array) -> Array:
         return np.asarray(slots * self._ring + frames % self._ring)
