@@ -96,6 +96,7 @@ struct MatmulTask {
   int columns;
   Rows out, gate, add;
   Reading reading;
+  uint64_t zero_rows = 0;  // A bit for each input row that is known to be all zeros.
 };
 
 // Winograd's convolution makes a tile of kWinogradRows outputs with one matmul for each of its

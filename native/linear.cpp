@@ -11,6 +11,19 @@ int panels_per_task(const Linear& op, int rows, int blocks, int threads) {
   return panels;
 }
 
+// A masked depth decoder has no branches, so it leaves zeros in the rows that it does not need.
+uint64_t find_zero_rows(const Linear& op, const Forward& forward) {
+  bool stay_zeros = op.before.function == Function::none && !op.norm.bias && op.taps.count == 1;
+  int rows = forward.rows(op.x);
+  if (!stay_zeros || op.format < Format::int8 || rows > 64) return 0;
+  uint64_t zeros = 0;
+  for (int row = 0; row < rows; row++) {
+    const float* x = forward.row(op.x, row);
+    if (std::all_of(x, x + op.x.channels, [](float v) { return v == 0; })) zeros |= 1ull << row;
+  }
+  return zeros;
+}
+
 void multiply_directly(const Linear& op, Forward& forward) {
   Stager stager(forward, op.x, op.taps, op.format, op.norm, op.before);
   int rows = forward.rows(op.out), threads = forward.device.threads;
@@ -36,6 +49,7 @@ void multiply_directly(const Linear& op, Forward& forward) {
   }
 
   MatmulTask whole = whole_matmul(forward, op, op.taps.count, op.taps.dilation * bytes);
+  whole.zero_rows = find_zero_rows(op, forward);
   BlockTracker tracker(forward.device);
   forward.device.pool.prefetch_when_idle(op.next_weights);
   // Captured by value, so that a worker fetches all that it needs at once.

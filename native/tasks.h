@@ -113,6 +113,7 @@ inline MatmulTask part_of(MatmulTask task, std::span<const char* const> inputs, 
   task.columns = std::min(task.panels * columns_per_panel, task.columns - column);
   task.inputs = inputs.data();
   task.rows = inputs.size();
+  if (task.zero_rows) task.zero_rows >>= first_row;
   for (Rows* rows : {&task.out, &task.gate, &task.add}) {
     if (rows->data) rows->data += first_row * rows->stride + column;
   }

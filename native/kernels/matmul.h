@@ -311,11 +311,28 @@ SONANT_INLINE void fetch_outputs(const MatmulTask& p, int count, int first, int 
   }
 }
 
+// Multiplies only the other rows, and moves their sums into place.
+template <Multiply multiply>
+void multiply_around_zeros(const MatmulTask& p, float* sums) {
+  auto is_zero = [&](int row) { return p.zero_rows >> row & 1; };
+  const char* inputs[kTaskRows];
+  MatmulTask rest = p;
+  rest.inputs = inputs, rest.rows = 0;
+  for (int row = 0; row < p.rows; row++) {
+    if (!is_zero(row)) inputs[rest.rows++] = p.inputs[row];
+  }
+  if (rest.rows) multiply(rest, sums);
+  for (int row = p.rows - 1; row >= 0; row--) {
+    const float* from = is_zero(row) ? p.bias : sums + --rest.rows * kTaskColumns;
+    memmove(sums + row * kTaskColumns, from, sizeof(float) * p.panels * kPanel);
+  }
+}
+
 template <Multiply multiply>
 void matmul(const MatmulTask& p) {
   alignas(kLine) float sums[kTaskRows * kTaskColumns];
   fetch_outputs(p, p.rows, 0, 1);
-  multiply(p, sums);
+  p.zero_rows ? multiply_around_zeros<multiply>(p, sums) : multiply(p, sums);
   finish(p, sums, p.rows, 0, 1);
 }
 

@@ -152,6 +152,10 @@ def plant_outliers(name, values, random):
     return values
 
 
+def some_zero_rows(name, values, random):
+    return values * (random.random((*values.shape[:2], 1)) < 0.5)
+
+
 def saturating(name, values, random):
     """Neighbours of one sign and size, the worst case for 16-bit sums of products."""
     return np.sign(values[..., :1]) * np.ones_like(values)
@@ -168,6 +172,15 @@ def _matmuls():
     yield case("linear-one-input", 21, 1)
     yield case("linear-wide", 272, 1056, stage="frame", extras=["add"])
     yield case("linear-many-rows", 150, 64, rows=29, extras=["gate", "add"])
+    yield case(
+        "linear-zero-rows",
+        202,
+        77,
+        rows=5,
+        norm=norm("rms", 77),
+        activation="swiglu",
+        shape_input=some_zero_rows,
+    )
     yield case("linear-layer-norm", 96, 112, norm=norm("layer", 112), activation="gelu_tanh")
     yield case("linear-swiglu", 202, 77, norm=norm("rms", 77), activation="swiglu")
     yield case(

@@ -55,9 +55,12 @@ def transformer(
     position: int | None = None,
     last_row: bool = False,
     projected: Value | None = None,
+    wanted: Value | None = None,
 ) -> Value:
     """With `last_row`, gives only that, which spares the other rows most of the last block.
-    `projected` is the first block's input projection of `x`, if that is already known."""
+    `projected` is the first block's input projection of `x`, if that is already known.
+    `wanted` has a channel for each row. Those with a 0 enter the last MLP as zeros, which cost a
+    CPU nothing, and their output means nothing."""
     for block in blocks:
         mixer = block.mixer
         if projected is None or block is not blocks[0]:
@@ -66,6 +69,8 @@ def transformer(
         if last_row and block is blocks[-1]:
             x, mixed = g.pool(x, "last"), g.pool(mixed, "last")
         x = _join(g, x, mixed, mixer.out, block.post_mixer_norm)
+        if wanted and block is blocks[-1]:
+            x = g.reshape(g.multiply(g.reshape(x, x.rows * x.channels), wanted), x.channels)
         hidden = g.linear(x, block.up, norm=block.mlp_norm, activation=block.activation)
         x = _join(g, x, hidden, block.down, block.post_mlp_norm)
     return x

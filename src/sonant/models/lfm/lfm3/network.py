@@ -14,7 +14,7 @@ from sonant.layers.transformer import transformer
 from sonant.models import draws
 from sonant.models.codes import end_bias, sampler_inputs
 from sonant.models.lfm.lfm3.config import Config
-from sonant.models.lfm.network import Backbone, Codebook, Penalty, read_codebooks
+from sonant.models.lfm.network import Backbone, Penalty, read_codebooks
 from sonant.weights.checkpoint import Checkpoint, Matrix
 
 
@@ -37,9 +37,10 @@ def backbone(w: Checkpoint, config: Config, controls: Sequence[int], memory: int
 class _MaskedDepth:
     """A few passes over all codebooks, each fixing some of them.
 
-    Which ones differs from request to request, and a program has no branches. So each codebook
-    keeps its output from the pass that fixes it, and every pass draws from what is kept. A draw
-    depends only on that, so it comes out the same each time, and one made too early is ignored.
+    Which ones differs from request to request, and a program has no branches. So a codebook's
+    output is zeros, which add nothing to its logits, in every pass but the one that fixes it. Every
+    pass draws from all the logits. A draw depends only on those, so it comes out the same each
+    time, and one made too early is ignored.
     """
 
     def __init__(self, shape: Lfm3Stack, count: int, classes: int, passes: int, memory: int):
@@ -57,40 +58,31 @@ class _MaskedDepth:
         x = masked = g.linear(hidden, replace(spread, bias=bias))
 
         fixing = g.input("fixing", self._passes * count)
-        samplers, ending = (
-            sampler_inputs(g, "sampler", count),
-            end_bias(g, "end_bias", self._classes),
-        )
-        draw_all = partial(self._draw_all, g, books, samplers, ending)
-        undo_draws = self.penalty.mark(g)
-        kept, known = list[Value](), list[Value]()
+        samplers, undo_draws = sampler_inputs(g, "sampler", count), self.penalty.mark(g)
+        logits, known = [end_bias(g, "end_bias", self._classes)] * count, list[Value]()
         for index in range(self._passes):
-            if kept:
-                embedded = reduce(g.concat, map(g.embed, draw_all(kept[-1]), unmasking))
+            if known:
+                codes = self._draw_all(g, logits, samplers)
+                embedded = reduce(g.concat, map(g.embed, codes, unmasking))
                 x = g.add(masked, g.multiply(embedded, known[-1]))
                 undo_draws()  # Only the last pass's count towards the penalty.
-            y = g.norm(transformer(g, g.reshape(x, width), blocks, position=0), norm)
             now = g.columns(fixing, index * count, count)
+            y = g.norm(transformer(g, g.reshape(x, width), blocks, position=0, wanted=now), norm)
             fixed = g.multiply(g.reshape(y, count * width), now)
-            kept.append(g.add(kept[-1], fixed) if kept else fixed)
+            logits = [
+                g.linear(g.columns(fixed, i * width, width), book.table, norm=book.norm, add=kept)
+                for i, (book, kept) in enumerate(zip(books, logits, strict=True))
+            ]
             known.append(g.add(known[-1], now) if known else now)
-        return reduce(g.concat, draw_all(kept[-1]))
+        return reduce(g.concat, self._draw_all(g, logits, samplers))
 
     def _draw_all(
-        self,
-        g: Graph,
-        books: Sequence[Codebook],
-        samplers: Sequence[Value],
-        ending: Value,
-        outputs: Value,
+        self, g: Graph, logits: Sequence[Value], samplers: Sequence[Value]
     ) -> list[Value]:
-        codes, width = [], self._shape.hidden_size
-        for index, (book, sampler) in enumerate(zip(books, samplers, strict=True)):
-            x = g.columns(outputs, index * width, width)
-            logits = g.linear(x, book.table, norm=book.norm, add=ending)
-            memory, recent = self.penalty.memory, self.penalty.recent[index]
-            codes.append(g.sample(logits, sampler, memory=memory, recent=recent))
-        return codes
+        return [
+            g.sample(own, sampler, memory=self.penalty.memory, recent=recent)
+            for own, sampler, recent in zip(logits, samplers, self.penalty.recent, strict=True)
+        ]
 
 
 def _less(table: Matrix, row: Floats) -> Matrix:
