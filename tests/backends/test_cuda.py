@@ -349,7 +349,9 @@ def test_large_results_that_are_kept_stay_whole_and_pin_no_more_memory(monkeypat
 
     assert not launch(0).result()["y"].flags.owndata
     monkeypatch.delattr(type(backend._gpu), "host_buffer")
-    kept = [call.result()["y"][0, 1:] for n in range(20) for call in (launch(n), launch(n + 20))]
+    kept = []
+    for n in range(20):
+        kept += [call.result()["y"][0, 1:] for call in (launch(n), launch(n + 20))]
     assert [set(y) for y in kept] == [{value} for n in range(20) for value in (n, n + 20)]
 
 

@@ -10,6 +10,7 @@ from sonant.arrays import Floats
 
 _ZERO_CROSSINGS = 10
 _KAISER_BETA = 5.0
+_FEW_PHASES = 4
 _BLOCK = 1 << 16  # Values in each temporary array: few enough to stay in the processor's cache.
 
 
@@ -54,17 +55,31 @@ class Resampler:
         if not output.size:
             return output
         windows = sliding_window_view(self._held, self._taps)
-        step = max(1, _BLOCK // self._taps)
-        for start in range(0, output.size, step):
-            block = output[start : start + step]
-            positions = self._produced + start + np.arange(block.size)
-            newest, phase = np.divmod(positions * self._down + self._reach, self._up)
-            # Counted from the end, where the last window ends on the last sample received.
-            inputs = windows[newest - self._received]
-            np.einsum("ij,ij->i", inputs, self._phases.take(phase, axis=0), out=block)
+        # Counted from the end, where the last window ends on the last sample received.
+        first = self._produced * self._down + self._reach - self._received * self._up
+        if self._up <= _FEW_PHASES and self._down > 1:
+            self._by_phase(windows, first, output)
+        else:
+            self._by_block(windows, first, output)
         self._produced = until
         self._held = self._held[-self._taps :].copy()
         return output
+
+    def _by_phase(self, windows: Floats, first: int, output: Floats) -> None:
+        """The outputs of one phase read evenly spaced windows, which need not be copied."""
+        for index in range(min(self._up, output.size)):
+            newest, phase = divmod(first + index * self._down, self._up)
+            own = output[index :: self._up]
+            inputs = windows[newest :: self._down][: own.size]
+            np.einsum("ij,j->i", inputs, self._phases[phase], out=own)
+
+    def _by_block(self, windows: Floats, first: int, output: Floats) -> None:
+        step = max(1, _BLOCK // self._taps)
+        for start in range(0, output.size, step):
+            block = output[start : start + step]
+            positions = first + (start + np.arange(block.size)) * self._down
+            newest, phase = np.divmod(positions, self._up)
+            np.einsum("ij,ij->i", windows[newest], self._phases.take(phase, axis=0), out=block)
 
 
 @lru_cache(maxsize=4)

@@ -21,8 +21,6 @@ _LAYOUT = "mlx2"
 # so 8 bits take its usual block of 64 to keep them a small share of the bytes.
 _INTEGERS = {"int8": (8, 64), "int4": (4, BLOCK)}
 _ROWS_AT_ONCE = 256
-# Quantising a smaller matrix would save nothing, and MLX's CUDA build cannot multiply by some.
-_FEWEST_QUANTIZED_OUTPUTS = 32
 
 
 class Dense:
@@ -109,8 +107,10 @@ class Weights:
             return matrix, "fp32"
         if isinstance(op, ops.Embed):
             return matrix, "fp32" if matrix.part == "codec" else "bf16"
-        few = format in _INTEGERS and matrix.outputs < _FEWEST_QUANTIZED_OUTPUTS
-        return matrix, "fp32" if few else format
+        # Quantising these would save little. MLX's CUDA build refuses a matrix of one row, and on
+        # Hopper gives wrong results for one whose rows are a single block.
+        tiny = matrix.outputs == 1 or matrix.taps * matrix.inputs <= _INTEGERS["int8"][1]
+        return matrix, "fp32" if tiny and format in _INTEGERS else format
 
 
 def _name(matrix: Matrix, format: str) -> str:

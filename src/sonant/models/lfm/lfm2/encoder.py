@@ -20,7 +20,6 @@ _LONGEST_ROWS = LONGEST_CLIP_S * RATE // HOP // FRAMES_A_STEP + 1
 _SHORTEST_SAMPLES = 9 * HOP
 _PRE_EMPHASIS, _FFT = 0.97, 512
 _CROSSINGS, _ROLLOFF = 6, 0.99
-_BLOCK = 4096
 
 
 @dataclass(frozen=True)
@@ -75,8 +74,8 @@ def sinc_resample(audio: Floats, rate: int) -> Floats:
     taper = np.cos(np.clip(lobes / _CROSSINGS, -1, 1) * np.pi / 2) ** 2
     filters = (cutoff * np.sinc(lobes) * taper).astype(np.float32)
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(audio, reach), len(offsets))
-    count, blocks = -(-len(audio) * RATE // rate), []
-    for first in range(0, count, _BLOCK):
-        outputs = np.arange(first, min(first + _BLOCK, count))
-        blocks.append(np.vecdot(windows[outputs * rate // RATE], filters[outputs % phases]))
-    return np.concatenate(blocks)
+    output, hop = np.empty(-(-len(audio) * RATE // rate), np.float32), rate * phases // RATE
+    for phase, weights in enumerate(filters[: len(output)]):
+        own = output[phase::phases]
+        np.einsum("ij,j->i", windows[phase * rate // RATE :: hop][: len(own)], weights, out=own)
+    return output
