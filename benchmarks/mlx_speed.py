@@ -102,6 +102,7 @@ class Runner:
 
     def __init__(self, folder, given):
         self.given, self.folder = given, folder
+        # Making a back end has put sonant's settings for MLX here, so the others get them too.
         self.environment = os.environ | {
             "SONANT_HOME": f"{folder}/sonant",
             "MLX_PTX_CACHE_DIR": f"{folder}/kernels",

@@ -32,6 +32,15 @@ def test_chunking_changes_no_bit(rate, target, seed):
     np.testing.assert_array_equal(streamed, resample(audio, rate, target))
 
 
+@pytest.mark.parametrize(("rate", "target"), [(48000, 24000), (32000, 24000), (16000, 24000)])
+def test_resampling_by_phase_keeps_the_bits_that_stored_takes_are_keyed_by(
+    rate, target, monkeypatch
+):
+    by_phase = resample(noise(5000), rate, target)
+    monkeypatch.setattr("sonant.audio.resample._FEW_PHASES", 0)
+    np.testing.assert_array_equal(by_phase, resample(noise(5000), rate, target))
+
+
 def test_rates_with_no_common_factor_need_little_memory():
     audio = noise(441010)
     tracemalloc.start()

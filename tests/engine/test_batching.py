@@ -2,7 +2,7 @@ import asyncio
 import random
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -10,7 +10,7 @@ import pytest
 
 import sonant
 from sonant.engine.api import Engine
-from sonant.engine.core import runner, scheduler
+from sonant.engine.core import loop, runner, scheduler
 from sonant.models import registry
 from sonant.weights.precision import parse_precision
 from tests.models.pocket.cases import CASES, CLIP, RECORDED
@@ -145,6 +145,34 @@ def test_prefill_and_codec_calls_are_batched_too():
         assert max(len(batch.slots) for name, batch in backend.calls if name == program) == 4
 
 
+def test_new_sequences_gather_only_while_others_are_generating(monkeypatch):
+    monkeypatch.setattr(scheduler, "_GATHERING_S", 3600)
+    backend = Watched()
+    with scripted_engine(Scripted(lambda spec: talk(30)), backend) as engine:
+        reached, resume = backend.hold_at("head", 5)
+        streams = [engine.stream("A", raw=True)]
+        assert reached.wait(10)
+        streams += [engine.stream("B", raw=True) for _ in range(3)]
+        resume.set()
+        assert [len(heard(stream)) // 1920 for stream in streams] == [30] * 4
+    sizes = [len(batch.slots) for name, batch in backend.calls if name == "head"]
+    assert set(sizes[:30]) == {1} and sizes[-1] == 3
+
+
+@pytest.mark.parametrize(("turn_s", "turns"), [(0, 6), (3600, 1)])
+def test_short_device_tasks_share_a_turn(monkeypatch, turn_s, turns):
+    monkeypatch.setattr(loop, "_TASK_TURN_S", turn_s)
+    core, began = loop.Core.acquire("tasks"), []
+    take_turn = core._continue_tasks
+    core._continue_tasks = lambda: began.append(take_turn())
+    results = [Future() for _ in range(3)]
+    core.post(core._tasks.extend, [((each for each in [None]), result) for result in results])
+    assert [result.result(10) for result in results] == [None] * 3
+    core.release()
+    core.thread.join()
+    assert len(began) == turns
+
+
 def test_a_voice_is_prefilled_once_and_old_ones_make_room():
     model, backend = Scripted(), Watched()
     with scripted_engine(model, backend) as engine:
@@ -160,6 +188,7 @@ def test_a_long_prefill_is_sliced_and_lets_a_running_stream_through(monkeypatch)
     """On a clock where a prefill slice takes 50 ms, and nothing else takes any time."""
     clock, model, backend = [0.0], Scripted(lambda spec: talk(400)), Watched()
     monkeypatch.setattr(time, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(scheduler, "_GATHERING_S", 0)
     with scripted_engine(model, backend) as engine:
         reached, resume = backend.hold_at("codec", 2)
         running = engine.stream("A", raw=True)

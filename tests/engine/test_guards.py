@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sonant.models.loops import LoopRule
+from sonant.models.loops import LoopRule, any_equal
 from tests.support.scripted import (
     Scripted,
     Watched,
@@ -81,6 +81,20 @@ def test_max_frames_counts_across_pieces(limit, pieces, streamed):
         assert [piece.frames for piece in result.stats.pieces] == pieces
         assert (result.stats.reason, result.stats.frames) == ("max_frames", limit)
         assert is_idle(engine)
+
+
+def test_the_quick_test_for_loops_misses_none():
+    rule, chance, frames = LoopRule(), np.random.default_rng(0), []
+    for period in range(2, 17):
+        for broken in range(20):
+            codes = np.arange(64) % period
+            codes[64 - broken :] = 100 + np.arange(broken)
+            frames += [codes, np.where(chance.random(64) < 0.1, 200 + np.arange(64), codes)]
+    frames = np.int32(frames)[..., None]
+    _, periodic = rule.find(frames, np.full(len(frames), 64))
+    assert 100 < periodic.sum() < len(frames)
+    assert any_equal(frames[periodic, -rule.telling_span :]).all()
+    assert not any_equal(np.arange(64)[None, :, None])
 
 
 def test_loops_of_codes_are_found_by_the_first_code():

@@ -209,8 +209,8 @@ class Scheduler:
                 steps = min(prefill.segments[0].steps - prefill.done, room)
                 work.append((prefill, capacity.chunk(steps) if priming else steps))
                 room -= work[-1][1]
-        self.runner.prefill(name, work)
         self._last_prefill_at = time.monotonic()
+        self.runner.prefill(name, work)
         done = [p.slot for p, _ in work if not p.segments and p.slot in self._prefills]
         for slot in done:
             del self._prefills[slot]
