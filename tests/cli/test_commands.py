@@ -93,6 +93,20 @@ def test_an_interrupted_run_keeps_the_old_file(number, tmp_path):
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
 
 
+def test_sigterm_does_not_wait_for_a_device_that_is_stuck(tmp_path):
+    script = (
+        "import threading, sonant.cli; from sonant.engine.core.runner import Runner;"
+        "Runner.step = lambda *_: (print(flush=True), threading.Event().wait());"
+        "sonant.cli._UNWINDING_S = 1; sonant.cli.main()"
+    )
+    command = [sys.executable, "-c", script, *SAY, "Hello.", "-o", tmp_path / "a.wav"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline()
+        process.terminate()
+        assert process.wait(60) == 128 + signal.SIGTERM
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

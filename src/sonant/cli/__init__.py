@@ -6,6 +6,7 @@ import importlib
 import os
 import signal
 import sys
+import threading
 from typing import ClassVar
 
 import click
@@ -14,6 +15,7 @@ import sonant
 from sonant.cli.console import drop_unwritten_output, set_up_console
 from sonant.cli.mistakes import HintingGroup
 
+_UNWINDING_S = 3
 _COMMANDS = {
     "say": "Speak a text to a file, a pipe or the speakers.",
     "narrate": "Read a book aloud, or each row of a file of prompts.",
@@ -113,13 +115,21 @@ def commands() -> None:
     """
 
 
+def _terminate(number: int, _: object) -> None:
+    """Unwinding removes any half-written output. It then waits for the device, which may be
+    compiling a kernel for a minute, so it gets only so long."""
+    timer = threading.Timer(_UNWINDING_S, os._exit, [128 + number])
+    timer.daemon = True
+    timer.start()
+    sys.exit(128 + number)
+
+
 def main() -> None:
     # NumPy does no heavy work here, and its idle threads would spin beside the engine's.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     set_up_console()
     # Python's last collections would walk every imported module, just before the process ends.
     atexit.register(gc.freeze)
-    # Unwinding removes any half-written output.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    signal.signal(signal.SIGTERM, _terminate)
     # On Windows, click would expand a text's ?, * and %NAME% as if it were a path.
     commands(prog_name="sonant", windows_expand_args=False)
