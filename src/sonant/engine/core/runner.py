@@ -232,7 +232,9 @@ class Runner:
         slots = call.slots[current]
         try:
             outputs, now = call.pending.result(), time.monotonic()
-            each = (now - max(call.launched_at, queue.free_since)) / len(current)
+            # A call that shared the device with later ones knows its own time.
+            elapsed = now - max(call.launched_at, queue.free_since)
+            each = getattr(call.pending, "seconds", elapsed) / len(current)
             queue.free_since = now
             for stage, share in call.shares.items():
                 np.add.at(table.seconds[stage], slots, each * share)
