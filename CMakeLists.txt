@@ -30,9 +30,9 @@ function(set_options target)
 endfunction()
 
 nanobind_add_module(_native NOMINSIZE STABLE_ABI
-  native/attend.cpp native/bindings.cpp native/dispatch.cpp native/linear.cpp native/pool.cpp
-  native/program.cpp native/rates.cpp native/reading.cpp native/rowwise.cpp native/sample.cpp
-  native/winograd.cpp)
+  native/attend.cpp native/bindings.cpp native/dispatch.cpp native/linear.cpp native/overlap.cpp
+  native/pool.cpp native/program.cpp native/rates.cpp native/reading.cpp native/rowwise.cpp
+  native/sample.cpp native/winograd.cpp)
 set_options(_native)
 target_link_libraries(_native PRIVATE Threads::Threads)
 

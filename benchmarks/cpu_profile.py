@@ -4,7 +4,8 @@
 
 The floor takes the best of the probe's trials after each request. On a shared host that best is
 rare, so single trials also run between the frames, and give the bandwidth that those frames had.
-A tiled convolution's bytes and multiply-adds are counted as those of a direct one.
+A tiled convolution's bytes and multiply-adds are counted as those of a direct one. The codec is not
+overlapped with the frames, so that each op's time is its own.
 """
 
 import argparse
@@ -16,6 +17,7 @@ from functools import partial
 import numpy as np
 
 from sonant.backends import ops
+from sonant.backends.base import Completed
 from sonant.backends.cpu import CpuBackend
 from sonant.backends.cpu.memory import aligned_zeros
 from sonant.backends.cpu.packing import panel_bytes, panel_count
@@ -56,7 +58,7 @@ class WatchedBackend(CpuBackend):
             self.trials.append(self._device.bytes_per_second(self._memory, trials=1))
             self.probed_at = time.monotonic()
             self.probing_s += self.probed_at - now
-        return run(name, batch, inputs)
+        return Completed(run(name, batch, inputs).result())
 
 
 def work_of(op, counts, precision, backend):

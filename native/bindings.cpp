@@ -123,22 +123,29 @@ void read_program(Program* program, nb::dict description) {
   new (program) Program(storage, ops, views("values"), views("inputs"), views("outputs"));
 }
 
-void run_program(Program& program, Device& device, Integers slots, Integers starts, Integers steps,
-                 const std::vector<Input>& inputs, const std::vector<Output>& outputs) {
+Arguments read_arguments(Integers slots, Integers starts, Integers steps,
+                         const std::vector<Input>& inputs, const std::vector<Output>& outputs) {
   if (starts.size() != slots.size() || steps.size() != slots.size()) {
     throw std::invalid_argument("a batch needs as many starts and steps as slots");
   }
-  std::vector<Sequence> sequences;
+  if (slots.size() == 0) throw std::invalid_argument("a batch needs at least one sequence");
+  Arguments given;
   for (size_t i = 0, before = 0; i < slots.size(); before += steps(i++)) {
-    sequences.push_back({slots(i), starts(i), steps(i), (int)before});
+    given.sequences.push_back({slots(i), starts(i), steps(i), (int)before});
   }
-  if (sequences.empty()) throw std::invalid_argument("a batch needs at least one sequence");
-  std::vector<std::span<const char>> input_data;
-  std::vector<std::span<char>> output_data;
-  for (const Input& x : inputs) input_data.emplace_back((const char*)x.data(), x.nbytes());
-  for (const Output& x : outputs) output_data.emplace_back((char*)x.data(), x.nbytes());
-  nb::gil_scoped_release release;
-  program.run(device, std::move(sequences), input_data, output_data);
+  for (const Input& x : inputs) given.inputs.emplace_back((const char*)x.data(), x.nbytes());
+  for (const Output& x : outputs) given.outputs.emplace_back((char*)x.data(), x.nbytes());
+  return given;
+}
+
+void run_program(Program& program, Device& device, const Arguments& given, Run* codec) {
+  auto lock = device.pool.acquire(device.threads);
+  Run(program, device, given).finish(codec);
+}
+
+void finish_run(Run& run) {
+  auto lock = run.device().pool.acquire(run.device().threads);
+  run.finish();
 }
 
 // Pools are never destroyed, so Python holds only a pointer.
@@ -183,6 +190,9 @@ NB_MODULE(_native, m) {
 
   nb::class_<Device>(m, "Device")
       .def("__init__", open_device)
+      .def("twin",
+           [](Device& device) { return new Device(device.pool, device.threads, device.kernels); })
+      .def_ro("threads", &Device::threads)
       .def_prop_ro("fast_int16", [](const Device& device) { return device.kernels.fast_int16; })
       .def_prop_ro("has_tiles", [](const Device& device) { return device.kernels.has_tiles; })
       .def_prop_ro("reading", reading_of)
@@ -192,8 +202,18 @@ NB_MODULE(_native, m) {
            })
       .def("bytes_per_second", read_rate, nb::arg("memory"), nb::arg("trials") = kTrials);
 
+  nb::class_<Arguments>(m, "Arguments");
+  m.def("arguments", read_arguments);
+
+  nb::call_guard<nb::gil_scoped_release> without_gil;
+  nb::class_<Run>(m, "Run")
+      .def(nb::init<Program&, Device&, const Arguments&>())
+      .def_prop_ro("done", &Run::done)
+      .def("finish", finish_run, without_gil);
+
   nb::class_<Program>(m, "Program")
       .def("__init__", read_program)
-      .def("run", run_program)
+      .def("run", run_program, nb::arg("device"), nb::arg("given"), nb::arg("codec").none(),
+           without_gil)
       .def_ro("seconds", &Program::seconds);
 }

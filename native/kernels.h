@@ -79,6 +79,13 @@ struct Rows {
 // How a matmul of one row takes its integer panels from memory. Its sums are the same.
 enum class Reading { in_order, side_by_side };
 
+// Weights that an int16 matmul prefetches for another one, a little with each block. Once it has
+// reached their end, it calls `resume` between its tiles. See overlap.h.
+struct SideTask {
+  const char *ahead = nullptr, *end = nullptr;
+  void (*resume)(SideTask&) = nullptr;
+};
+
 // Up to kTaskRows rows times up to kTaskPanels panels. Weights are laid out by cpu/packing.py.
 struct MatmulTask {
   Format format;
@@ -97,6 +104,7 @@ struct MatmulTask {
   Rows out, gate, add;
   Reading reading;
   uint64_t zero_rows = 0;  // A bit for each input row that is known to be all zeros.
+  SideTask* side = nullptr;
 };
 
 // Winograd's convolution makes a tile of kWinogradRows outputs with one matmul for each of its

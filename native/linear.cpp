@@ -52,6 +52,7 @@ void multiply_directly(const Linear& op, Forward& forward) {
   whole.zero_rows = find_zero_rows(op, forward);
   BlockTracker tracker(forward.device);
   forward.device.pool.prefetch_when_idle(op.next_weights);
+  SideTask* const* side_tasks = forward.device.side_tasks.data();
   // Captured by value, so that a worker fetches all that it needs at once.
   forward.device.pool.run(grid.tasks(), [=, matmul = forward.kernels.matmul](int task, int thread) {
     auto [block, group] = grid[task];
@@ -64,7 +65,9 @@ void multiply_directly(const Linear& op, Forward& forward) {
       stager.stage(first, end, rooms + thread * room, thread);
     const char* inputs[kTaskRows];
     for (int i = 0; i < count; i++) inputs[i] = staged + (first_taps[i] - first) * bytes;
-    matmul(part_of(whole, {inputs, (size_t)count}, begin, group, width));
+    MatmulTask part = part_of(whole, {inputs, (size_t)count}, begin, group, width);
+    part.side = side_tasks[thread];
+    matmul(part);
   });
   stager.update_history();
 }

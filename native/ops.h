@@ -130,6 +130,7 @@ using Op = std::variant<Constant, Linear, Depthwise, Normalize, Attend, Attentio
                         Combine, Embed, Sample, Concatenate, Reduce, Transfer>;
 
 class Forward;
+void execute(const Op&, Forward&);
 void execute(const Constant&, Forward&);
 void execute(const Linear&, Forward&);
 void execute(const Linear&, const Winograd&, Forward&);

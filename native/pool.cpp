@@ -70,6 +70,11 @@ class Pool::Prefetcher {
   size_t fetched_ = 0, wanted_ = 0;
 };
 
+Pool& Pool::serial() {
+  static Pool* pool = new Pool;
+  return *pool;
+}
+
 std::unique_lock<std::mutex> Pool::acquire(int threads) {
   if (threads < 1 || threads > kMaxThreads) throw std::invalid_argument("threads is out of range");
   std::unique_lock held(in_use_);

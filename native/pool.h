@@ -30,6 +30,9 @@ class Pool {
  public:
   ~Pool() = delete;
 
+  // Runs every task on the calling thread, so any number of threads can use it, unacquired.
+  static Pool& serial();
+
   // Waits for the pool to be free, and gives the caller `threads` threads, itself included.
   [[nodiscard]] std::unique_lock<std::mutex> acquire(int threads);
 
@@ -45,7 +48,9 @@ class Pool {
 
   // Names memory that a later job will read in the order of its tasks. From the next job on, a
   // thread that has to wait spends the time prefetching the start of its own share.
-  void prefetch_when_idle(std::span<const char> memory) { next_upcoming_ = memory; }
+  void prefetch_when_idle(std::span<const char> memory) {
+    if (threads() > 1) next_upcoming_ = memory;
+  }
 
  private:
   using Function = void (*)(const void*, int, int);

@@ -5,6 +5,8 @@
 #include <new>
 #include <stdexcept>
 
+#include "overlap.h"
+
 namespace sonant {
 namespace {
 
@@ -41,7 +43,11 @@ char* Buffer::reserve(size_t bytes) {
 }
 
 Forward::Forward(Device& device, const Storage& storage, std::vector<Sequence> batch)
-    : device(device), kernels(device.kernels), storage(storage), sequences(std::move(batch)) {
+    : device(device),
+      kernels(device.kernels),
+      storage(storage),
+      sequences(std::move(batch)),
+      values_(device.values) {
   for (const Sequence& sequence : sequences) {
     if (sequence.slot < 0 || sequence.slot >= storage.slots || sequence.start < 0 ||
         sequence.steps < 1) {
@@ -51,11 +57,26 @@ Forward::Forward(Device& device, const Storage& storage, std::vector<Sequence> b
   }
 }
 
+Forward::Forward(const Forward& other, Device& device)
+    : device(device),
+      kernels(device.kernels),
+      storage(other.storage),
+      sequences(other.sequences),
+      values_(other.values_),
+      steps_(other.steps_) {}
+
 int Forward::sequence_of(const View& v, int row) const {
   if (!v.stepped) return row / v.rows;
   auto starts_by = [&](const Sequence& sequence) { return sequence.steps_before * v.rows <= row; };
   return std::partition_point(sequences.begin(), sequences.end(), starts_by) - sequences.begin() -
          1;
+}
+
+void Forward::reserve(const std::vector<View>& values) {
+  for (const View& view : values) {
+    if ((size_t)view.buffer >= values_.size()) values_.resize(view.buffer + 1);
+    values_[view.buffer].reserve(sizeof(float) * (rows(view) * view.stride + 1));
+  }
 }
 
 Rows Forward::scratch(size_t floats) {
@@ -76,35 +97,54 @@ Program::Program(const Storage& storage, std::vector<Op> list, std::vector<View>
   }
 }
 
-void Program::run(Device& device, std::vector<Sequence> sequences,
-                  const std::vector<std::span<const char>>& input_data,
-                  const std::vector<std::span<char>>& output_data) {
-  auto lock = device.pool.acquire(device.threads);
+void execute(const Op& op, Forward& forward) {
+  std::visit([&](const auto& particular) { execute(particular, forward); }, op);
+}
+
+Run::Run(Program& program, Device& device, const Arguments& given)
+    : program_(program),
+      forward_(device, program.storage, given.sequences),
+      outputs_(given.outputs) {
+  require_sizes(forward_, program.inputs, given.inputs);
+  require_sizes(forward_, program.outputs, given.outputs);
+  forward_.reserve(program.values);
+  for (size_t i = 0; i < given.inputs.size(); i++) {
+    memcpy(forward_.row(program.inputs[i], 0), given.inputs[i].data(), given.inputs[i].size());
+  }
+  program.seconds.resize(program.ops.size());
+  advance(0);
+}
+
+void Run::finish(Run* codec) {
   FlushDenormals flush;
-  Forward forward(device, storage, std::move(sequences));
-  require_sizes(forward, inputs, input_data);
-  require_sizes(forward, outputs, output_data);
-  for (const View& view : values) {
-    if ((size_t)view.buffer >= device.values.size()) device.values.resize(view.buffer + 1);
-    device.values[view.buffer].reserve(sizeof(float) * (forward.rows(view) * view.stride + 1));
+  while (!done()) {
+    if (codec && !codec->done()) overlap_with(*codec);
+    if (!done()) run_next_op();
   }
-  for (size_t i = 0; i < inputs.size(); i++) {
-    memcpy(forward.row(inputs[i], 0), input_data[i].data(), input_data[i].size());
-  }
+}
 
-  seconds.resize(ops.size());
-  auto before = std::chrono::steady_clock::now();
-  for (size_t i = 0; i < ops.size(); i++) {
-    std::visit([&](const auto& op) { execute(op, forward); }, ops[i]);
-    auto after = std::chrono::steady_clock::now();
-    seconds[i] += std::chrono::duration<double>(after - before).count();
-    before = after;
-  }
+void Run::run_next_op() {
+  auto begin = std::chrono::steady_clock::now();
+  execute(program_.ops[next_op_], forward_);
+  std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - begin;
+  program_.seconds[next_op_] += elapsed.count();
+  advance(1);
+}
 
-  for (size_t i = 0; i < outputs.size(); i++) {
-    size_t bytes = sizeof(float) * outputs[i].channels;
-    for (int row = 0; row < forward.rows(outputs[i]); row++) {
-      memcpy(output_data[i].data() + row * bytes, forward.row(outputs[i], row), bytes);
+void Run::overlap_with(Run& codec) {
+  Overlap overlap(std::span(program_.ops).subspan(next_op_), forward_, codec.device());
+  while (!overlap.done() && !codec.done()) codec.run_next_op();
+  advance(overlap.settle());
+}
+
+void Run::advance(size_t ops) {
+  next_op_ += ops;
+  if (!done()) return;
+  for (size_t i = 0; i < outputs_.size(); i++) {
+    const View& view = program_.outputs[i];
+    size_t bytes = sizeof(float) * view.channels;
+    for (int row = 0; row < forward_.rows(view); row++) {
+      memcpy(outputs_[i].data() + row * bytes, forward_.row(view, row), bytes);
     }
   }
 }

@@ -34,14 +34,28 @@ struct alignas(128) LastBlock {
 // The kernels and working memory that a back end's programs share. Acquiring the pool guards them.
 struct Device {
   Device(Pool& pool, int threads, const Kernels& kernels)
-      : pool(pool), threads(threads), kernels(kernels), last_blocks(threads) {}
+      : pool(pool),
+        threads(threads),
+        kernels(kernels),
+        last_blocks(threads),
+        side_tasks(threads),
+        solos(threads) {}
+
+  // For one thread to run ops by itself.
+  Device& solo(int thread) {
+    if (!solos[thread]) solos[thread] = std::make_unique<Device>(Pool::serial(), 1, kernels);
+    return *solos[thread];
+  }
 
   Pool& pool;
   const int threads;
   const Kernels& kernels;
   std::vector<Buffer> values;
   Buffer staging, points, scratch;
-  std::vector<LastBlock> last_blocks;  // For each thread.
+  // These three have an entry for each thread.
+  std::vector<LastBlock> last_blocks;
+  std::vector<SideTask*> side_tasks;
+  std::vector<std::unique_ptr<Device>> solos;
   // Only the calling thread writes these, so they are kept off the lines that workers read.
   alignas(128) uint64_t matmuls = 0;
   ReadingTrial reading;
@@ -63,10 +77,12 @@ struct Sequence {
   int steps_before;  // Of the earlier sequences in the batch.
 };
 
-// One run of a program: its batch, and where each value's rows are.
+// A batch, and where each value's rows are.
 class Forward {
  public:
   Forward(Device& device, const Storage& storage, std::vector<Sequence> sequences);
+  // The same rows, with another device's threads and working memory.
+  Forward(const Forward&, Device& device);
 
   int size() const { return (int)sequences.size(); }
   int rows(const View& v) const { return v.rows * (v.stepped ? steps_ : size()); }
@@ -77,11 +93,13 @@ class Forward {
   int sequence_of(const View& v, int row) const;
 
   float* row(const View& v, int index) const {
-    return (float*)device.values[v.buffer].data() + v.offset + index * v.stride;
+    return (float*)values_[v.buffer].data() + v.offset + index * v.stride;
   }
   char* state(int i, size_t offset) const {
     return storage.states + sequences[i].slot * storage.state_bytes + offset;
   }
+
+  void reserve(const std::vector<View>& values);
 
   // Gives every thread `floats` of its own, until the next call.
   Rows scratch(size_t floats);
@@ -109,6 +127,7 @@ class Forward {
 
  private:
   static constexpr int kElementsPerTask = 2048;
+  std::vector<Buffer>& values_;
   int steps_ = 0;
 };
 
@@ -116,13 +135,40 @@ struct Program {
   Program(const Storage&, std::vector<Op>, std::vector<View> values, std::vector<View> inputs,
           std::vector<View> outputs);
 
-  void run(Device&, std::vector<Sequence>, const std::vector<std::span<const char>>& input_data,
-           const std::vector<std::span<char>>& output_data);
-
   Storage storage;
   std::vector<Op> ops;
   std::vector<View> values, inputs, outputs;
   std::vector<double> seconds;  // Spent in each op so far.
+};
+
+struct Arguments {
+  std::vector<Sequence> sequences;
+  std::vector<std::span<const char>> inputs;
+  std::vector<std::span<char>> outputs;
+};
+
+// One run of a program, which can pause between ops. It has the device's working memory until it
+// is done. The inputs are copied at once, and the outputs are written after the last op.
+class Run {
+ public:
+  Run(Program&, Device&, const Arguments&);
+
+  Device& device() const { return forward_.device; }
+  bool done() const { return next_op_ == program_.ops.size(); }
+
+  // The caller must have acquired the pool. `codec` is a run on another device, which advances for
+  // as long as it can overlap with this one.
+  void finish(Run* codec = nullptr);
+
+ private:
+  void run_next_op();
+  void overlap_with(Run& codec);
+  void advance(size_t ops);
+
+  Program& program_;
+  Forward forward_;
+  std::vector<std::span<char>> outputs_;
+  size_t next_op_ = 0;
 };
 
 }  // namespace sonant

@@ -103,6 +103,7 @@ void execute(const Linear& op, const Winograd& winograd, Forward& forward) {
       own[i] = tiling[begin + i], inputs[i] = points + i * point_bytes;
     if (!shared && tracker.moves_to(block, thread)) transform_own({own, count}, points, thread);
     MatmulTask matmul = part_of(whole, {inputs, count}, 0, group, kTaskPanels);
+    matmul.side = forward.device.side_tasks[thread];
     forward.kernels.winograd_matmul(matmul, winograd, own, op.taps.dilation,
                                     stager.scratch(thread));
   });

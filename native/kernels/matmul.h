@@ -8,6 +8,8 @@ namespace {
 
 // How far ahead a lone stream fetches. The processor's own prefetcher stops at each page's end.
 constexpr int kLead = 6144;
+// Lines of a side task's weights to fetch with each block. More would stall the arithmetic.
+constexpr int kSideLines = 8;
 
 constexpr bool is_integer(Format format) { return format >= Format::int16; }
 
@@ -44,6 +46,7 @@ struct Tile {
   // Weights to fetch for the next tiles, if any: `lines` of them for each block of inputs.
   const char* ahead;
   int lines;
+  SideTask* side = nullptr;
 };
 
 SONANT_INLINE void fetch_ahead(const char*& ahead, int lines) {
@@ -133,9 +136,11 @@ SONANT_INLINE void sum_blocks(const MatmulTask& p, const Tile& tile,
     for (int v = 0; v < V; v++) sums[r][v] = load(tile.bias + v * kLanes);
   }
   const char *weights = tile.weights, *ahead = tile.ahead;
+  SideTask side = F == Format::int16 && tile.side ? *tile.side : SideTask{};
   for (int tap = 0; tap < p.taps; tap++) {
     size_t offset = tap * p.tap_bytes;
     for (int block = 0; block < p.depth; block++) {
+      if (side.ahead < side.end) fetch_ahead(side.ahead, kSideLines);
       fetch_ahead(ahead, tile.lines);
       if (!tile.lines && panels == 1) {
         fetch_block<F>(weights + kLead);
@@ -153,6 +158,9 @@ SONANT_INLINE void sum_blocks(const MatmulTask& p, const Tile& tile,
     SONANT_UNROLL
     for (int v = 0; v < V; v++) store(tile.sums + r * kTaskColumns + v * kLanes, sums[r][v]);
   }
+  if (!side.resume) return;
+  tile.side->ahead = side.ahead;
+  if (side.ahead >= side.end) side.resume(*tile.side);
 }
 
 // Rounding grows with the length of a running sum, so a long one is made in stretches.
@@ -234,6 +242,7 @@ void multiply(const MatmulTask& p, float* sums) {
       const char* ahead = weights + bytes + bytes / tiles * tile;
       float* corner = sums + row * kTaskColumns + panel * kPanel;
       Tile work{weights, p.inputs + row, p.bias + panel * kPanel, corner, ahead, lines};
+      if (!alone) work.side = p.side;
       multiply_rows<F>(p, work, rows, panels);
       row += rows;
     }

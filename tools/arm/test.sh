@@ -11,7 +11,7 @@ check() {
   echo "== $kernels kernels on $cpu"
   QEMU_CPU=$cpu "$ARM/python" tools/arm/speak.py "$kernels"
   QEMU_CPU=$cpu "$ARM/python" -m pytest -q -p no:cacheprovider tests/backends/test_ops.py \
-    tests/backends/test_cpu.py tests/backends/test_cpu_sampling.py -k "$kernels" "$@"
+    tests/backends/test_cpu*.py -k "$kernels" "$@"
 }
 
 require_tools

@@ -12,6 +12,7 @@ from sonant.backends.base import Backend, Batch, Capacity, Completed, Pending, R
 from sonant.backends.cpu import _native, winograd
 from sonant.backends.cpu.lowering import FORMATS, Lowering, native_ops, weight_format
 from sonant.backends.cpu.memory import Layout, aligned_zeros
+from sonant.backends.cpu.overlap import Overlap
 from sonant.backends.cpu.threads import default_threads
 from sonant.backends.graph import Program
 from sonant.backends.ops import Linear, Op
@@ -115,8 +116,11 @@ class CpuRuntime(Runtime):
             name: _native.Program(self._lowering.describe(program) | {"storage": storage})
             for name, program in programs.items()
         }
+        memory = self._states, self._pages, self._lowering, self._native
+        self._overlap = Overlap(device, precision, capacity.chunk_steps, memory)
 
     def _start(self, slot: int, parent: int | None, page_copy: tuple[int, int] | None) -> None:
+        self._overlap.finish()
         self._states[slot] = 0 if parent is None else self._states[parent]
         if page_copy is not None:
             self._pages[page_copy[1]] = self._pages[page_copy[0]]
@@ -129,7 +133,14 @@ class CpuRuntime(Runtime):
             name: np.empty((value.count(total, len(slots)), value.channels), value.dtype)
             for name, value in recorded.outputs.items()
         }
-        self._native[program].run(self._device, slots, starts, steps, given, list(outputs.values()))
+        native = self._native[program]
+        arguments = _native.arguments(slots, starts, steps, given, list(outputs.values()))
+        if recorded.stage == "frame" and len(slots) == 1:
+            return self._overlap.run_frame(native, arguments, outputs)
+        if recorded.stage == "codec":
+            return self._overlap.run_codec(native, batch, arguments, outputs)
+        self._overlap.finish()
+        native.run(self._device, arguments, None)
         return Completed(outputs)
 
     def profile(self, program: str) -> list[tuple[Op, float]]:
