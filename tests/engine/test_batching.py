@@ -209,6 +209,22 @@ def test_a_long_prefill_is_sliced_and_lets_a_running_stream_through(monkeypatch)
     assert all(now <= 0.16 + 0.08 * frames for now, frames in heard_at if frames)
 
 
+def test_a_slow_codec_starts_on_a_chunk_in_time_for_its_listener(monkeypatch):
+    """On a clock where a frame takes 36 ms, and decoding it another 20."""
+    clock, backend, done_at = [0.0], Watched(), []
+    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
+
+    def tick(name, batch):
+        clock[0] += {"head": 0.036, "codec": 0.02 * batch.steps[0]}.get(name, 0)
+        if name == "codec":
+            done_at.append((clock[0], batch.starts[0]))
+
+    backend.before_call = tick
+    with scripted_engine(Scripted(lambda spec: talk(80)), backend) as engine:
+        assert len(heard(engine.stream("A", raw=True))) == 80 * 1920
+    assert all(now <= done_at[0][0] + 0.16 + 0.08 * frames for now, frames in done_at)
+
+
 def test_chunks_start_small_and_grow_or_take_the_size_asked_for():
     with scripted_engine(Scripted(lambda spec: talk(40))) as engine:
         sizes = [len(chunk) // 1920 for chunk in engine.stream("A", raw=True)]

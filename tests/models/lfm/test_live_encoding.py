@@ -34,10 +34,11 @@ def follow(engine, seed):
 @contextmanager
 def core_held(engine, waiting):
     """Lets the core go on once this many callers are waiting for it."""
-    core, go = loaded_model(engine).core, threading.Event()
+    core, held, go = loaded_model(engine).core, threading.Event(), threading.Event()
     loaded_model(engine).encoders.load()
-    core.post(go.wait)
+    core.post(lambda: (held.set(), go.wait()))
     try:
+        assert held.wait(20)
         yield
         wait_until(lambda: len(core._results) >= waiting)
     finally:

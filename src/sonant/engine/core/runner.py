@@ -72,6 +72,7 @@ class _Queue(deque[_InFlight]):
     """Calls that finish in order."""
 
     free_since = 0.0
+    latest_s = 0.0  # that the last to finish took
 
     @property
     def full(self) -> bool:
@@ -98,6 +99,7 @@ class Runner:
         self.table = SlotTable(capacity.slots, stepping, programs["head"], ring)
         self.main, self.codec = _Queue(), _Queue()
         self.ended: dict[int, Exception | None] = {}
+        self.decoding_s = 0.0  # for each frame of the latest codec call
         self._first_chunk_out = False
         # A joined call cannot be timed in parts, so it is split by the weights that each reads.
         step, head = (_weights_read(programs[name]) + 1 for name in ("step", "head"))
@@ -234,8 +236,8 @@ class Runner:
             outputs, now = call.pending.result(), time.monotonic()
             # A call that shared the device with later ones knows its own time.
             elapsed = now - max(call.launched_at, queue.free_since)
-            each = getattr(call.pending, "seconds", elapsed) / len(current)
-            queue.free_since = now
+            queue.free_since, queue.latest_s = now, getattr(call.pending, "seconds", elapsed)
+            each = queue.latest_s / len(current)
             for stage, share in call.shares.items():
                 np.add.at(table.seconds[stage], slots, each * share)
             if call.receive and len(slots):
@@ -284,6 +286,7 @@ class Runner:
         table, ends, tails = self.table, counts.cumsum(), outputs.get("tail")
         pcm = outputs["audio"].reshape(ends[-1], -1)
         power, starts = guards.block_power(pcm), ends - counts
+        self.decoding_s = self.codec.latest_s / len(pcm)
         levels = power.max(1)[current.repeat(counts)]
         slots, counts, starts = slots[current], counts[current], starts[current]
         for row, kept, reason in guards.check_audio(table, slots, counts, levels, self._patience):

@@ -29,7 +29,7 @@ from sonant.engine.core.table import BULK_SLACK_S, Deadline
 from sonant.errors import GenerationError, OverloadedError, SonantError
 from sonant.models.base import Model
 
-# A chunk goes out early if waiting for one more frame would leave less than this in hand.
+# A chunk goes out early if one more frame, and then decoding, would leave less than this in hand.
 _SAFETY_S = 0.04
 # Steps may become this many times slower while a listener waits for a long chunk.
 _MARGIN = 3
@@ -153,7 +153,8 @@ class Scheduler:
         longest_s = capacity.chunk_steps * self._step_interval
         ample = slack >= min(PLAYBACK_DELAY_S + _MARGIN * longest_s, BULK_SLACK_S)
         wanted = np.where(ample, capacity.chunk_steps, table.next_chunk[slots])
-        at_risk = (slack < _SAFETY_S + self._step_interval) & (table.deadline[1][slots] < 0)
+        needed = _SAFETY_S + self._step_interval + ready * self.runner.decoding_s
+        at_risk = (slack < needed) & (table.deadline[1][slots] < 0)
         no_more = (table.received[slots] >= table.limit[slots]) | (self._rule.next_head[slots] > 0)
         rows = ((ready > 0) & ((ready >= wanted) | at_risk | no_more)).nonzero()[0]
         if not len(rows):
