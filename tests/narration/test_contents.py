@@ -265,3 +265,93 @@ def test_a_group_whose_chapters_are_set_like_it_outlasts_one_with_less_space(sav
         text += "\n" * (3 if name == "FOAM" else 5) + name + f"\n\n{prose(n)}" * bool(n % 5)
     held = [f"{names[n // 5 * 5]} - {name}" for n, name in enumerate(names) if n % 5]
     assert titles(saved("book.txt", text)) == held
+
+
+def test_a_list_at_the_front_may_be_called_an_index(saved):
+    entries = "\n\n".join([NAMES[0], "Drought", *NAMES[2:]])
+    path = saved("book.txt", book(NAMES, f"INDEX\n\n{entries}\n\n\n\n\n", gap=5))
+    assert titles(path) == NAMES
+    assert [reason for reason, _ in left_out(path)] == ["contents"]
+
+
+def test_a_table_of_contents_between_two_volumes_is_not_read(saved):
+    rows = "".join(f"<tr><td>{name.title()}<td>{9 * n + 1}" for n, name in enumerate(NAMES))
+    parts = chapters(*(f"<h2>CHAPTER {n}</h2>" for n in range(1, 9)))
+    listed = page(*parts[:8], f"<p>TABLE DU TOME PREMIER</p><table>{rows}</table>", *parts[8:])
+    found = read_book(saved("a.html", listed))
+    assert found.chapters == read_book(saved("b.html", page(*parts))).chapters
+
+
+def test_an_entry_may_end_in_a_range_of_pages(saved):
+    summary = "A walk in the rain—A stranger at the door—" * 20
+    rows = (f"<tr><td>{name}<tr><td>{summary}<td>{n}1-{n}9" for n, name in enumerate(THREE, 1))
+    parts = chapters(*(f"<h2>{name}</h2>" for name in THREE))
+    found = read_book(
+        saved("a.html", page(f"<p>CONTENTS</p><table>{''.join(rows)}</table>", *parts))
+    )
+    assert found.chapters == read_book(saved("b.html", page(*parts))).chapters
+
+
+def test_the_page_after_a_summary_is_no_entry_that_was_missed(saved):
+    summary = "  A walk in the rain--A stranger at the door--A letter\n" * 2 + "  --Home again"
+    front = "CONTENTS\n\n" + "".join(
+        f"{name}\n{summary}    {n}9\n\n" for n, name in enumerate(NAMES)
+    )
+    headings = [*NAMES[:2], "DUSK", *NAMES[2:]]
+    assert titles(saved("book.txt", book(headings, front + "\n\n\n", gap=5))) == NAMES
+
+
+def test_the_numbered_sections_of_a_long_title_story_get_no_marks(saved):
+    headings = [f"{NAMES[0]}\n\n\nI", "II", "III", "IV", "V", "VI", "VII", "VIII", *NAMES[1:]]
+    assert titles(saved("book.txt", book(headings, contents(NAMES), gap=5))) == NAMES
+
+
+@pytest.mark.parametrize("entry, page_number", [(str.upper, "   1"), (str.title, "")])
+def test_an_entry_that_is_set_over_the_others_is_a_group_despite_its_motto(
+    saved, entry, page_number
+):
+    names = ["THE SEA", "EBB", "FLOOD", "FOAM", "THE HILLS", "GORSE", "HEATHER"]
+    lines = (f"{n.title()}   9" if i % 4 else entry(n) + page_number for i, n in enumerate(names))
+    text = "".join(f"\n\n\n\n\n{name}\n\n{STANZA}" for name in names)
+    held = [f"{names[n // 4 * 4]} - {name}" for n, name in enumerate(names) if n % 4]
+    assert titles(saved("book.txt", "CONTENTS\n\n" + "\n".join(lines) + text)) == held
+
+
+def test_a_poem_is_no_group_because_the_next_has_a_lesser_heading(saved):
+    poem = f"<p>{STANZA.replace(chr(10), '<br>')}</p>"
+    poems = (
+        f"<h{2 + (n == 2)} id=c{n}>{name}</h{2 + (n == 2)}>{poem}" for n, name in enumerate(NAMES)
+    )
+    assert titles(saved("book.html", page(linked_contents(NAMES, "c"), *poems))) == NAMES
+
+
+def test_poems_may_be_laid_out_as_tables(saved):
+    texts = (f"{name}\n{prose(n, 1)}" for n, name in enumerate(NAMES))
+    poems = ("<table><tr><td>" + text.replace("\n", "<tr><td>") for text in texts)
+    front = "<h2>Contents</h2>" + "".join(f"<p>{name}   {n}</p>" for n, name in enumerate(NAMES, 1))
+    html = page(front, "<h2>To Ann</h2>", *(f"{poem}</table>" for poem in poems))
+    assert titles(saved("book.html", html)) == NAMES
+
+
+def test_listed_notes_on_the_stories_get_no_marks(saved):
+    names = [*NAMES, "NOTE ON THE OLD WELL", "NOTES TO THE LAST STORY"]
+    assert titles(saved("book.txt", book(names, contents(names), gap=5))) == NAMES
+
+
+def test_an_acts_only_listed_scene_has_a_mark(saved):
+    names = ["ACT I", "ACT II", "ACT III", "THE SECOND SCENE"]
+    headings = (f"<h{2 + n // 3} id=c{n}>{name}</h{2 + n // 3}>" for n, name in enumerate(names))
+    html = page(linked_contents(names, "c"), *chapters(*headings))
+    assert titles(saved("play.html", html)) == [*names[:3], "ACT III - THE SECOND SCENE"]
+
+
+@pytest.mark.parametrize("inner", [("I", "II"), ("Part I", "Part II")])
+def test_numbers_in_the_navigation_are_chapters_if_they_have_files_of_their_own(tmp_path, inner):
+    text = f"<p>{prose(1)}</p>"
+    entries = item("Salt", "a", item(inner[0], "a#x") + item(inner[1], "a#y"))
+    entries += item("Iron", "b", item(inner[0], "c") + item(inner[1], "d"))
+    nav = {"OPS/Nav/toc.xhtml": f'<nav epub:type="toc"><ol>{entries}</ol></nav>'}
+    documents = {"a": f'<h2>Salt</h2><div id="x">{text}</div><div id="y">{text}</div>'}
+    documents |= {"b": "<h2>Iron</h2>", "c": text, "d": text}
+    found = titles(write_epub(tmp_path / "b.epub", documents, extra=nav))
+    assert found == ["Salt", *(f"Iron - {name}" for name in inner)]

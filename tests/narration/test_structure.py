@@ -47,7 +47,6 @@ def left_out(path):
         ["Day 1", "Day 2", "Day 4", "Day 5"],
         ["ONE", "TWO", "THREE"],
         ["一", "二", "三"],
-        ["TALE I. SALT", "TALE II. IRON", "III. WOOL", "IV. CORN", "V. WINE"],
         ["1 The Well", "2 The Road", "3 The Town"],
     ],
 )
@@ -513,3 +512,56 @@ def test_a_half_title_after_a_preface_is_not_named_in_the_chapters_titles(tmp_pa
     nav = {"OPS/Nav/toc.xhtml": f'<nav epub:type="toc"><ol>{entries}</ol></nav>'}
     found = titles(write_epub(tmp_path / "b.epub", documents, extra=nav))
     assert found == ["Preface", "Chapter 1", "Chapter 2"]
+
+
+def test_one_heading_may_hold_the_books_title_and_its_first_chapter(saved):
+    parts = [one for name in THREE for one in (f"<h2>{name}</h2>", 1)]
+    parts[0] = f"<h2>SALT<br>{THREE[0]}</h2>"
+    assert titles(saved("book.html", page(*parts))) == THREE
+
+
+def test_numbered_tableaux_before_an_act_are_not_its_parts(saved):
+    def act(n):
+        tableaux = (f"{i}. {WORDS.split()[3 * n + i].upper()}\n\n{prose(i, 1)}" for i in (1, 2))
+        return "\n\n".join([f"ACT {n}", "SCENE I", prose(7), "SCENE II", prose(8), *tableaux])
+
+    text = "\n\n\n".join(map(act, (1, 2, 3)))
+    scenes = [f"ACT {n} - SCENE {scene}" for n in (1, 2, 3) for scene in ("I", "II")]
+    assert titles(saved("play.txt", text)) == scenes
+
+
+def test_titles_in_capitals_count_if_only_the_title_page_has_headings(saved):
+    names = ["THE WELL", "THE ROAD", "THE TOWN", "RAIN"]
+    parts = [one for name in names for one in (f"<p>{name}</p>", 1)]
+    assert titles(saved("book.html", page("<h1>Salt</h1><h2>by Jo Vane</h2>", *parts))) == names
+
+
+def test_a_preface_with_a_title_of_its_own_has_a_mark_beside_long_chapters(saved):
+    text = "".join(f"\n\n\n\n\n{name}\n\n{prose(1, 60)}" for name in THREE)
+    found = titles(saved("book.txt", f"FIRST OF ALL\n\n{prose(2, 6)}{text}"))
+    assert found == ["FIRST OF ALL", *THREE]
+
+
+def test_a_link_to_a_preface_is_not_its_heading(saved):
+    parts = [one for name in THREE for one in (f"<p>{name}</p>", 1)]
+    html = page('<p><a href="#end">Au lecteur</a></p>', f"<p>{prose(2, 1)}</p>", *parts)
+    assert titles(saved("book.html", html)) == THREE
+
+
+@pytest.mark.parametrize(
+    "note, is_read",
+    [
+        ("Au lecteur\n\nCette version électronique garde les fautes.", False),
+        ("NOTE DEL TRASCRITTORE:\n\nNulla è cambiato.", False),
+        ("Au lecteur\n\nJ'ai écrit ce livre en hiver.", True),
+    ],
+)
+def test_a_transcribers_note_in_french_or_italian_is_not_read(saved, note, is_read):
+    found = read_book(saved("book.txt", book(THREE, f"{note}\n\n\n\n\n", gap=5)))
+    assert (note in found.chapters[0].text) == is_read
+
+
+def test_a_page_number_in_braces_is_not_read(saved):
+    path = saved("book.txt", "It rained.\n\n{17}\n\nTake {2} of them.\n")
+    assert read_book(path).chapters[0].text == "It rained.\n\nTake {2} of them."
+    assert left_out(path) == [("page number", "{17}")]

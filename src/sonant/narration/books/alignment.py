@@ -4,7 +4,7 @@ import re
 import unicodedata
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -63,7 +63,10 @@ class Headings:
         }
 
     def named_by(self, listing: Sequence[Block], place: int) -> set[int]:
-        """Words count only if most entries are found. The list stands before block `place`."""
+        """Words count only if most entries are found. The list stands before block `place`.
+
+        Also notes which headings the list sets over groups of others.
+        """
         lines, targets, named = list[str](), list[set[int]](), set[int]()
         for block in listing:
             own = list(_lines(block))
@@ -73,13 +76,12 @@ class Headings:
             named |= linked
         entries = list(map(_entry, lines))
         found = self._aligned(entries, targets, place)
-        # A line with neither a number nor a page may be a summary, or the rest of a long entry.
-        sure = {i for i, line in enumerate(lines) if entries[i].label or _PAGE.search(line[-40:])}
-        sure = sure if len(sure) > len(found) / 2 else set(range(len(lines)))
-        missed = sum(index not in found and index - 1 not in found for index in sure)
-        if len(found) <= max(missed, 1):
+        sure = _sure_entries(lines, entries, found)
+        if len(found) <= max(len(sure - found.keys()), 1):
             return named
         named.update(found.values())
+        for index in _group_titles(lines, found):
+            self._blocks[found[index]].is_group = True
         for (index, at), (later, end) in pairwise(sorted(found.items())):
             # An entry may be worded quite unlike its heading, which is then known by its place.
             if lost := sum(one in sure and not targets[one] for one in range(index + 1, later)):
@@ -145,6 +147,30 @@ class Headings:
         return (2 * alike + counted) * (1 + look) * (1 - is_plain / 2)
 
 
+def _sure_entries(
+    lines: Sequence[str], entries: Sequence[_Name], found: Collection[int]
+) -> set[int]:
+    """The lines with a number or a page, unless that page only ends a found entry's summary."""
+    sure = {index for index, line in enumerate(lines) if entries[index].label or _page(line)}
+    if len(sure) <= len(found) / 2:
+        return set(range(len(lines)))
+    ends = (
+        after
+        for at, after in pairwise(sorted({*sure, *found}))
+        if at in found and not _page(lines[at])
+    )
+    return sure - {index for index in ends if not entries[index].label}
+
+
+def _group_titles(lines: Sequence[str], found: Collection[int]) -> Iterator[int]:
+    """The few entries that lack a page or are in capitals, where the next two are like the rest."""
+    for is_odd in (str.isupper, lambda line: not _page(line)):
+        odd = {index for index in found if is_odd(lines[index])}
+        plain = {*found} - odd
+        if 2 * len(odd) < len(plain):
+            yield from (index for index in odd if {index + 1, index + 2} <= plain)
+
+
 def _extend(chains: list[_Chain], at: int, score: float, entry: int) -> None:
     """`chains` holds the best match that ends at each place, and rises in both place and score."""
     start = bisect_left(chains, at, key=lambda chain: chain.at)
@@ -182,10 +208,14 @@ def _lines(block: Block) -> Iterator[str]:
         yield _COLUMN.sub(" ", line) if has_columns else line
 
 
+def _page(line: str) -> str:
+    """The page number that ends a line, with what leads up to it."""
+    return match[0] if (match := _PAGE.search(line[-100:])) else ""
+
+
 def _entry(line: str) -> _Name:
     line = unmarked(line[:LONGEST_HEADING])
-    page = _PAGE.search(line, max(len(line) - 100, 0))
-    short = line[: page.start()] if page else line
+    short = line.removesuffix(_page(line))
     label = read_label(short) or read_label(line)
     if not label or (label.kind and not label.is_known and not read_label(short)):
         return _Name(None, _titles(short, line))
@@ -197,7 +227,8 @@ def _entry(line: str) -> _Name:
 def _names(blocks: Sequence[Block]) -> Iterator[tuple[int, _Name]]:
     for at, block in enumerate(blocks):
         is_short = len(block.text) <= LONGEST_HEADING and block.text.count("\n") < 6
-        if not is_short or block.is_link or block.role in ("row", "speaker"):
+        is_values = block.role == "row" and (", " in block.text or not block.text.isupper())
+        if not is_short or block.is_link or is_values or block.role == "speaker":
             continue
         first, *rest = map(unmarked, block.text.strip().split("\n"))
         texts = [" ".join([first, *rest])]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from sonant.narration.books.labels import first_line, is_heading
 from sonant.narration.books.structure import (
@@ -39,10 +40,12 @@ _CREDIT = re.compile(
 _TRANSCRIBER = re.compile(
     r"(?is)[\W_]*(?:original |weitere )?(?:the cover.{0,100}\bthe\s+transcriber|"
     r"transcriber['’]?s?['’]? (?:note|amendment|correction)s?"
-    r"|not[ae]s? (?:d[eou]l?|sur la) transcri[^\W_]+|note au lecteur"
+    r"|not[ae]s? (?:d[eou]l?|sur la) tran?scri[^\W_]+|note au lecteur"
     r"|notes sur la version électronique|errores corregidos por el transcriptor"
     r"|(?:an|be)merkungen zur (?:transkription|textgestalt))(?![a-z])"
 )
+_READER = re.compile(r"(?i)[\W_]*au lecteur")  # An author's preface may have this title too.
+_ELECTRONIC = re.compile(r"(?s).{0,100}(?:électronique|numérisée)")
 _CREDITS_WITHIN = 12  # blocks of the start
 _BRACKETED = re.compile(r"\[(\d{1,4}|[A-Z*†])\]")
 _NOTES_HEADING = re.compile(r"(?i)(?:(?:foot|end)?notes?|anmerkungen|fußnoten|notas)\W*")
@@ -87,8 +90,9 @@ def _split(blocks: list[Block], marker: re.Pattern[str], after: bool, first: int
 def _transcribers_notes(blocks: Sequence[Block]) -> Iterator[Block]:
     """One paragraph, or under a heading all up to the next, as long as that is a small part."""
     most = sum(len(block.text) for block in blocks) // 20
-    for at, block in enumerate(blocks):
-        if match := _TRANSCRIBER.match(block.text):
+    for at, (block, after) in enumerate(pairwise([*blocks, Block("")])):
+        match = _TRANSCRIBER.match(block.text)
+        if match := match or (_ELECTRONIC.match(after.text) and _READER.match(block.text)):
             yield block
             if len(block.text) - match.end() < 3:
                 section = list(_section(blocks, at))
@@ -115,6 +119,6 @@ def leave_out_notes(source: Source) -> None:
             source.blocks.append(Block(start[0], omit=NOTE_MARK))
         elif "[" in text:
             marked |= dict.fromkeys((mark[0] for mark in _BRACKETED.finditer(text, 1)), block)
-    for block, after in zip(source.blocks, source.blocks[1:], strict=False):
+    for block, after in pairwise(source.blocks):
         if after.omit == NOTE and _NOTES_HEADING.fullmatch(block.text.strip()):
             block.omit = block.omit or NOTE

@@ -28,7 +28,7 @@ _HEADING = re.compile(
     r"(?i)[^\w\"“‘'«<]*(?:(?:table of )?contents(?: of .{1,30})?"
     r"|(?:list of )?(?:the )?(?:illustrations"
     r"|plates)|inhalt(?:sverzeichnis|sübersicht)?|tabla"
-    r"|table(?: des (?:mati[èe]res|chapitres).{0,40})?"
+    r"|table(?: (?:des?|du) (?:mati[èe]res|chapitres|tome).{0,40})?|contenido"
     r"|sommaire|[íi]ndice(?: general)?|inhoud(?:sopgave)?|innehåll|содержание|оглавление"
     r"|目\s*[录錄次])\W*"
 )
@@ -37,7 +37,7 @@ _PAGE = re.compile(
     r"(?:(?P<leader>(?:[.·…] ?){4})\s*|(?:\s\s|\t|, )\s*| (?!\d+\.))(?:\d{1,4}|[ivxl]{1,7})\.?$"
 )
 _IN_MARGIN = re.compile(r"(?:\s\s|\.\. ?)(?:[PpS]\. ?)?(\d{1,4})\.?$")
-_LAST_CELL = re.compile(r"(?:^|, )(\d{1,4})$")
+_LAST_CELL = re.compile(r"(?:^|, )(\d{1,4})(?:[-–]\d{1,4})?$")
 _KEY_LETTERS = 24  # A long title may be wrapped differently in the list.
 _INTERRUPTION = 4  # blocks
 _EDGE = 3000  # characters
@@ -84,6 +84,10 @@ def leave_out_contents(blocks: Sequence[Block]) -> None:
             rest[at].is_listed = True
 
 
+def _is_apart(block: Block) -> bool:
+    return block.level > 0 or block.gap > 2
+
+
 def _is_stanza(block: Block) -> bool:
     lines = block.text.split("\n")
     is_short = len(lines) > 3 and max(map(len, lines)) < 50
@@ -123,13 +127,12 @@ class _Finder:
         block = self._blocks[start]
         done, total = self._offsets[start], self._offsets[-1]
         at_edge = min(done, total - done) < max(total / 10, _EDGE)
-        if (
-            is_contents_heading(block.text)
-            and (block.role != "row" or len(self._paged(start)) > 2)
-            and (at_edge or stands_out(block))
-        ):
-            # A link to the contents has no list under it.
-            return start + 1 if block.is_link else self._headed_list(start)
+        is_first = at_edge and self._points_ahead
+        if is_contents_heading(block.text) or (is_first and letters(block.text) == "index"):
+            is_placed = block.role != "row" and (at_edge or stands_out(block))
+            if is_placed or len(self._paged(start)) > 2:
+                # A link to the contents has no list under it.
+                return start + 1 if block.is_link else self._headed_list(start)
         if start < self._no_list_before or not self._entries(start, headed=False):
             return start
         end, lines = self._run(start, headed=False)
@@ -142,7 +145,6 @@ class _Finder:
         # Notes on the chapters, or a synopsis of scenes, count upwards too but name no headings.
         unknown = sum(bool(line.key) and not self._recurs(line.key, start) for line in lines)
         is_prose = 2 * len(titles) <= end - start and 2 * unknown > len(lines)
-        is_first = at_edge and self._points_ahead
         is_counted = commonest >= 2 and len(lines) >= 3 and (is_first or not is_prose)
         if links >= 3 or is_counted or (are_titles and at_edge and self._lie_apart(lines, end)):
             return end
@@ -179,7 +181,7 @@ class _Finder:
             is_next_list = is_contents_heading(block.text) and at > start + 2
             if is_far or block.entries or is_next_list or at - heading >= _INTERRUPTION:
                 break
-            if at > start + 2 and (block.level or block.gap > 2):
+            if at > start + 2 and _is_apart(block):
                 heading = min(heading, at)
             number = (_LAST_CELL if block.role == "row" else _IN_MARGIN).search(block.text[-20:])
             if number and int(number[1]) >= page and (heading > at or len(block.text) < 150):
@@ -203,9 +205,7 @@ class _Finder:
         between = widest = count = summaries = 0
         for at in range(start, len(self._blocks)):
             block = self._blocks[at]
-            is_named_heading = (block.level or block.gap > 2) and not keys.isdisjoint(
-                self._keys[at]
-            )
+            is_named_heading = _is_apart(block) and not keys.isdisjoint(self._keys[at])
             is_next_list = not headed and is_contents_heading(block.text)
             if at > start and (block.entries or is_named_heading or is_next_list):
                 break
@@ -224,24 +224,20 @@ class _Finder:
             elif is_sentence(block.text) or (not headed and self._has_own_text(found[-1][0], at)):
                 break
             # A sentence under a heading that is no entry is a dedication or the like.
-            above = self._blocks[at - 1]
-            is_headed = found and found[-1][0] < at - 1 and (above.level or above.gap > 2)
+            is_headed = found and found[-1][0] < at - 1 and _is_apart(self._blocks[at - 1])
             if between > allowed or _is_stanza(block) or (is_headed and is_sentence(block.text)):
                 break
-        found = (
-            found
-            if found and self._blocks[found[-1][0]].is_link
-            else _without_first_headings(found)
-        )
+        if found and not self._blocks[found[-1][0]].is_link:
+            found = _without_first_headings(found)
         # A list in the middle of a book is followed by a heading that counts on.
-        apart = [self._blocks[at].level > 0 or self._blocks[at].gap > 2 for at, _ in found]
-        if True in apart[-2:] and 2 * sum(apart) < len(apart):
+        apart = [_is_apart(self._blocks[at]) for at, _ in found]
+        if True in apart[-2:] and 2 * sum(apart) <= len(apart):
             found = found[: apart.index(True, -2)]
         end = found[-1][0] + 1 if found else start
         # Where entries have summaries, the last one has too.
         if 2 * summaries > len(found) and found and end < len(self._blocks):
             block = self._blocks[end]
-            is_summary = not (block.level or block.gap > 2 or self._entries(end, headed))
+            is_summary = not (_is_apart(block) or self._entries(end, headed))
             end += is_summary and len(block.text) < 2 * widest
         return end, [line for _, lines in found for line in lines]
 
@@ -268,7 +264,7 @@ class _Finder:
         for text in block.text.split("\n"):
             if entry := self._entry(text, at, headed):
                 found.append(entry)
-            elif (misses := misses + 1) > (2 + 4 * len(found) if headed else 2 * len(found)):
+            elif (misses := misses + 1) > (4 + 4 * len(found) if headed else 2 * len(found)):
                 return []
         is_wrapped = bool(found and found[0].label) and (headed or misses <= 2)
         return found if misses <= len(found) or is_wrapped else []

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, takewhile
 from statistics import median
 
 from sonant.narration.books.contents import is_contents_heading
@@ -25,6 +25,7 @@ _MINOR = re.compile(
     r"|(?:foot|end)?notes|fu(?:ß|ss)noten|anmerkungen|notas)"
     r"(?: (?:of|in) the \w+| represented)?\W*"
 )
+_NOTES = re.compile(r"(?i)(?:notes?|notas|anmerkungen) (?:on|to|and|sur|et|zu[mr]?|y|al?) ")
 _BINDING = (
     r"[Cc]loth(?:[,.]| gilt| extra| bound| binding)|(?:12|16|18)mo\b|8vo\b|[Pp]ost-?(?:paid|free)"
     r"|[Ii]n-(?:8|12|16|18)\b|[Bb]roché|[Gg]eheftet|[Bb]roschiert|\b[Gg]e[bh]\.|Auflage\b|rústica"
@@ -110,8 +111,12 @@ def within_story(
     rest = (len(block.text) for block in blocks[ends.get(last, 0) : end])
     has_more = 6 * sum(size for size in rest if size > _LINE) > sum(bodies.values())
 
+    notes = {*takewhile(lambda at: _NOTES.match(first_line(blocks[at].text)), starts[:0:-1])}
+
     def is_chapter(at: int) -> bool:
         line = first_line(blocks[at].text)
+        if at in notes:
+            return False
         if first <= at <= last or (bodies[at] and is_matter(line)):
             return True
         if at in listed or is_named(line):
@@ -120,7 +125,8 @@ def within_story(
         if at in asides or at >= end or _is_for_sale(blocks[at : ends[at]]):
             return False
         is_full = bodies[at] >= max(usual, LEAD_IN)
-        is_preface = at > preface and prose(at) > max(LEAD_IN, usual / 5)
+        is_preface = at > preface and prose(at) > LEAD_IN
+        is_preface &= not is_title_page(blocks[at].text, facts)
         return is_full or (has_more if at > last else is_preface)
 
     return list(filter(is_chapter, starts))

@@ -8,34 +8,15 @@ from itertools import pairwise
 from statistics import mean, median, mode
 
 from sonant.narration.books.edges import is_minor, within_story
-from sonant.narration.books.labels import (
-    Label,
-    first_line,
-    is_named,
-    is_sentence,
-    unmarked,
-)
-from sonant.narration.books.marks import (
-    LEAD_IN,
-    Mark,
-    is_title_page,
-    part_name,
-    text_offsets,
-)
-from sonant.narration.books.series import (
-    Series,
-    completed,
-    find_labels,
-    find_series,
-    runs,
-    stands_out,
-)
+from sonant.narration.books.labels import Label, first_line, is_named, is_sentence, unmarked
+from sonant.narration.books.marks import LEAD_IN, Mark, is_title_page, part_name, text_offsets
+from sonant.narration.books.series import Series, find_labels, find_series, runs, stands_out
 from sonant.narration.books.structure import Block, letters
 from sonant.text.characters import has_speech
 
 _LONGEST_TITLE = 120
 _MOST_SERIES = 8  # that are tried as the chapters
-_SETTING, _TITLE_PAGE = 20, 500  # characters
+_TITLE_PAGE = 500  # characters
 CYCLE = "cycle"  # A title over numbered chapters, which ends where their numbers do.
 
 
@@ -101,19 +82,12 @@ class HeadingOutline:
         if main := self._main_series(every, known, titles):
             self._starts = list(main)
             self._typical = self._blocks[self._starts[len(main) // 2]]
-            if stands_out(self._typical):
-                chapters = {at for at in chapters if at > min(main) or stands_out(self._blocks[at])}
             chapters |= main.keys() - parts.keys()
             parts = {
                 at: kind
                 for at, kind in parts.items()
                 if at in main or self._leads_to(at, main) or self._is_outside(at, main)
             }
-            # An appendix may have a series of its own.
-            for series in (one for one in every if not _first(one).is_known):
-                alike = [at for at in series if at > self._starts[-1] and self._is_set_like(at)]
-                alike = [at for at in alike if not series[at].title[-1:].isdigit()]  # In an index.
-                chapters.update(alike if len(alike) > 1 else ())
             parts = self._parts_of(main, every) | parts
             others = self._beside(main, chapters | parts.keys())
         else:
@@ -140,9 +114,8 @@ class HeadingOutline:
             for block in self._blocks[at : self._subtitles.get(at, at) + 1]:
                 block.role = "heading"
         starts = self._without_half_titles(starts)
-        return list(
-            self._nested(starts, parts, {*loose} - parts.keys() - (sure & self._labels.keys()))
-        )
+        loose = {*loose} - parts.keys() - (sure & self._labels.keys())
+        return list(self._nested(starts, parts, loose))
 
     def _without_side_runs(self, series: Series) -> Series:
         """A playbill or a preface in sections counts up before the chapters, and notes after."""
@@ -172,7 +145,6 @@ class HeadingOutline:
         unknown = [s for s in every if not (_first(s).is_known or (has_parts and _first(s).kind))]
         unknown.sort(key=lambda series: (self._coverage(series) >= 0.5, len(series)), reverse=True)
         for series in unknown[:_MOST_SERIES]:
-            series = completed(series, self._labels, len(self._blocks))
             if self._numbers_chapters(series, titles):
                 return series
         main = max(known, key=len, default={})
@@ -191,11 +163,8 @@ class HeadingOutline:
         has_text = 2 * sum(body > 0 for body in self._bodies(starts)) > len(starts)
         cuts = sum(self._blocks[at + 1].text.lstrip()[:1].islower() for at in starts[:-1])
         sentences = sum(is_sentence(self._blocks[at].text) for at in starts if series[at].title)
-        if (
-            not has_text
-            or 4 * cuts > len(starts)
-            or (2 * sentences > len(starts) and not is_marked)
-        ):
+        is_list = 2 * sentences > len(starts) and not is_marked
+        if not has_text or 4 * cuts > len(starts) or is_list:
             return False
         most = 0.7 if is_marked and len(starts) > 3 else 0.5
         if self._coverage(series) < 0.5 or not self._spreads(starts, most):
@@ -205,8 +174,6 @@ class HeadingOutline:
         titles = [at for at in titles if at not in series and self._blocks[at].gap >= gap]
         if len(titles) < 2 or not self._spreads(titles):
             return True
-        if self._blocks[titles[0]].level and not self._blocks[starts[0]].level:
-            return len(starts) > 2 * len(titles) and len(firsts) == 1
         # Numbered sections in a few stories of a collection are not its chapters.
         opening = {bisect_left(titles, first) for first in firsts}
         inner = [
@@ -229,8 +196,6 @@ class HeadingOutline:
         titled = [at for at in titled if self._blocks[at + 1].gap <= max(self._blocks[at].gap, 2)]
         if _first(series).is_part:  # The title under a part's heading may be its first chapter's.
             titled = [at for at in titled if not self._heads_text(at + 1)]
-        if len(titled) > 1 and len({self._blocks[at + 1].text for at in titled}) == 1:
-            return
         is_usual = 2 * len(titled) > len(bare)
         for at in titled:
             if is_usual or self._blocks[at + 1].level or self._blocks[at + 1].is_listed:
@@ -263,18 +228,12 @@ class HeadingOutline:
     def _is_title(self, at: int) -> bool:
         """Whether a block with no markup has the shape of a title."""
         block = self._blocks[at]
-        if (
-            len(block.text) > 3 * _LONGEST_TITLE
-            or block.text.count("\n") > 1 + block.text.isupper()
-            or block.role == "row"
-        ):
+        is_tall = block.text.count("\n") > 1 + block.text.isupper()
+        if len(block.text) > 3 * _LONGEST_TITLE or is_tall or block.role == "row":
             return False
         text = unmarked(block.text)
-        if (
-            not has_speech(text)
-            or len(text) > _LONGEST_TITLE * (1 + text.isupper())
-            or text[0].islower()
-        ):
+        is_long = len(text) > _LONGEST_TITLE * (1 + text.isupper())
+        if not has_speech(text) or is_long or text[0].islower():
             return False
         is_prose = is_sentence(text.rstrip(",")) and (len(text) > 50 or text[0] in "\"“‘'«»—-")
         is_unfinished = text[-1] in (";:" if text.isupper() and block.gap > 2 else ",;:")
@@ -305,19 +264,15 @@ class HeadingOutline:
             share = len(different) / (sum(self._blocks[at].gap >= gap for at in free) or 1)
             # Less space is believed only if most of the headings seem to have it.
             is_better = gap > self._usual_gap + 1 and len(spaced) > 2 * len(best)
-            if (
-                (is_better or not best)
-                and self._spreads(spaced)
-                and share > 0.33
-                and len(different) > 1
-            ):
+            is_varied = share > 0.33 and len(different) > 1
+            if (is_better or not best) and is_varied and self._spreads(spaced):
                 best = spaced
         if best:
             return best
         capitals = [at for at in shaped if self._blocks[at].text.isupper()]
-        if not marked and len(capitals) > 2 and self._spreads(capitals):
+        if len(capitals) > 2 and self._spreads(capitals):
             is_repeated = 2 * len(capitals) < sum(self._blocks[at].text.isupper() for at in free)
-            return [] if is_repeated or median(self._bodies(capitals)) < 50 else capitals
+            return marked if is_repeated or median(self._bodies(capitals)) < 50 else capitals
         return marked
 
     def _marked_titles(self, headings: Sequence[int], numbered: Collection[int]) -> list[int]:
@@ -374,7 +329,9 @@ class HeadingOutline:
                 at for at in range(max(first - 8, 0), first) if self._body(at, first) <= LEAD_IN
             ]
             near = near[max((i + 1 for i, at in enumerate(near) if at in main), default=0) :]
-            if labelled := [at for at in near if at in numbered]:
+            # Numbers before a part's own heading belong to the part before it.
+            start = next((at for at in near if at in numbered and numbered[at].is_part), 0)
+            if labelled := [at for at in near if at in numbered and at >= start]:
                 found |= {at: numbered[at].kind or "number" for at in labelled}
             elif not any(at in found for at in near):
                 titled = [at for at in near if self._is_major(at)][-1:]
@@ -412,6 +369,7 @@ class HeadingOutline:
             for at, block in enumerate(self._blocks)
             if block.text.count("\n") < 2
             and block.role != "row"
+            and not block.is_link
             and is_named(first_line(block.text))
         }
 
@@ -435,8 +393,7 @@ class HeadingOutline:
         found |= {at for at in majors if at < first or (at > last and not has_sections)}
         if level and not has_sections:
             found |= majors
-        # A scene's setting may be set like a heading, just under the last one.
-        return found - {at for at in found - named if at > last and self._body(last, at) < _SETTING}
+        return found
 
     def _without_half_titles(self, starts: Sequence[int]) -> list[int]:
         """A title may stand over a motto on a page of its own, and again over its text."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
-from sonant.narration.books.labels import is_heading
+from sonant.narration.books.labels import first_line, is_heading, read_label
 from sonant.narration.books.plain import plain_blocks
 from sonant.narration.books.structure import (
     CONTENTS,
@@ -280,7 +280,7 @@ class Pages:
         # A note starts with its mark or links back. Anything else was only referred to.
         is_note = self._is_note and not self._level and (self._has_link or _NOTE_START.match(text))
         is_link = self._has_link and not self._has_plain_words and not self._level
-        for at, part in enumerate(_paragraphs(text, bool(self._level or is_link))):
+        for at, part in enumerate(_headings(text) if self._level else _paragraphs(text, is_link)):
             role = self._role
             if role == "prose" and not self._level:
                 role = "verse" if "\n" in part else "row" if self._rows else role
@@ -298,6 +298,15 @@ class Pages:
             block.entries, self._entries = self._entries, []
             block.anchors, self._anchors = tuple(self._anchors), []
         self._blocks.append(block)
+
+
+def _headings(text: str) -> list[str]:
+    """The book's or a part's title may share one heading with its first chapter."""
+    title, _, rest = text.partition("\n")
+    outer, inner = read_label(title), read_label(first_line(rest))
+    if inner and inner.is_known and inner.number == 1 and (not outer or outer.is_part):
+        return [title, rest]
+    return [text] if text else []
 
 
 def _paragraphs(text: str, is_whole: bool) -> list[str]:

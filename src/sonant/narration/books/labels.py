@@ -32,7 +32,7 @@ _CAPTIONS = {"fig", "figure", "plate", "table", "page", "note", "footnote", "p",
 _LAST = {"last", "final", "dernier", "dernière", "letztes", "último", "última", "ultimo"}
 _NAMED = re.compile(
     r"(?i)(?:the |an? |(?:\w+['’]s ))?(?:prologue|epilogue|preface|foreword|afterword|introduction"
-    r"|glossary|bibliography|vorbericht"
+    r"|glossary|vocabulary|bibliography|vorbericht|zum geleit|geleitwort"
     r"|conclusion|appendix(?: \w{1,4})?|interlude|postscript|prelude|finale|to the reader"
     r"|introductory(?: note)?|prefatory(?: note)?|(?<=['’]s )note|préface|épilogue|avant-propos"
     r"|avertissement|advertencia|appendice"
@@ -202,9 +202,7 @@ def is_sentence(text: str) -> bool:
     if text.endswith(("。", "！", "？", ",", ";")):
         return True
     long_words = [word for word in text.split()[1:] if len(word) > 3]
-    return text.endswith(tuple(STOPS)) and 2 * sum(w.islower() for w in long_words) > len(
-        long_words
-    )
+    return text.endswith(tuple(STOPS)) and 2 * sum(map(str.islower, long_words)) > len(long_words)
 
 
 def spoken_heading(heading: str) -> str:

@@ -41,10 +41,8 @@ def is_byline(text: str) -> bool:
 
 def is_title_page(text: str, facts: Mapping[str, str]) -> bool:
     """Whether a heading only repeats the book's title or its author."""
-    key, names = (
-        letters(text),
-        {letters(facts.get(fact, "")) for fact in ("title", "author")} - {""},
-    )
+    key = letters(text)
+    names = {letters(facts.get(fact, "")) for fact in ("title", "author")} - {""}
     return is_byline(text) or any(key.startswith(n) or (len(key) > 3 and key in n) for n in names)
 
 

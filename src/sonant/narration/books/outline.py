@@ -10,20 +10,11 @@ from itertools import pairwise
 
 from sonant.narration.books.edges import is_matter, is_minor
 from sonant.narration.books.headings import CYCLE, HeadingOutline
-from sonant.narration.books.labels import (
-    is_named,
-)
-from sonant.narration.books.marks import (
-    LEAD_IN,
-    Mark,
-)
+from sonant.narration.books.labels import is_named
+from sonant.narration.books.marks import LEAD_IN, Mark
 from sonant.narration.books.navigation import marks_from_navigation
-from sonant.narration.books.series import (
-    Series,
-    runs,
-    stands_out,
-)
-from sonant.narration.books.structure import Block, letters
+from sonant.narration.books.series import Series, runs, stands_out
+from sonant.narration.books.structure import LONGEST_CHAPTER, Block, letters
 
 _LINE, _MOTTO = 60, 600  # characters
 
@@ -48,7 +39,7 @@ class _Outline(HeadingOutline):
     def _from_contents(self, every: Sequence[Series], guessed: Sequence[Mark]) -> list[Mark]:
         """Empty if the contents name only a corner of the book, or only its parts."""
         guesses, named = {mark.at for mark in guessed}, self._named()
-        groups = self._groups(listed := self._listed(every, named))
+        groups = self._groups(listed := self._listed(every))
         groups |= self._parts_of_titles(listed)
         owners = {below: at for at, below in self._subtitles.items() if at not in groups}
         starts = sorted({owners.get(at, at) for at in listed})
@@ -70,12 +61,9 @@ class _Outline(HeadingOutline):
         sure = {at for at in starts if at in self._labels} | parts.keys()
         return self._marks(sure, parts, {*starts, *others}, named | others)
 
-    def _listed(self, every: Sequence[Series], named: Collection[int]) -> list[int]:
+    def _listed(self, every: Sequence[Series]) -> list[int]:
         """The headings that the contents name, and the rest of any series that they name."""
         listed = {at for at, block in enumerate(self._blocks) if block.is_listed}
-        for at in named:
-            if at + 1 in listed and at + 1 not in self._labels and stands_out(self._blocks[at]):
-                self._subtitles[at] = at + 1
         # Among headings that stand out, a plain line just under one is its subtitle or first line.
         plain = {at for at in listed if not stands_out(self._blocks[at])}
         if 2 * len(plain) < len(listed):
@@ -120,11 +108,16 @@ class _Outline(HeadingOutline):
     def _are_only_parts(self, starts: Sequence[int], guesses: set[int]) -> bool:
         """Whether most of the book lies in entries that hold chapters of their own."""
         inner, held, total = sorted(guesses - {*starts}), 0.0, self._offsets[-1]
+        sizes = zip(map(self._title, starts), self._bodies(starts), strict=True)
+        works = total - sum(size for name, size in sizes if is_named(name) or is_minor(name))
         for at, end in pairwise([0, *starts, len(self._blocks)]):
             label, size = self._labels.get(at), self._body(at, end)
             own = inner[bisect_right(inner, at) : bisect_left(inner, end)]
-            # One entry may be a whole novel, among its editor's essays.
-            if len(own) * size > len(starts) * total * (1 if self._numbered & {*own} else 0.6):
+            # One entry may be a whole novel, among its editor's essays. In any other, numbers
+            # alone mark sections or stanzas.
+            is_novel = size > min(0.85 * works, LONGEST_CHAPTER)
+            titled = sum(bool(one not in self._labels or self._labels[one].title) for one in own)
+            if (len(own) if is_novel else titled) * size > len(starts) * total * 0.6:
                 return True
             if label and label.is_part:
                 held += size * (len(own) > 1)
@@ -138,7 +131,7 @@ class _Outline(HeadingOutline):
         """The entries that are parts or chapters, and the kind of each part."""
         kept, parts, chapter = list[int](), dict[int, str](), None
         last = max(self._counted.keys() & starts, default=0)
-        for at, after in pairwise([*starts, -1]):
+        for index, (at, after) in enumerate(pairwise([*starts, -1])):
             label = self._counted.get(at)
             if at in groups or (label and label.is_part):
                 chapter = at if label and label.is_act else None
@@ -147,12 +140,16 @@ class _Outline(HeadingOutline):
                 continue
             else:
                 chapter = at if label and (label.is_known or not label.kind) else None
-                if chapter is None and after > 0 and (kind := self._kind_of_part(at, after)):
+                if (
+                    chapter is None
+                    and after > 0
+                    and (kind := self._kind_of_part(*starts[index : index + 3]))
+                ):
                     parts[at] = kind
             kept.append(at)
         return kept, parts
 
-    def _kind_of_part(self, at: int, after: int) -> str | None:
+    def _kind_of_part(self, at: int, after: int, third: int = 0) -> str | None:
         """For an entry with no number, which is a part if it only leads into the next entry."""
         title, body, inner = self._title(at), self._body(at, after), self._counted.get(after)
         if body > LEAD_IN or is_named(title) or is_minor(title) or self._is_title_page(title):
@@ -160,12 +157,14 @@ class _Outline(HeadingOutline):
         if inner and inner.number == 1 and (inner.is_known or not inner.kind):
             return CYCLE
         level = self._blocks[at].level
-        return f"level {level}" if body <= _LINE or 0 < level < self._blocks[after].level else None
+        is_higher = 0 < level < min(self._blocks[after].level, self._blocks[third].level)
+        return f"level {level}" if body <= _LINE or is_higher or self._blocks[at].is_group else None
 
     def _is_section(self, at: int, chapter: int, is_between: bool) -> bool:
         """Whether an entry is a lesser heading than the numbered one before it."""
         block, head = self._blocks[at], self._blocks[chapter]
         label, outer = self._counted.get(at), self._counted[chapter]
+        label = label or (self._labels.get(at) if outer.is_act else None)
         if label:
             is_next = label.number == (outer.number or 0) + 1 and label.notation == outer.notation
             if label.is_known or outer.is_act or is_next:

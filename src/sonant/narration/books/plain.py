@@ -20,7 +20,7 @@ _ASIDE = re.compile(
     r"(?! [a-z]{2,}\b(?<!note))"
     r"(?:[^\[\]]|\[[^\[\]]{0,500}\]){0,20000}+\]"
     r"|(?P<ruby>《[\u3040-\u30ff\s]{1,60}》)|(?P<editor>※?［＃[^［］\n]{1,300}］)"
-    r"|｜(?=[^｜《\n]{1,30}《)|\[(?P<mark>\w{1,4})\]"
+    r"|｜(?=[^｜《\n]{1,30}《)|\[(?P<mark>\w{1,4})\]|(?<=\n)(?P<page>\{\d{1,4}\})(?=\n)"
 )
 _NOTE_MARKS = re.compile(r"\[(?:Footnote|Fußnote|Not[ae]) (\w{1,4}):")
 _AOZORA_HEADING = re.compile(r"(?m)^(?=.{0,200}［＃[^［］\n]{0,100}([大中小])見出し］)\u3000*")
@@ -73,7 +73,12 @@ class _Asides:
             return match[0]
         if not match.lastgroup:
             return ""
-        reasons = {"ruby": "ruby", "editor": "editor's note", "mark": NOTE_MARK}
+        reasons = {
+            "ruby": "ruby",
+            "editor": "editor's note",
+            "mark": NOTE_MARK,
+            "page": PAGE_NUMBER,
+        }
         reason = reasons.get(match.lastgroup) or _ASIDES[match["kind"]]
         self._found.append(Block(match[0].strip("[]"), omit=reason))
         return _PLACE

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from sonant.errors import InputError
 
 MAX_CHARACTERS = 16_000_000
+LONGEST_CHAPTER = 250_000  # characters, about four and a half hours
 SCENE_BREAK = "* * *"
 # The kinds of omission that a user can ask to hear, by their names on the command line.
 FRONT, BACK, NOTE = "front matter", "back matter", "note"
@@ -49,6 +50,7 @@ class Block:
     links: Sequence[Target] = ()
     is_link: bool = False  # It is nothing but a link within the book.
     is_listed: bool = False  # The book's printed contents name it.
+    is_group: bool = False  # They set it as a heading over other entries.
     has_initial: bool = False  # Its first letter is an ornament.
 
 
