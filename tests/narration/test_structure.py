@@ -562,6 +562,10 @@ def test_a_transcribers_note_in_french_or_italian_is_not_read(saved, note, is_re
 
 
 def test_a_page_number_in_braces_is_not_read(saved):
-    path = saved("book.txt", "It rained.\n\n{17}\n\nTake {2} of them.\n")
+    path = saved("book.txt", "It rained.\n\n{17} \n\nTake {2} of them.\n")
     assert read_book(path).chapters[0].text == "It rained.\n\nTake {2} of them."
     assert left_out(path) == [("page number", "{17}")]
+
+
+def test_two_numbers_with_a_gap_are_no_series(saved):
+    assert titles(saved("book.txt", book(["Day 1", "Day 3"]))) == ["book"]

@@ -113,8 +113,7 @@ class _Outline(HeadingOutline):
         for at, end in pairwise([0, *starts, len(self._blocks)]):
             label, size = self._labels.get(at), self._body(at, end)
             own = inner[bisect_right(inner, at) : bisect_left(inner, end)]
-            # One entry may be a whole novel, among its editor's essays. In any other, numbers
-            # alone mark sections or stanzas.
+            # One entry may be a whole novel. In any other, bare numbers mark sections or stanzas.
             is_novel = size > min(0.85 * works, LONGEST_CHAPTER)
             titled = sum(bool(one not in self._labels or self._labels[one].title) for one in own)
             if (len(own) if is_novel else titled) * size > len(starts) * total * 0.6:

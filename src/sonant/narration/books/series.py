@@ -51,10 +51,11 @@ def find_series(blocks: Sequence[Block], labels: Series) -> list[Series]:
     found = []
     for group in (_without_lists(group, blocks) for group in groups.values()):
         chain = {at: group[at] for at in _longest_run(group, blocks)}
-        are_years = all((label.number or 0) > 1000 for label in chain.values())
+        numbers = sorted(label.number or 0 for label in chain.values()) or [0]
+        are_years, has_gap = numbers[0] > 1000, numbers[-1] - numbers[0] >= len(numbers)
         if next(iter(group.values())).is_known:
             chain = _with_strays(chain, group, blocks)
-        elif len(chain) < (_CONVINCING if are_years else 2):
+        elif len(chain) < (_CONVINCING if are_years else 2 + has_gap):
             continue
         else:
             chain |= _misprints(chain, group, blocks)
