@@ -47,6 +47,7 @@ def left_out(path):
         ["Day 1", "Day 2", "Day 4", "Day 5"],
         ["ONE", "TWO", "THREE"],
         ["一", "二", "三"],
+        ["TALE I. SALT", "TALE II. IRON", "III. WOOL", "IV. CORN", "V. WINE"],
         ["1 The Well", "2 The Road", "3 The Town"],
     ],
 )

@@ -10,7 +10,14 @@ from statistics import mean, median, mode
 from sonant.narration.books.edges import is_minor, within_story
 from sonant.narration.books.labels import Label, first_line, is_named, is_sentence, unmarked
 from sonant.narration.books.marks import LEAD_IN, Mark, is_title_page, part_name, text_offsets
-from sonant.narration.books.series import Series, find_labels, find_series, runs, stands_out
+from sonant.narration.books.series import (
+    Series,
+    completed,
+    find_labels,
+    find_series,
+    runs,
+    stands_out,
+)
 from sonant.narration.books.structure import Block, letters
 from sonant.text.characters import has_speech
 
@@ -145,6 +152,7 @@ class HeadingOutline:
         unknown = [s for s in every if not (_first(s).is_known or (has_parts and _first(s).kind))]
         unknown.sort(key=lambda series: (self._coverage(series) >= 0.5, len(series)), reverse=True)
         for series in unknown[:_MOST_SERIES]:
+            series = completed(series, self._labels, len(self._blocks))
             if self._numbers_chapters(series, titles):
                 return series
         main = max(known, key=len, default={})

@@ -1,8 +1,9 @@
 """Finds runs of rising numbers among a book's short lines."""
 
 import re
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 from sonant.narration.books.labels import (
@@ -144,3 +145,25 @@ def runs(series: Series) -> list[list[int]]:
             found.append([])
         found[-1].append(at)
     return found
+
+
+def completed(series: Series, labels: Mapping[int, Label], end: int) -> Series:
+    """With the missing numbers that the book wrote in another way."""
+    places = defaultdict[int | None, list[int]](list)
+    for at, label in labels.items():
+        if not label.is_part:
+            places[label.number].append(at)
+    added = dict(series)
+    for start, stop in pairwise([-1, *series, end]):
+        low = (series[start].number or 0) if start >= 0 else 0
+        if stop == end:  # Forwards from the last member.
+            while (index := bisect_left(places[low + 1], start)) < len(places[low + 1]):
+                start, low = places[low + 1][index], low + 1
+                added[start] = labels[start]
+            break
+        for number in range((series[stop].number or 0) - 1, low, -1):
+            index = bisect_left(places[number], stop) - 1
+            if index < 0 or (stop := places[number][index]) <= start:
+                break
+            added[stop] = labels[stop]
+    return dict(sorted(added.items()))
