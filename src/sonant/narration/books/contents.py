@@ -20,7 +20,7 @@ from sonant.narration.books.labels import (
     read_label,
     unmarked,
 )
-from sonant.narration.books.series import stands_out
+from sonant.narration.books.series import is_set_apart, stands_out
 from sonant.narration.books.structure import CONTENTS, Block, leave_out, letters, live
 from sonant.text.characters import CLOSERS, STOPS, has_speech
 
@@ -82,10 +82,6 @@ def leave_out_contents(blocks: Sequence[Block]) -> None:
     for place, listing in lists.items():
         for at in headings.named_by(listing, place):
             rest[at].is_listed = True
-
-
-def _is_apart(block: Block) -> bool:
-    return block.level > 0 or block.gap > 2
 
 
 def _is_stanza(block: Block) -> bool:
@@ -181,7 +177,7 @@ class _Finder:
             is_next_list = is_contents_heading(block.text) and at > start + 2
             if is_far or block.entries or is_next_list or at - heading >= _INTERRUPTION:
                 break
-            if at > start + 2 and _is_apart(block):
+            if at > start + 2 and is_set_apart(block):
                 heading = min(heading, at)
             number = (_LAST_CELL if block.role == "row" else _IN_MARGIN).search(block.text[-20:])
             if number and int(number[1]) >= page and (heading > at or len(block.text) < 150):
@@ -205,7 +201,7 @@ class _Finder:
         between = widest = count = summaries = 0
         for at in range(start, len(self._blocks)):
             block = self._blocks[at]
-            is_named_heading = _is_apart(block) and not keys.isdisjoint(self._keys[at])
+            is_named_heading = is_set_apart(block) and not keys.isdisjoint(self._keys[at])
             is_next_list = not headed and is_contents_heading(block.text)
             if at > start and (block.entries or is_named_heading or is_next_list):
                 break
@@ -224,20 +220,20 @@ class _Finder:
             elif is_sentence(block.text) or (not headed and self._has_own_text(found[-1][0], at)):
                 break
             # A sentence under a heading that is no entry is a dedication or the like.
-            is_headed = found and found[-1][0] < at - 1 and _is_apart(self._blocks[at - 1])
+            is_headed = found and found[-1][0] < at - 1 and is_set_apart(self._blocks[at - 1])
             if between > allowed or _is_stanza(block) or (is_headed and is_sentence(block.text)):
                 break
         if found and not self._blocks[found[-1][0]].is_link:
             found = _without_first_headings(found)
         # A list in the middle of a book is followed by a heading that counts on.
-        apart = [_is_apart(self._blocks[at]) for at, _ in found]
+        apart = [is_set_apart(self._blocks[at]) for at, _ in found]
         if True in apart[-2:] and 2 * sum(apart) <= len(apart):
             found = found[: apart.index(True, -2)]
         end = found[-1][0] + 1 if found else start
         # Where entries have summaries, the last one has too.
         if 2 * summaries > len(found) and found and end < len(self._blocks):
             block = self._blocks[end]
-            is_summary = not (_is_apart(block) or self._entries(end, headed))
+            is_summary = not (is_set_apart(block) or self._entries(end, headed))
             end += is_summary and len(block.text) < 2 * widest
         return end, [line for _, lines in found for line in lines]
 

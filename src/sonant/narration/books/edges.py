@@ -8,6 +8,7 @@ from statistics import median
 from sonant.narration.books.contents import is_contents_heading
 from sonant.narration.books.labels import first_line, is_heading, is_named, read_label
 from sonant.narration.books.marks import LEAD_IN, is_byline, is_title_page, prose_length
+from sonant.narration.books.series import is_set_apart
 from sonant.narration.books.structure import Block
 
 _THE_END = re.compile(
@@ -47,7 +48,7 @@ def advertisements(blocks: Sequence[Block]) -> Sequence[Block]:
         if found := list(_TRADE.finditer(block.text)):
             offers, nearest = offers + len(found), offsets[at] + found[0].start()
             has_binding |= any(match["binding"] for match in found)
-        is_apart = block.level or block.gap > 2 or _THE_END.fullmatch(blocks[at - 1].text)
+        is_apart = is_set_apart(block) or _THE_END.fullmatch(blocks[at - 1].text)
         if _THE_END.fullmatch(block.text) or (is_apart and _is_the_books_own(block)):
             break
         is_near = is_apart and nearest - offsets[at] <= _BLURB

@@ -15,6 +15,7 @@ from sonant.narration.books.series import (
     completed,
     find_labels,
     find_series,
+    is_set_apart,
     runs,
     stands_out,
 )
@@ -214,7 +215,7 @@ class HeadingOutline:
             return False
         block, after = self._blocks[at], self._blocks[at + 1]
         is_inside = not stands_out(after) or after.level > block.level > 0
-        return is_inside and bool(block.level or block.gap > 2)
+        return is_inside and is_set_apart(block)
 
     def _could_be_subtitle(self, at: int) -> bool:
         block, label = self._blocks[at], self._labels.get(at)

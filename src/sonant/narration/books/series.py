@@ -29,6 +29,11 @@ def stands_out(block: Block) -> bool:
     return block.level > 0 or block.gap > 1
 
 
+def is_set_apart(block: Block) -> bool:
+    """Like `stands_out`, but a plain block needs more space above it."""
+    return block.level > 0 or block.gap > 2
+
+
 def find_labels(blocks: Sequence[Block]) -> Series:
     """Every block that starts with a number and has a heading's size."""
     found = {}
@@ -67,7 +72,7 @@ def find_series(blocks: Sequence[Block], labels: Series) -> list[Series]:
 
 def _without_lists(group: Series, blocks: Sequence[Block]) -> Series:
     """Among headings that are set apart, a plain line is an item of a list or a note's lemma."""
-    apart = [at for at in group if blocks[at].level or blocks[at].gap > 2]
+    apart = [at for at in group if is_set_apart(blocks[at])]
     if len(apart) < max(_CONVINCING, 0.6 * len(group)):
         return group
     plain = (at for at in group.keys() - apart if group[at].title)
