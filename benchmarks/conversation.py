@@ -17,7 +17,7 @@ from functools import partial
 import numpy as np
 
 import sonant
-from sonant.engine.core.messages import PLAYBACK_DELAY_S
+from sonant.diagnostics.load import Experience
 from sonant.engine.loading import open_engine, warm_up
 from sonant.models import registry
 from tests.models.lfm.cases import tone
@@ -45,7 +45,6 @@ print(1e3 * statistics.median(times[1:]))
 
 
 async def exchange(chat, *, streamed=True, pause_s=0.0):
-    """The seconds to first audio, and whether a listener would have run dry."""
     if streamed:
         with chat.listen(RATE) as turn:
             began = time.monotonic()
@@ -55,23 +54,32 @@ async def exchange(chat, *, streamed=True, pause_s=0.0):
             if pause_s:
                 turn.pause()
                 await asyncio.sleep(pause_s)
-            committed, message = time.monotonic(), turn.finish()
-    else:
-        committed, message = time.monotonic(), sonant.Message("user", audio=(QUESTION, RATE))
-    first_s, dry_at, underrun = None, None, False
-    async for event in await chat.arespond(message):
+            return await heard(reply(chat, turn.finish))
+    return await heard(reply(chat, lambda: sonant.Message("user", audio=(QUESTION, RATE))))
+
+
+async def reply(chat, commit):
+    """The seconds of audio in each of its events."""
+    async for event in await chat.arespond(commit()):
         if not isinstance(event, str):
-            now = time.monotonic()
-            if dry_at is None:
-                first_s, dry_at = now - committed, now + PLAYBACK_DELAY_S
-            underrun |= now > dry_at
-            dry_at = max(dry_at, now) + len(event) / RATE
-    return first_s, underrun
+            yield len(event) / RATE
+
+
+async def heard(seconds):
+    """The ms to a reply's first audio, and whether its listener would have run dry."""
+    await (experience := Experience()).listen(seconds)
+    return experience.first_audio_ms(50), experience.underruns > 0
+
+
+def summary(replies):
+    firsts, ran_dry = zip(*replies, strict=True)
+    median, high = np.percentile(firsts, [50, 95])
+    return f"{sum(ran_dry)} ran dry, first audio {median:,.0f} ms (95%: {high:,.0f})"
 
 
 async def first_audio_ms(engine, runs, **how):
     chats = [engine.conversation(max_steps=FIRST_AUDIO_STEPS) for _ in range(runs)]
-    return 1e3 * statistics.median([(await exchange(chat, **how))[0] for chat in chats])
+    return statistics.median([(await exchange(chat, **how))[0] for chat in chats])
 
 
 async def under_load(engine, count):
@@ -81,11 +89,7 @@ async def under_load(engine, count):
         await asyncio.sleep(delay_s)
         return await exchange(engine.conversation(max_steps=REPLY_STEPS))
 
-    firsts, underruns = zip(
-        *await asyncio.gather(*map(one, np.linspace(0, 4, count, endpoint=False))), strict=True
-    )
-    median, high = 1e3 * np.percentile(firsts, [50, 95])
-    return f"{sum(underruns)} ran dry, first audio {median:,.0f} ms (95%: {high:,.0f})"
+    return summary(await asyncio.gather(*map(one, np.linspace(0, 4, count, endpoint=False))))
 
 
 async def measure(name, given):

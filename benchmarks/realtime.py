@@ -18,9 +18,8 @@ from itertools import chain
 import numpy as np
 from websockets.asyncio.client import connect
 
-from benchmarks.conversation import CHUNK_S, QUESTION, RATE, REPLY_STEPS
+from benchmarks.conversation import CHUNK_S, QUESTION, RATE, REPLY_STEPS, heard, summary
 from benchmarks.server import server
-from sonant.diagnostics.load import Experience
 
 _CLIENT_PROCESSES = 4
 _SESSION = {
@@ -47,15 +46,13 @@ async def reply(socket):
 
 async def converse(url, start_at):
     await asyncio.sleep(start_at - time.monotonic())
-    experience = Experience()
     async with connect(f"ws{url[4:]}/v1/realtime?intent=conversation", compression=None) as socket:
         await socket.send(json.dumps({"type": "session.update", "session": _SESSION}))
         began = time.monotonic()
         for count, append in enumerate(_APPENDS, 1):
             await asyncio.sleep(began + count * CHUNK_S - time.monotonic())
             await socket.send(append)
-        await experience.listen(reply(socket))
-    return experience.first_audio_ms(50), experience.underruns > 0
+        return await heard(reply(socket))
 
 
 def client(url, starts):
@@ -69,9 +66,7 @@ def under_load(url, count):
     starts = time.monotonic() + np.linspace(0, 4, count, endpoint=False)
     shares = [(url, starts[first::_CLIENT_PROCESSES]) for first in range(_CLIENT_PROCESSES)]
     with multiprocessing.Pool(_CLIENT_PROCESSES) as pool:
-        firsts, dry = zip(*chain(*pool.starmap(client, shares)), strict=True)
-    median, high = np.percentile(firsts, [50, 95])
-    return f"{sum(dry)} ran dry, first audio {median:,.0f} ms (95%: {high:,.0f})"
+        return summary(chain(*pool.starmap(client, shares)))
 
 
 def main():
