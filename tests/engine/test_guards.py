@@ -93,7 +93,7 @@ def test_the_quick_test_for_loops_misses_none():
     frames = np.int32(frames)[..., None]
     _, periodic = rule.find(frames, np.full(len(frames), 64))
     assert 100 < periodic.sum() < len(frames)
-    assert any_equal(frames[periodic, -rule.telling_span :]).all()
+    assert any_equal(frames[periodic, -rule.screening_span :]).all()
     assert not any_equal(np.arange(64)[None, :, None])
 
 

@@ -57,6 +57,7 @@ class Resampler:
         windows = sliding_window_view(self._held, self._taps)
         # Counted from the end, where the last window ends on the last sample received.
         first = self._produced * self._down + self._reach - self._received * self._up
+        # With a stride of one sample, einsum may sum in another order and change the bits.
         if self._up <= _FEW_PHASES and self._down > 1:
             self._by_phase(windows, first, output)
         else:

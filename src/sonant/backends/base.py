@@ -15,7 +15,8 @@ from sonant.weights.precision import Precision
 
 
 class Pending(Protocol):
-    """A call that may still be running."""
+    """A call that may still be running. One that shares the device with other calls may also have
+    `seconds`, its own part of their time."""
 
     def ready(self) -> bool: ...
 

@@ -35,8 +35,9 @@ class LoopRule:
         return self.agreement * (self.window - min(self.longest_period, self.window - 1))
 
     @property
-    def telling_span(self) -> int:
-        """Any stall or loop has two equal frames among this many of the latest."""
+    def screening_span(self) -> int:
+        """Any stall or loop has two equal frames among this many of the latest, so a sequence
+        with none there need not be searched."""
         return math.floor((1 - self.agreement) * self.window) + 1 + self.longest_period
 
     def find(self, frames: Array, counts: Array) -> tuple[Array, Array]:

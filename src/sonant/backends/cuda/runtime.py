@@ -28,8 +28,9 @@ _SLOTS_AT_ONCE = 64
 _ALIGNMENT = 32  # words
 _LARGEST_SPARE = 8 << 20  # likewise
 _WORTH_LENDING = 1 << 16  # likewise
+# The codec has more, since its results are lent out.
 _SPARE_BUFFERS = {"prefill": 4, "frame": 4, "codec": 8}
-_CALLS_AT_ONCE = 2
+_CALLS_AT_ONCE = 2  # that the engine queues on one stream
 # Room for a request costs attention time even when empty, so shorter prompts take a larger bucket.
 _SHORT_PROMPT = 8
 # The header's two counts each start a 16-byte word, as Triton likes its pointers to.
@@ -153,15 +154,15 @@ class _InFlight:
 
     def result(self) -> dict[str, Array]:
         self._buffer.done.wait()
-        return {name: self._own(pinned) for name, pinned in self._outputs.items()}
+        return {name: self._lend_or_copy(pinned) for name, pinned in self._outputs.items()}
 
-    def _own(self, pinned: Array) -> Array:
+    def _lend_or_copy(self, pinned: Array) -> Array:
         """A large result is lent where it lies, and holds its buffer until it is dropped. That is
         only done while the pool has others, so callers who keep results pin no more memory."""
         if pinned.size < _WORTH_LENDING or self._pool.spares_like(self._buffer) < _CALLS_AT_ONCE:
             return pinned.copy()
         lent = np.frombuffer(pinned.data, pinned.dtype)  # Every view of it refers to it.
-        weakref.finalize(lent, lambda _: None, self)
+        weakref.finalize(lent, lambda _: None, self)  # Keeps this call alive for as long.
         return lent.reshape(pinned.shape)
 
 

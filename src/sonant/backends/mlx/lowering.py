@@ -32,10 +32,11 @@ _FUNCTIONS: dict[ops.Function, Callable[[mx.array], mx.array]] = {
 def lower(program: Program, call: Call, samplers: Samplers, plain: bool) -> list[mx.array]:
     """The program's outputs. What it stores is left in `call`."""
     lowering = _Lowering(program, call, samplers, plain)
-    narrow = {op.x for op in program.ops if isinstance(op, ops.Linear) and lowering.in_bf16(op)}
+    matmuls = (op for op in program.ops if isinstance(op, ops.Linear))
+    in_bf16 = {op.x for op in matmuls if lowering.norms_in_bf16(op)}
     for op in program.ops:
         y = getattr(lowering, f"_{type(op).__name__.lower()}")(op)
-        call.values[op.out] = y.astype(mx.bfloat16) if op.out in narrow else y
+        call.values[op.out] = y.astype(mx.bfloat16) if op.out in in_bf16 else y
     return [call.typed(value) for value in program.outputs.values()]
 
 
@@ -48,9 +49,9 @@ class _Lowering:
         self._readers = Counter(value for op in program.ops for value in op.operands())
         self._parts: dict[ops.Value, list[mx.array]] = {}
 
-    def in_bf16(self, op: ops.Linear) -> bool:
-        """Whether its norm is. A bf16 head keeps its residual in bf16, so that the cast fuses with
-        the addition before the norm. After the norm, it would be a kernel of its own."""
+    def norms_in_bf16(self, op: ops.Linear) -> bool:
+        """A bf16 head keeps its residual in bf16, so that the cast fuses with the addition before
+        the norm. After the norm, it would be a kernel of its own."""
         in_head = op.norm is not None and op.weight.part == "head"
         return in_head and self._call.weights.precision.of("head") == "bf16"
 
@@ -97,7 +98,7 @@ class _Lowering:
 
     def _linear(self, op: ops.Linear) -> mx.array:
         call, matrix, add = self._call, self._call.weights.matrix(op), op.add
-        dtype = mx.bfloat16 if self.in_bf16(op) else mx.float32
+        dtype = mx.bfloat16 if self.norms_in_bf16(op) else mx.float32
         x = self._function(call.normalize(self._values[op.x], op.norm, dtype), op.before)
         bias = None if op.weight.bias is None else self._vector(op.weight.bias)
         if op.taps is not None:

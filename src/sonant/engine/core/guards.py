@@ -43,7 +43,7 @@ def stop_loops(table: SlotTable, slots: Array) -> None:
     if not np.count_nonzero(due):
         return
     slots = slots[due]
-    slots = slots[any_equal(table.latest_frames(slots, LOOPS.telling_span))]
+    slots = slots[any_equal(table.latest_frames(slots, LOOPS.screening_span))]
     if not len(slots := slots[table.received[slots] < table.limit[slots]]):
         return
     stalled, periodic = LOOPS.find(table.latest_frames(slots, LOOPS.span), table.frames[slots])

@@ -72,7 +72,7 @@ class _Queue(deque[_InFlight]):
     """Calls that finish in order."""
 
     free_since = 0.0
-    latest_s = 0.0  # that the last to finish took
+    latest_s = 0.0  # The duration of the call that finished last.
 
     @property
     def full(self) -> bool:
@@ -99,7 +99,7 @@ class Runner:
         self.table = SlotTable(capacity.slots, stepping, programs["head"], ring)
         self.main, self.codec = _Queue(), _Queue()
         self.ended: dict[int, Exception | None] = {}
-        self.decoding_s = 0.0  # for each frame of the latest codec call
+        self.decoding_s = 0.0  # The latest codec call's time for each frame.
         self._first_chunk_out = False
         # A joined call cannot be timed in parts, so it is split by the weights that each reads.
         step, head = (_weights_read(programs[name]) + 1 for name in ("step", "head"))
