@@ -1,5 +1,7 @@
 """Makes books as publishers' tools do."""
 
+import random
+import textwrap
 import zipfile
 from urllib.parse import quote
 
@@ -110,3 +112,31 @@ def write_pdf(path, pages, outline=()):
     text += f"xref\n0 {size}\n{table}trailer << /Size {size} /Root 1 0 R >>\nstartxref\n{len(text)}"
     path.write_bytes(f"{text}\n%%EOF\n".encode("cp1252"))
     return path
+
+
+WORDS = "the old miller and his brother carried bread to a quiet town when rain fell on hills"
+
+
+def prose(seed, paragraphs=8):
+    draw = random.Random(seed)
+    texts = (" ".join(draw.choices(WORDS.split(), k=70)) for _ in range(paragraphs))
+    return "\n\n".join(textwrap.fill(f"{text.capitalize()}.") for text in texts)
+
+
+def book(headings, before="", gap=2):
+    chapters = (f"{heading}\n\n{prose(seed)}" for seed, heading in enumerate(headings))
+    return before + ("\n" * gap).join(chapters)
+
+
+def page(*parts):
+    """A number stands for some paragraphs."""
+    html = (f"<p>{prose(p).replace('.', '.<p>')}" if isinstance(p, int) else p for p in parts)
+    return f"<html><body>{''.join(html)}"
+
+
+def left_out(path):
+    return [tuple(one) for one in read_book(path).omitted]
+
+
+THREE = ["CHAPTER I", "CHAPTER II", "CHAPTER III"]
+OFFERS = "Salt. A tale. 12mo, cloth, $1.50.\n\nIron. Another. Crown 8vo, 3s. 6d."

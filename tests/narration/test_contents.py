@@ -3,8 +3,7 @@
 import pytest
 
 from sonant.narration.books import alignment, read_book
-from tests.narration.makers import titles, write_epub
-from tests.narration.test_structure import OFFERS, THREE, book, left_out, page, prose
+from tests.narration.makers import OFFERS, THREE, book, left_out, page, prose, titles, write_epub
 
 NAMES = ["THE OLD WELL", "A DRY SUMMER", "RAIN AT LAST", "SNOW"]
 STANZA = "The tide comes in,\nThe tide goes out,\nThe gulls are thin,\nAnd wheel about."

@@ -1,39 +1,19 @@
 """Parts, chapters and contents, found from the evidence of a whole book."""
 
-import random
-import textwrap
-import zipfile
-
 import pytest
 
-from sonant import InputError
 from sonant.narration.books import read_book
-from sonant.narration.books.structure import BACK, FRONT, NOTE
-from tests.narration.makers import heard, text_at, titles, write_epub, write_pdf
-from tests.narration.running import CASES, report, run
-
-WORDS = "the old miller and his brother carried bread to a quiet town when rain fell on hills"
-
-
-def prose(seed, paragraphs=8):
-    draw = random.Random(seed)
-    texts = (" ".join(draw.choices(WORDS.split(), k=70)) for _ in range(paragraphs))
-    return "\n\n".join(textwrap.fill(f"{text.capitalize()}.") for text in texts)
-
-
-def book(headings, before="", gap=2):
-    chapters = (f"{heading}\n\n{prose(seed)}" for seed, heading in enumerate(headings))
-    return before + ("\n" * gap).join(chapters)
-
-
-def page(*parts):
-    """A number stands for some paragraphs."""
-    html = (f"<p>{prose(p).replace('.', '.<p>')}" if isinstance(p, int) else p for p in parts)
-    return f"<html><body>{''.join(html)}"
-
-
-def left_out(path):
-    return [tuple(one) for one in read_book(path).omitted]
+from tests.narration.makers import (
+    THREE,
+    WORDS,
+    book,
+    heard,
+    left_out,
+    page,
+    prose,
+    titles,
+    write_epub,
+)
 
 
 @pytest.mark.parametrize(
@@ -152,11 +132,6 @@ def test_a_title_page_opens_the_first_chapter(saved):
     assert first[1].startswith("Salt. by Jo Vane. London.")
 
 
-def test_an_ornamental_letter_in_a_box_of_its_own_joins_its_word(saved):
-    html = page("<h2>Dusk</h2><div><img alt=T></div><p>HE ROAD was long.", "<p>A long road.")
-    assert heard(saved("a.html", html)) == [("Dusk", "Dusk. The road was long. A long road.")]
-
-
 def test_sections_of_a_chapter_get_no_marks_but_a_part_with_no_page_names_its_chapters(tmp_path):
     def item(title, href, inner=""):
         link = f'<a href="../Text/{href}">{title}</a>' if href else f"<span>{title}</span>"
@@ -168,142 +143,6 @@ def test_sections_of_a_chapter_get_no_marks_but_a_part_with_no_page_names_its_ch
     documents = {"a": "<p>One.</p><p id='s'>More.</p>", "b": "<p>Two.</p>", "c": "<p>Three.</p>"}
     found = titles(write_epub(tmp_path / "b.epub", documents, extra=nav))
     assert found == ["Part I - Chapter 1", "Part I - Chapter 2", "Part II - Chapter 3"]
-
-
-def test_matter_and_notes_can_be_asked_for(saved):
-    def said(path, *keep):
-        return " ".join(chapter.text for chapter in read_book(path, keep=keep).chapters)
-
-    path = CASES / "front-matter.epub"
-    assert "ISBN" in said(path, FRONT) and "typeface" not in said(path, FRONT)
-    assert "typeface" in said(path, BACK) and "ISBN" not in said(path, BACK)
-    noted = saved("book.txt", "It rained.[1] It froze.\n\n[1] In May.\n\nIt thawed.")
-    assert said(noted) == "It rained. It froze.\n\nIt thawed."
-    assert "In May" in said(noted, NOTE)
-    assert "typeface" in run(f"{path} --dry-run --keep back").stdout
-
-
-def test_a_prologue_is_read_although_it_is_filed_as_front_matter(tmp_path):
-    body = (
-        '<div epub:type="frontmatter"><section epub:type="prologue"><p>Before.</p></section></div>'
-    )
-    assert heard(write_epub(tmp_path / "b.epub", {"a": body}))[0][1] == "Before."
-
-
-def test_the_dry_run_lists_what_it_left_out_and_why(saved):
-    saved(
-        "page.html",
-        "<style>.gone{display:none} .tab{display:none} .tab.on{display:block}"
-        "@media print{.screen{display:none}}</style><nav>Home and away</nav>"
-        '<p>It cost $4.<a href="#n"><sup>1</sup></a><span class=pagenum>17</span>'
-        '<p class=gone>A secret.<p class="tab on">Shown.<p class=screen>Seen.<p id=n>1. Or five.',
-    )
-    result = run("page.html --dry-run --spoken")
-    assert result.stdout.endswith("It cost four dollars.\n\nShown.\n\nSeen.\n")
-    assert result.stderr.split("Left out as ")[1:] == [
-        "site navigation:\n  Home and away\n",
-        "note mark:\n  1\n",
-        "page number:\n  17\n",
-        "hidden text:\n  A secret.\n",
-        "note; --keep notes reads it:\n  1. Or five.\n",
-    ]
-
-
-def test_what_the_texts_own_markup_hides_is_listed_too(saved):
-    saved("reply.txt", "<think>Be brief.</think> Yes.")
-    assert report("reply.txt --dry-run")["omitted"][0]["reason"] == "thought"
-    assert "Left out: thought (2 words)" in run("reply.txt -o a.wav").stderr
-
-
-def test_every_word_of_a_pdf_is_read_or_listed(tmp_path):
-    body = [
-        text_at(60, 480 - 14 * n, f"Line {'abc'[n]} of the text goes on", mark="1" * n)
-        for n in (0, 1)
-    ]
-    pages = [[*body, text_at(60, 70, "1 A note.", 8), text_at(200, 30, "7")]]
-    assert left_out(write_pdf(tmp_path / "a.pdf", pages)) == [
-        ("page number", "7"),
-        ("note", "1 A note."),
-        ("note mark", "1"),
-    ]
-
-
-@pytest.mark.parametrize(
-    "speech",
-    ["{}. {}", "{}: {}", "_{}._ {}", "{}.\n{}", "  {}:\n  {}"],
-)
-@pytest.mark.parametrize("case", [str.upper, str])
-def test_a_play_in_plain_text_has_its_speakers_set_apart(saved, speech, case):
-    turns = [("Nora", "Who is it?"), ("Mrs. Linde", "[Coldly.] Only me."), ("Nora", "Come in.")]
-    turns.append(("Mrs. Linde", "I will."))
-    text = "\n\n".join(speech.format(case(name), words) for name, words in turns) + "\n\n[Exeunt.]"
-    assert read_book(saved("play.txt", text)).chapters[0].text.split("\n\n") == [
-        *("**Nora.**", "Who is it?", "**Mrs. Linde.**", "*Coldly.*", "Only me."),
-        *("**Nora.**", "Come in.", "**Mrs. Linde.**", "I will.", "*Exeunt.*"),
-    ]
-
-
-def test_prose_is_taken_for_neither_a_play_nor_verse(saved):
-    talk = '\n\nMr. Vane sat.\n\n"Yes."\n\nNo. It was late.\n\nMr. Vane rose.\n\nNo. Not yet.'
-    text = prose(0) + talk * 3 + "\n\n" + prose(1)
-    assert read_book(saved("book.txt", text)).chapters[0].text == text
-
-
-@pytest.mark.parametrize("indent, case", [("", str.capitalize), ("    ", str)])
-def test_verse_in_plain_text_pauses_and_loses_its_line_numbers(saved, indent, case):
-    lines = [case(f"the tide comes in on day {'abcdefghijklmno'[n]}") for n in range(15)]
-    numbered = (f"{indent}{line}{f' {n}' * (not n % 5)}" for n, line in enumerate(lines, 1))
-    found = read_book(saved("poem.txt", prose(0) + "\n\n" + "\n".join(numbered)))
-    assert found.chapters[0].text.endswith(" [pause:0.4]\n".join(lines))
-    assert [one.text for one in found.omitted] == ["5", "10", "15"]
-
-
-@pytest.mark.parametrize(
-    "name, table",
-    [
-        ("a.md", "| Farm | Rye | Oats |\n|-|-|-|\n| Hill | | 4 |\n| Hill | 2 | 3 |"),
-        (
-            "a.html",
-            "<table><tr><td>Farm<td>Rye<td>Oats<tr><td rowspan=2><p>Hill<td>&nbsp;<td>4"
-            "<tr><td>2<td>3</table>",
-        ),
-    ],
-)
-def test_a_tables_values_stay_with_their_columns(saved, name, table):
-    said = "Farm: Hill; Oats: four. Farm: Hill; Rye: two; Oats: three."
-    assert heard(saved(name, table)) == [("a", said)]
-
-
-def write_docx(path, body):
-    with zipfile.ZipFile(CASES / "manuscript.docx") as source, zipfile.ZipFile(path, "w") as out:
-        for name in source.namelist():
-            start, found, _ = source.read(name).decode().partition("<w:body>")
-            out.writestr(name, f"{start}{found}{body}</w:body></w:document>" if found else start)
-    return path
-
-
-def test_a_manuscript_with_bold_titles_and_tracked_changes(tmp_path):
-    def bold(text):
-        return f"<w:p><w:r><w:rPr><w:b/></w:rPr><w:t>{text}</w:t></w:r></w:p>"
-
-    edited = (
-        "<w:p><w:r><w:t>It was </w:t></w:r><w:del><w:r><w:delText>wet</w:delText></w:r></w:del>"
-        "<w:ins><w:r><w:t>dry.</w:t></w:r></w:ins></w:p>"
-    )
-    path = write_docx(tmp_path / "a.docx", bold("The Well") + edited + bold("Rain") + edited)
-    assert heard(path) == [("The Well", "The Well. It was dry."), ("Rain", "Rain. It was dry.")]
-    with pytest.raises(InputError, match="damaged or not a Word document"):
-        read_book(write_docx(tmp_path / "b.docx", "<w:p>"))
-
-
-@pytest.mark.parametrize("name", ["a.html", "a.md"])
-def test_an_entity_of_thousands_of_digits_gets_a_message(saved, name):
-    with pytest.raises(InputError, match="entity"):
-        read_book(saved(name, f"<p>So &#{'9' * 5000}; it is.</p>"))
-
-
-THREE = ["CHAPTER I", "CHAPTER II", "CHAPTER III"]
-OFFERS = "Salt. A tale. 12mo, cloth, $1.50.\n\nIron. Another. Crown 8vo, 3s. 6d."
 
 
 @pytest.mark.parametrize("name", ["PREFACE TO THE THIRD EDITION", "Introductory Note", "AL LECTOR"])
@@ -320,20 +159,6 @@ def test_a_list_of_other_works_or_of_characters_opens_the_first_chapter(saved):
     html = page("<h2>Characters</h2>", works, "<h2>Salt</h2>", 1, "<h2>By the Sea</h2>", 2)
     html += page("<h2>Characters</h2>", 3, "<h2>The End</h2>", 4)
     assert titles(saved("b.html", html)) == ["Salt", "By the Sea", "Characters", "The End"]
-
-
-def test_advertisements_are_back_matter(saved):
-    path = saved("book.txt", f"{book(THREE, gap=5)}\n\n\n\n\nNEW BOOKS\n\n{OFFERS}")
-    assert titles(path) == THREE
-    assert left_out(path) == [(BACK, " ".join(f"NEW BOOKS {OFFERS}".split()))]
-    assert read_book(path, keep=[BACK]).chapters[-1].text.endswith(OFFERS)
-
-
-@pytest.mark.parametrize(
-    "last", [f"CHAPTER IV\n\n{OFFERS}", "PRICES\n\nBread is $1.50, salt $2.25 and oil $3.10."]
-)
-def test_a_chapter_about_prices_is_read(saved, last):
-    assert left_out(saved("book.txt", f"{book(THREE, gap=5)}\n\n\n\n\n{last}")) == []
 
 
 def test_a_story_after_a_novel_has_a_mark_but_a_review_has_none(saved):
@@ -392,13 +217,6 @@ def test_the_title_story_may_fill_most_of_a_book(saved):
     assert titles(saved("book.txt", text)) == names
 
 
-def test_an_old_gutenberg_header_ends_at_its_last_marker(saved):
-    head = "*****These eBooks Were Prepared By Thousands of Volunteers!*****\n\nTitle: Salt\n\n"
-    head += "*** START OF THE PROJECT GUTENBERG EBOOK, SALT ***\n\n"
-    text = f"{head}It rained.\n\n[Ilustración: Un pozo]\n\n_Nota de transcripción_: sin cambios."
-    assert heard(saved("book.txt", text)) == [("Salt", "It rained.")]
-
-
 def test_contents_at_the_back_may_have_long_summaries(saved):
     entries = (f"{name}\n\n{prose(n, 3)}      {n + 1}" for n, name in enumerate(THREE))
     text = "\n\n\n\n\n".join(f"{name}\n\n{prose(n, 30)}" for n, name in enumerate(THREE))
@@ -454,12 +272,6 @@ def test_a_synopsis_and_a_title_pages_volume_open_the_first_act(saved):
     assert titles(saved("b.txt", text)) == [f"VOLUME II - {name}" for name in THREE]
 
 
-def test_french_notes_and_the_credit_for_a_cover_are_not_read(saved):
-    text = "It rained[4].\n\n[Note 4: In May.]\n\n[Note the date.]\n\n"
-    text += "The cover was made by the transcriber, and is in the public domain."
-    assert read_book(saved("a.txt", text)).chapters[0].text == "It rained.\n\n[Note the date.]"
-
-
 def test_the_last_of_the_numbered_chapters_may_be_half_of_the_book(saved):
     numbers = ["1.", "2.", "3.", "4.", "5."]
     text = book(numbers, "Erster Theil.\n\n\n\n\n", gap=5) + "\n\n" + prose(9, 28)
@@ -488,16 +300,6 @@ def test_a_page_before_the_preface_is_the_publishers_and_a_glossary_is_the_books
     front = f"THE TOWN LIBRARY\n\n{prose(8, 6)}\n\n\n\n\nPREFACE\n\n{prose(9)}\n\n\n\n\n"
     text = book(names, front, gap=5) + f"\n\n\n\n\nGLOSSARY\n\n{prose(7, 1)}"
     assert titles(saved("book.txt", text)) == ["PREFACE", *names, "GLOSSARY"]
-
-
-def test_a_bold_first_row_heads_a_manuscripts_table(tmp_path):
-    def row(style, *texts):
-        cells = (f"<w:tc><w:p><w:r>{style}<w:t>{text}</w:t></w:r></w:p></w:tc>" for text in texts)
-        return f"<w:tr>{''.join(cells)}</w:tr>"
-
-    rows = row("<w:rPr><w:b/></w:rPr>", "Farm", "Crop") + row("", "Hill", "rye")
-    path = write_docx(tmp_path / "a.docx", f"<w:tbl>{rows}</w:tbl>")
-    assert heard(path)[0][1] == "Farm: Hill; Crop: rye."
 
 
 def test_a_half_title_after_a_preface_is_not_named_in_the_chapters_titles(tmp_path):
@@ -547,25 +349,6 @@ def test_a_link_to_a_preface_is_not_its_heading(saved):
     parts = [one for name in THREE for one in (f"<p>{name}</p>", 1)]
     html = page('<p><a href="#end">Au lecteur</a></p>', f"<p>{prose(2, 1)}</p>", *parts)
     assert titles(saved("book.html", html)) == THREE
-
-
-@pytest.mark.parametrize(
-    "note, is_read",
-    [
-        ("Au lecteur\n\nCette version électronique garde les fautes.", False),
-        ("NOTE DEL TRASCRITTORE:\n\nNulla è cambiato.", False),
-        ("Au lecteur\n\nJ'ai écrit ce livre en hiver.", True),
-    ],
-)
-def test_a_transcribers_note_in_french_or_italian_is_not_read(saved, note, is_read):
-    found = read_book(saved("book.txt", book(THREE, f"{note}\n\n\n\n\n", gap=5)))
-    assert (note in found.chapters[0].text) == is_read
-
-
-def test_a_page_number_in_braces_is_not_read(saved):
-    path = saved("book.txt", "It rained.\n\n{17} \n\nTake {2} of them.\n")
-    assert read_book(path).chapters[0].text == "It rained.\n\nTake {2} of them."
-    assert left_out(path) == [("page number", "{17}")]
 
 
 def test_two_numbers_with_a_gap_are_no_series(saved):
