@@ -17,11 +17,12 @@ from typing import NamedTuple
 import numpy as np
 
 from sonant import Request
+from sonant.arrays import end_to_end
 from sonant.audio.resample import resample
 from sonant.audio.samples import to_int16
 from sonant.engine.core.guards import SOUND_POWER
 from sonant.engine.core.messages import Failed, Submission
-from sonant.engine.frontend.client import Chunk
+from sonant.engine.frontend.mailbox import Chunk
 from sonant.engine.introspection import client_of, first_sequence, prepare
 from sonant.engine.loading import open_engine
 from sonant.models import registry
@@ -54,8 +55,7 @@ def speak(engine, request):
     if isinstance(event, Failed):
         raise event.error
     audio, power, scores = (
-        np.concatenate([getattr(chunk, name) for chunk in chunks])
-        for name in ("pcm", "power", "scores")
+        end_to_end(getattr(chunk, name) for chunk in chunks) for name in ("pcm", "power", "scores")
     )
     scores = scores.reshape(event.frames, -1, client.model.alignment.width)
     return Spoken(words, sequence.text_tokens, audio, power, scores)

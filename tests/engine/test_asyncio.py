@@ -109,4 +109,4 @@ def test_a_slow_reader_keeps_only_its_own_audio():
 
     with scripted_engine(Scripted(lambda spec: talk(40))) as engine:
         unread = asyncio.run(main(engine))
-    assert unread and all(memoryview(pcm.base).nbytes == pcm.nbytes for pcm in unread)
+    assert unread and all(isinstance(pcm, bytes) for pcm in unread)

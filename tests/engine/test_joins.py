@@ -5,7 +5,7 @@ import pytest
 
 from sonant.engine.core.guards import block_power
 from sonant.engine.frontend.audio import Shaper
-from sonant.engine.frontend.client import Chunk
+from sonant.engine.frontend.mailbox import Chunk
 from tests.support.scripted import FRAME, TONE, Scripted, heard, scripted_engine, talk
 
 RATE = 24000
@@ -19,7 +19,7 @@ def quiet_runs_s(audio):
 
 def process(shaper, audio):
     power = block_power(audio.reshape(-1, FRAME))
-    return shaper.add(Chunk(len(power), audio.copy(), power.ravel(), None, None, 0))
+    return shaper.add(Chunk(len(power), audio.tobytes(), power.tobytes()))
 
 
 def test_leading_silence_goes_and_a_soft_first_sound_stays():

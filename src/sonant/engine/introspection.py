@@ -41,7 +41,7 @@ def usage(engine: Engine) -> Usage:
 
 def waits_for_text(stream: "AsyncStream") -> bool:
     """Whether a live stream has said all that it can, and so uses none of the device."""
-    return stream._starved
+    return bool(stream._pipeline and stream._pipeline.starved)
 
 
 def prepare(engine: Engine, request: Request) -> PreparedRequest:

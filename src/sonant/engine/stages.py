@@ -20,8 +20,9 @@ from sonant.engine.core.prefix_cache import require_room
 from sonant.engine.dialogue.conversation import reply_to_tokens
 from sonant.engine.dialogue.reply import Reply
 from sonant.engine.dialogue.turns import dialogue_of
-from sonant.engine.frontend.audio import NOTHING, RawShaper
-from sonant.engine.frontend.client import Chunk, Client
+from sonant.engine.frontend.audio import RawShaper
+from sonant.engine.frontend.client import Client
+from sonant.engine.frontend.mailbox import Chunk
 from sonant.engine.frontend.prepare import Attempt, PreparedRequest
 from sonant.engine.request import Options, Request
 from sonant.errors import InputError
@@ -71,8 +72,8 @@ class Decoder:
         while len(rows):
             part, rows = np.split(rows, [self._capacity.chunk(len(rows))])
             outputs = self._context.run(Segment("codec", {"frame": part}, len(part)))
-            pcm, tail = outputs["audio"], outputs["tail"].ravel() if "tail" in outputs else None
-            audio.append(self._shaper.add(Chunk(len(part), pcm, NOTHING, None, tail, 0)))
+            pcm, tail = outputs["audio"].tobytes(), bytes(outputs.get("tail", b""))
+            audio.append(self._shaper.add(Chunk(len(part), pcm, tail=tail)))
             self._decoded.append(part)
         return end_to_end(audio)
 

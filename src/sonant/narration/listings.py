@@ -5,14 +5,13 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from sonant.engine.frontend.audio import PAUSES_S
 from sonant.engine.request import Options
 from sonant.narration import script
 from sonant.narration.books.structure import KEEPABLE, Book, Omitted, printable
 from sonant.narration.planning import CHAPTER_PAUSE_S
 from sonant.narration.progress import clock
 from sonant.narration.units import split_units
-from sonant.text import Reading, language_code, speaking_seconds
+from sonant.text import PAUSES_S, Reading, language_code, speaking_seconds
 from sonant.text.characters import run_together
 
 _EXCERPT = 70

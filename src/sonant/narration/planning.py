@@ -9,8 +9,6 @@ from pathlib import Path
 
 from sonant import voices
 from sonant.engine.api import Engine
-from sonant.engine.frontend.audio import PAUSES_S
-from sonant.engine.frontend.prepare import SHORT_SILENCE
 from sonant.engine.request import Options
 from sonant.errors import InputError
 from sonant.narration import script
@@ -22,7 +20,7 @@ from sonant.narration.prompts import Prompt
 from sonant.narration.recipes import Recipe
 from sonant.narration.tracks import Line, Section, Track
 from sonant.narration.units import split_units
-from sonant.text import language_code, language_name, speaking_seconds
+from sonant.text import PAUSES_S, SHORT_SILENCE, language_code, language_name, speaking_seconds
 
 CHAPTER_PAUSE_S = 2.0
 PREVIEW_S = 60

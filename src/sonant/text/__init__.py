@@ -5,13 +5,15 @@ from sonant.text.files import MAX_TEXT_BYTES, decode_text, read_text_file
 from sonant.text.languages import guess_language, language_code, language_name
 from sonant.text.pronunciations import read_pronunciations
 from sonant.text.reader import LiveReader, read_pieces
-from sonant.text.records import Ending, Omission, Piece, Reading, Word
+from sonant.text.records import PAUSES_S, SHORT_SILENCE, Ending, Omission, Piece, Reading, Word
 from sonant.text.spoken.guessing import identify_language
 from sonant.text.ssml import MAX_PAUSE_S
 
 __all__ = [
     "MAX_PAUSE_S",
     "MAX_TEXT_BYTES",
+    "PAUSES_S",
+    "SHORT_SILENCE",
     "Ending",
     "LiveReader",
     "Omission",

@@ -52,6 +52,12 @@ class Piece:
     voice: str | None = None
 
 
+# The least quiet between two pieces, counting what the model made itself.
+PAUSES_S: dict[Ending, float] = {"paragraph": 0.7, "sentence": 0.35, "clause": 0.18, "word": 0.0}
+# What a text with nothing to say becomes.
+SHORT_SILENCE = Piece("", (), "paragraph", 0.25)
+
+
 @dataclass(frozen=True)
 class Reading:
     """How to read. With no `language`, each sentence's is guessed, or else is `fallback`."""

@@ -56,10 +56,10 @@ class WordTimer:
         self._frames = self._settled = 0
         self._settled_s = 0.0
 
-    def add(self, frames: int, power: Floats, scores: Floats | None) -> None:
+    def add(self, frames: int, power: Floats, scores: Floats) -> None:
         self._frames += frames
         self._powers.append(power)
-        if self._path and scores is not None:
+        if self._path and len(scores):
             self._path.add(scores.reshape(frames, -1))
 
     def settle(

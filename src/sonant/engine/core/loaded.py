@@ -1,6 +1,5 @@
 """A model on a device, and the connections by which front ends in this process reach it."""
 
-import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -39,7 +38,7 @@ class LoadedModel:
         kv_bytes: int | None,
     ) -> None:
         self.model, self.backend, self.precision = model, backend, precision
-        self.max_requests, self._clients, self._process = max_requests, count(), os.getpid()
+        self.max_requests, self._clients = max_requests, count()
         # Bulk work has slots of its own, so that it can never keep a listener out.
         bulk_slots = max(max_requests // 2, _FEWEST_BULK_SLOTS)
         capacity = backend.capacity(max_requests + bulk_slots + PREFIXES, kv_bytes)
@@ -88,7 +87,7 @@ class LoadedModel:
 
     def close(self, *, wait: bool = True) -> None:
         """Frees the device. Every open stream fails."""
-        if self._process != os.getpid() or not self._closing.acquire(blocking=False):
+        if not self._closing.acquire(blocking=False):
             return
         wait = wait and threading.current_thread() is not self.core.thread
         if wait:

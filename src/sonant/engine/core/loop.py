@@ -4,12 +4,13 @@ import os
 import queue
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from sonant.engine.core.messages import Failed
 from sonant.engine.core.prefix_cache import KvBudget
@@ -27,22 +28,29 @@ _cores: dict[str, "Core"] = {}
 _lock = threading.RLock()  # An engine may be dropped, and so close, inside any allocation.
 
 
-def _forget_cores() -> None:
+class _Fallible(Protocol):
+    def fail(self, error: GenerationError) -> None: ...
+
+
+# A child has none of its parent's threads, so nothing would end a wait on any of these.
+FAIL_AFTER_FORK = weakref.WeakSet[_Fallible]()
+
+
+def _after_fork() -> None:
     global _lock
     _lock = threading.RLock()
-    _cores.clear()
+    for each in list(FAIL_AFTER_FORK):
+        each.fail(
+            GenerationError("an engine does not survive a fork; load it in the child process")
+        )
 
 
-if hasattr(os, "register_at_fork"):  # A child has none of its parent's threads.
-    os.register_at_fork(after_in_child=_forget_cores)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def closed_error() -> GenerationError:
     return GenerationError("the engine is closed")
-
-
-def forked_error() -> GenerationError:
-    return GenerationError("an engine does not survive a fork; load it in the child process")
 
 
 class Core:
@@ -51,13 +59,14 @@ class Core:
     def __init__(self, device: str) -> None:
         self.schedulers: list[Scheduler] = []
         self.budget = KvBudget()
-        self._device, self._users, self._process = device, 0, os.getpid()
+        self._device, self._users = device, 0
         self._inbox = queue.SimpleQueue[Callable[[], object] | None]()
         self._tasks = deque[tuple[DeviceTask[Any], Future[Any]]]()
         self._results = set[Future[Any]]()
         self._failure: GenerationError | None = None
         self.thread = threading.Thread(target=self._run, name="sonant-core", daemon=True)
         self.thread.start()
+        FAIL_AFTER_FORK.add(self)
 
     @classmethod
     def acquire(cls, device: str) -> "Core":
@@ -91,9 +100,11 @@ class Core:
         result = Future[_T]()
         return self._wait(result, partial(self._tasks.append, (task, result)))
 
+    def fail(self, error: GenerationError) -> None:
+        """Every later call raises this."""
+        self._failure = error
+
     def _wait(self, result: Future[_T], begin: Callable[[], object]) -> _T:
-        if self._process != os.getpid():
-            raise forked_error()
         self._results.add(result)  # First, so that a thread that ends from here on will see it.
         try:
             if self._failure:

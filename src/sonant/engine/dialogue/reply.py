@@ -1,10 +1,8 @@
 """The model's answer, as its reader gets it."""
 
-import queue
 import weakref
 from collections.abc import Hashable
-from contextlib import ExitStack, suppress
-from functools import partial
+from contextlib import ExitStack
 from typing import Self
 
 import numpy as np
@@ -75,7 +73,13 @@ class Reply:
         return self
 
     def __next__(self) -> str | Floats:
-        if (event := self._next(block=True)) is None:
+        try:
+            while (event := self._poll()) is None and not self._final:
+                self._turn.mailbox.wait()
+        except BaseException:
+            self.close()
+            raise
+        if event is None:
             raise StopIteration
         return event
 
@@ -83,20 +87,17 @@ class Reply:
         return self
 
     async def __anext__(self) -> str | Floats:
-        from sonant.engine.frontend.async_stream import Mailbox
+        from asyncio import get_running_loop
 
-        while True:
-            mailbox = Mailbox()
-            self._turn.on_event = partial(mailbox.put, None)
-            with suppress(queue.Empty):
-                if (event := self._next(block=False)) is None:
-                    raise StopAsyncIteration
-                return event
-            try:
-                await mailbox.wait(None)
-            except BaseException:
-                self.close()
-                raise
+        try:
+            while (event := self._poll()) is None and not self._final:
+                await self._turn.mailbox.wait_on(get_running_loop())
+        except BaseException:
+            self.close()
+            raise
+        if event is None:
+            raise StopAsyncIteration
+        return event
 
     def close(self) -> None:
         """Safe from any thread, even while another waits for an event."""
@@ -115,22 +116,17 @@ class Reply:
     async def __aexit__(self, *_: object) -> None:
         self.close()
 
-    def _next(self, *, block: bool) -> str | Floats | None:
-        try:
-            while (event := self._turn.next(block=block)) is not None and not self._final:
-                if isinstance(event, str):
-                    self.text += event
-                    return event
-                if (frames := self._answer.audible_frames) is not None:
-                    event = event[: max(frames * self._frame - self._samples, 0)]
-                if len(event):
-                    self._chunks.append(event)
-                    self._samples += len(event)
-                    return event
-        except queue.Empty:
-            raise
-        except BaseException:
+    def _poll(self) -> str | Floats | None:
+        while (event := self._turn.poll()) is not None and not self._final:
+            if isinstance(event, str):
+                self.text += event
+                return event
+            if (frames := self._answer.audible_frames) is not None:
+                event = event[: max(frames * self._frame - self._samples, 0)]
+            if len(event):
+                self._chunks.append(event)
+                self._samples += len(event)
+                return event
+        if self._turn.over:
             self.close()
-            raise
-        self.close()
         return None

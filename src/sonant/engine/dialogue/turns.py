@@ -1,10 +1,10 @@
 """What conversation, transcription and the step API share: single sequences, and a kept context."""
 
 import hashlib
-import queue
 import uuid
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
+from contextlib import closing
 from itertools import takewhile
 
 import numpy as np
@@ -12,7 +12,8 @@ import numpy as np
 from sonant.arrays import Floats
 from sonant.engine.core.messages import Failed, Finished, Step, Submission
 from sonant.engine.frontend.audio import RawShaper
-from sonant.engine.frontend.client import Chunk, Client, Event
+from sonant.engine.frontend.client import Client
+from sonant.engine.frontend.mailbox import Chunk, Event, Mailbox
 from sonant.engine.frontend.prepare import require_finite
 from sonant.engine.results import Meter
 from sonant.errors import InputError
@@ -30,7 +31,7 @@ def dialogue_of(client: Client, wish: str) -> Dialogue:
 
 
 class Turn:
-    """One answer under way. Its text and audio come in order, and `next` gives None after them."""
+    """One answer under way. `poll` gives its text and audio in order."""
 
     def __init__(
         self,
@@ -43,51 +44,50 @@ class Turn:
     ) -> None:
         self._client, self._answer = client, answer
         self.meter = meter or Meter(0, client.model.sample_rate)
-        self._events = queue.SimpleQueue[Event | None]()
-        self._shaper = RawShaper(client.model.fade_in)
+        self.mailbox, self._shaper = Mailbox(), RawShaper(client.model.fade_in)
         self._ready = deque[str | Floats]()
         self.result: Finished | None = None  # once it has ended well
         self.failed = self._closed = False
-        self.on_event: Callable[[], object] = lambda: None  # called on another thread
-        self._stream = client.open_stream(self._put)
+        self._stream = client.open_stream(self.mailbox.put)
         speed = None if bulk else 1.0
         client.submit(
             Submission(self._stream, answer.sequence, speed, report_steps=True, keep=keep)
         )
 
-    def next(self, *, block: bool = True) -> str | Floats | None:
-        """Unless it may `block`, it raises `queue.Empty` where it would wait."""
-        self._client.require_same_process()
-        while not (self._ready or self.result or self._closed):
-            if (event := self._events.get(block)) is not None:
-                try:
-                    self._ready += filter(len, self._take(event))
-                except Exception:
-                    self.failed = True
-                    raise
+    @property
+    def over(self) -> bool:
+        return bool(self.result or self._closed)
+
+    def poll(self) -> str | Floats | None:
+        """None if it is `over`, or else there is nothing before the mailbox's next event."""
+        while self.mailbox.events and not (self._ready or self.over):
+            try:
+                self._ready += filter(len, self._take(self.mailbox.events.popleft()))
+            except Exception:
+                self.failed = True
+                raise
         return self._ready.popleft() if self._ready else None
 
     def text(self) -> str:
         """Waits for an answer that makes no sound."""
-        parts = []
-        try:
-            while isinstance(part := self.next(), str):
-                parts.append(part)
-        finally:
-            self.close()
-        return "".join(parts)
+        text = ""
+        with closing(self):
+            while not self.over or self._ready:
+                if isinstance(part := self.poll(), str):
+                    text += part
+                elif not self.over:
+                    self.mailbox.wait()
+        return text
 
     def close(self) -> None:
-        """Safe from any thread, even while another waits in `next`."""
+        """Safe from any thread, even while another waits."""
         self._client.close_stream(self._stream)
         self._closed = True
-        self._put(None)
+        self.mailbox.put()
 
-    def _put(self, event: Event | None) -> None:
-        self._events.put(event)
-        self.on_event()
-
-    def _take(self, event: Event) -> list[str | Floats]:
+    def _take(self, event: Event | None) -> list[str | Floats]:
+        if event is None:
+            return []
         if isinstance(event, Step):
             self.meter.tokens += event.head == "text"
             return [self._answer.add(event.head, event.output)]

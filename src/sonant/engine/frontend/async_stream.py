@@ -2,22 +2,20 @@
 
 import asyncio
 import time
-import weakref
-from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Callable
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import NoReturn, Self, TypeVar
 
 from sonant.arrays import Floats
 from sonant.audio.encoding import Encoder
-from sonant.audio.subtitles import TimedWord
 from sonant.background import in_background
 from sonant.engine.frontend.client import Client
-from sonant.engine.frontend.live import BACKLOG, Arrival, Feeder, LivePieces
+from sonant.engine.frontend.live import BACKLOG, Arrivals
+from sonant.engine.frontend.mailbox import call_on
 from sonant.engine.frontend.prepare import PreparedRequest
-from sonant.engine.frontend.stream import Incoming, Pipeline
+from sonant.engine.frontend.stream import Pipeline, Reader
 from sonant.engine.request import Fragment, LiveText, Request
 from sonant.engine.results import Stats
 
@@ -25,65 +23,11 @@ _T = TypeVar("_T")
 _Closable = TypeVar("_Closable", bound=AbstractContextManager[object])
 # A reader whose audio is all ready would never wait, so it gives other tasks a turn this often.
 _TURN_S = 0.005
+# Reading more characters than this may take a few milliseconds.
+_QUICK_TEXT = 400
 
 
-class _Waker:
-    """Waking a loop costs a system call, so all of its streams share each one."""
-
-    def __init__(self) -> None:
-        self.waiters = deque["asyncio.Future[None]"]()
-        self.scheduled = False
-
-    def wake_all(self) -> None:
-        self.scheduled = False  # First, so that a waiter added from here on schedules another.
-        while self.waiters:
-            _wake(self.waiters.popleft())
-
-
-_wakers = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Waker]()
-
-
-class Mailbox:
-    """Carries events from any thread to one task of the running loop."""
-
-    def __init__(self) -> None:
-        self.events, self._loop = deque[Incoming](), asyncio.get_running_loop()
-        self._waker = _wakers.setdefault(self._loop, _Waker())
-        self._waiter: asyncio.Future[None] | None = None
-
-    def is_awaited(self) -> bool:
-        return self._waiter is not None
-
-    def put(self, event: Incoming) -> None:
-        self.events.append(event)
-        if waiter := self._waiter:
-            self._waker.waiters.append(waiter)
-            if not self._waker.scheduled:
-                self._waker.scheduled = True
-                self.call(self._waker.wake_all)
-
-    def call(self, function: Callable[[], object]) -> None:
-        with suppress(RuntimeError):  # The loop is closed.
-            self._loop.call_soon_threadsafe(function)
-
-    async def wait(self, timeout: float | None) -> None:
-        self._waiter = waiter = self._loop.create_future()
-        timer = None if timeout is None else self._loop.call_later(timeout, _wake, waiter)
-        try:
-            if not self.events:
-                await waiter
-        finally:
-            self._waiter = None
-            if timer:
-                timer.cancel()
-
-
-def _wake(waiter: "asyncio.Future[None]") -> None:
-    if not waiter.done():
-        waiter.set_result(None)
-
-
-class AsyncStream:
+class AsyncStream(Reader):
     """An async iterator of float32 chunks. Closing or dropping it cancels the request.
 
     Work starts with `async with` or the first read. That is also where an unusable voice or
@@ -91,27 +35,13 @@ class AsyncStream:
     """
 
     def __init__(self, request: Request, fragments: LiveText | None, client: Client) -> None:
-        self.sample_rate: int = client.model.sample_rate
-        self._request, self._fragments, self._client = request, fragments, client
-        self._pipeline: Pipeline | None = None
-        self._waited_at = 0.0
-        self._cleanup = ExitStack()
-        self._cleanup.callback(client.admit())
-        self._end = weakref.finalize(self, self._cleanup.close)
+        super().__init__(client)
+        self._request, self._fragments, self._waited_at = request, fragments, 0.0
 
     @property
     def stats(self) -> Stats | None:
         """None before work starts. Covers the pieces read so far, and is final at the end."""
         return self._pipeline.stats if self._pipeline else None
-
-    @property
-    def words(self) -> Sequence[TimedWord]:
-        """With `word_timings`, grows as the audio is read."""
-        return self._pipeline.words if self._pipeline else ()
-
-    @property
-    def _starved(self) -> bool:
-        return bool(self._pipeline and self._pipeline.starved and not self._mailbox.events)
 
     def encoded(
         self, format: str = "wav", *, sample_rate: int | None = None
@@ -142,29 +72,21 @@ class AsyncStream:
                 if time.monotonic() > self._waited_at + _TURN_S:
                     await asyncio.sleep(0)
                     self._waited_at = time.monotonic()
-                while self._mailbox.events:
-                    pipeline.receive(self._mailbox.events.popleft())
-                if not pipeline.top_up(quickly=True):
+                if not pipeline.top_up(_QUICK_TEXT):
                     await asyncio.to_thread(pipeline.top_up)
                 if (chunk := pipeline.poll()) is not None:
                     if len(chunk):
                         return chunk
-                elif pipeline.finished or not self._end.alive:
+                elif pipeline.finished:
                     break
                 else:
-                    self._client.require_same_process()
-                    await self._mailbox.wait(pipeline.patience)
+                    await self._mailbox.wait_on(self._loop, pipeline.patience)
                     self._waited_at = time.monotonic()
         except BaseException:
             self.close()
             raise
         self.close()
         raise StopAsyncIteration
-
-    def close(self) -> None:
-        if self._pipeline:
-            self._pipeline.seal()
-        self._end()
 
     async def aclose(self) -> None:
         self.close()
@@ -187,46 +109,36 @@ class AsyncStream:
         request = prepare() if ready else await asyncio.to_thread(prepare)
         if not self._end.alive:
             return None
-        self._mailbox = mailbox = Mailbox()
-        self._cleanup.callback(mailbox.put, None)
-        stream = client.open_stream(mailbox.put, mailbox.is_awaited)
-        self._cleanup.callback(client.close_stream, stream)
-        self._pipeline = pipeline = Pipeline(request, client, stream, self._listen(request))
-        if not pipeline.top_up(quickly=True):
+        self._loop = asyncio.get_running_loop()
+        if isinstance(fragments := self._fragments, AsyncIterable):
+            pipeline = self._open(request, self._follow_async(fragments))
+        else:
+            pipeline = self._open(request, None if fragments is None else self._follow(fragments))
+        if not pipeline.top_up(_QUICK_TEXT):
             await asyncio.to_thread(pipeline.top_up)
         self._waited_at = time.monotonic()
         return pipeline
 
-    def _listen(self, request: PreparedRequest) -> LivePieces | None:
-        mailbox = self._mailbox
-        if self._fragments is None:
+    def _follow_async(self, fragments: AsyncIterable[Fragment]) -> Arrivals:
+        arrivals, credits = Arrivals(self._mailbox.put), asyncio.Semaphore(BACKLOG)
+        arrivals.taken = partial(call_on, self._loop, credits.release)
+
+        async def feed() -> BaseException | None:
+            try:
+                async for fragment in fragments:
+                    await credits.acquire()
+                    arrivals.put(fragment)
+            except (Exception, SystemExit) as error:  # One that left its task would stop the loop.
+                return error
             return None
-        if not isinstance(self._fragments, AsyncIterable):
-            self._cleanup.callback((feeder := Feeder(self._fragments, mailbox.put)).stop)
-            return LivePieces(request, feeder.taken)
-        credits = asyncio.Semaphore(BACKLOG)
-        task = asyncio.create_task(_feed(self._fragments, mailbox, credits))
+
+        task = asyncio.create_task(feed())
         # A task that is cancelled before it starts runs none of its own code.
         task.add_done_callback(
-            lambda _: mailbox.put(
-                Arrival.end(asyncio.CancelledError() if task.cancelled() else task.result())
-            )
+            lambda _: arrivals.end(asyncio.CancelledError() if task.cancelled() else task.result())
         )
-        self._cleanup.callback(mailbox.call, task.cancel)
-        return LivePieces(request, partial(mailbox.call, credits.release))
-
-
-async def _feed(
-    fragments: AsyncIterable[Fragment], mailbox: Mailbox, credits: asyncio.Semaphore
-) -> BaseException | None:
-    """Returns what the source raised, since a SystemExit that left a task would stop the loop."""
-    try:
-        async for fragment in fragments:
-            await credits.acquire()
-            mailbox.put(Arrival(fragment))
-    except (Exception, SystemExit) as error:
-        return error
-    return None
+        self._cleanup.append(partial(call_on, self._loop, task.cancel))
+        return arrivals
 
 
 async def cancellable(work: Callable[[Future[None]], _T]) -> _T:

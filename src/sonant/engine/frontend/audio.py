@@ -6,11 +6,8 @@ import numpy as np
 
 from sonant.arrays import Floats, end_to_end
 from sonant.engine.core.guards import FAINTEST_POWER, SOUND_POWER, block_samples, sound_threshold
-from sonant.engine.frontend.client import Chunk
-from sonant.text import Ending
+from sonant.engine.frontend.mailbox import Chunk
 
-# The least quiet between two pieces, counting what the model made itself.
-PAUSES_S: dict[Ending, float] = {"paragraph": 0.7, "sentence": 0.35, "clause": 0.18, "word": 0.0}
 NOTHING = np.zeros(0, np.float32)
 
 # Kept before the first sound, since f, h and th start below any threshold.
@@ -37,7 +34,7 @@ class RawShaper:
     def add(self, chunk: Chunk) -> Floats:
         audio, opening = end_to_end([chunk.pcm]), not self.sound[1]
         self.sound = (0, self.sound[1] + len(audio))
-        self._tail = NOTHING if chunk.tail is None else chunk.tail
+        self._tail = end_to_end([chunk.tail])
         if opening:
             audio[: self._fade_in] *= _ramp(self._fade_in)
         return audio[len(self._tail) :] if opening else audio
@@ -54,45 +51,40 @@ class Shaper:
         self._block = block_samples(frame_samples)
         self._blocks_in_frame = frame_samples // self._block
         self._lead_in, self._fade = int(_LEAD_IN_S * rate), int(_FADE_S * rate)
-        self._held: list[Floats] = []  # all before the first sound, and then the samples to fade
-        self._powers: list[Floats] = []
+        self._held = bytearray()  # all before the first sound, and then the samples to fade
+        self._power = bytearray()
         self._searched = 0  # blocks
         self.trimmed: int | None = None
         self.sound, self.quiet = (0, 0), 0
 
     def add(self, chunk: Chunk) -> Floats:
-        self._powers.append(chunk.power)
-        self._held.append(chunk.pcm)
-        if self.trimmed is not None:
-            audio = end_to_end(self._held)
-        elif (onset := self._find_onset()) is None:
-            return NOTHING
-        else:
+        self._power += chunk.power
+        self._held += chunk.pcm
+        if self.trimmed is None:
+            if (onset := self._find_onset()) is None:
+                return NOTHING
             self.trimmed = max(onset * self._block - self._lead_in, 0)
             self.sound = (onset * self._block - self.trimmed,) * 2
-            audio = end_to_end(self._held)[self.trimmed :]
-            audio[: self._fade] *= _ramp(self._fade)
-        self._held = [audio[-self._fade :].copy()]
-        return audio[: -self._fade]
+            del self._held[: 4 * self.trimmed]
+            np.frombuffer(self._held, np.float32, self._fade)[:] *= _ramp(self._fade)
+        audio, self._held = self._held, self._held[-4 * self._fade :]
+        return np.frombuffer(audio, np.float32, len(audio) // 4 - self._fade)
 
     def finish(self, peak_power: float) -> Floats:
         if self.trimmed is None:
             self.trimmed = 0
             return NOTHING
-        threshold, blocks = sound_threshold(peak_power), sum(map(len, self._powers))
-        end = blocks
-        for power in reversed(self._powers):
-            last = (power > threshold).tobytes().rfind(1)
-            end -= len(power) - 1 - last
-            if last >= 0:
-                break
+        power, threshold = memoryview(self._power).cast("f"), float(sound_threshold(peak_power))
+        blocks = end = len(power)
+        while end and power[end - 1] <= threshold:
+            end -= 1
         self.sound = self.sound[0], end * self._block - self.trimmed
         self.quiet = (blocks - end) * self._block
-        return self._held[0] * _ramp(len(self._held[0]))[::-1]
+        return np.frombuffer(self._held, np.float32) * _ramp(self._fade)[::-1]
 
     def _find_onset(self) -> int | None:
         """The first block of speech. It is judged a frame at a time, whatever the chunks were."""
-        power = end_to_end(self._powers)
+        power = np.frombuffer(self._power, np.float32)
         loud = (power > SOUND_POWER).tobytes().find(1)
         while self._searched < len(power):
             self._searched += self._blocks_in_frame

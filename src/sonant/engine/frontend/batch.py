@@ -9,7 +9,8 @@ import numpy as np
 
 from sonant.arrays import Floats
 from sonant.engine.core.messages import Failed, Finished
-from sonant.engine.frontend.client import Chunk, Client, Event
+from sonant.engine.frontend.client import Client
+from sonant.engine.frontend.mailbox import Chunk, Event
 from sonant.engine.frontend.prepare import Attempt, PreparedRequest
 from sonant.engine.results import Speech
 from sonant.errors import GenerationError, SonantError
@@ -78,7 +79,6 @@ class BulkGenerator:
                     self._jobs.popleft()
                     yield result
                 else:
-                    self._client.require_same_process()
                     self._receive(*self._endings.get())
         finally:
             for stream in self._streams:
@@ -125,6 +125,7 @@ class BulkGenerator:
 
         def gather(event: Event) -> None:
             if isinstance(event, Chunk):
+                event.detach()
                 chunks.append(event)
             elif isinstance(event, Finished | Failed):
                 endings.put((event, chunks.copy()))

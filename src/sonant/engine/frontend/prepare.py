@@ -3,7 +3,6 @@
 import logging
 import math
 import secrets
-from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import fields, replace
 from typing import Any
@@ -12,14 +11,17 @@ from sonant.arrays import Floats, end_to_end
 from sonant.audio.stretch import Stretcher
 from sonant.audio.subtitles import TimedWord
 from sonant.engine.core.messages import MAX_FRAMES, NON_FINITE, Finished, Submission
-from sonant.engine.frontend.audio import PAUSES_S, RawShaper, Shaper
-from sonant.engine.frontend.client import Chunk, Client
+from sonant.engine.frontend.audio import RawShaper, Shaper
+from sonant.engine.frontend.client import Client
+from sonant.engine.frontend.mailbox import Chunk
 from sonant.engine.request import Request
 from sonant.engine.results import EMPTY, SHORT, Meter, PieceStats, Stats
 from sonant.errors import GenerationError, InputError
 from sonant.models.base import GenerationParams, Model, Prefix, Sampling, Sequence, SequenceSpec
 from sonant.models.settings import configure
 from sonant.text import (
+    PAUSES_S,
+    SHORT_SILENCE,
     Omission,
     Piece,
     Reading,
@@ -32,8 +34,6 @@ from sonant.text import (
 from sonant.timing.attention import AttentionPath, coverage_fault, last_word_token
 from sonant.timing.words import USUAL_PACE, WordTimer, WrittenWord, as_written
 
-# What a text with nothing to say becomes.
-SHORT_SILENCE = Piece("", (), "paragraph", 0.25)
 _RETRIES = 2
 # The fastest and the slowest of believable speech, against an ordinary pace.
 _FASTEST, _SLOWEST, _SPARE_S = 0.3, 3.0, 2.0
@@ -55,7 +55,7 @@ class Attempt:
         self.tokens: tuple[int, ...] = ()  # that the model's alignment heads score
         self.focus: list[int] = []
         self.timer: WordTimer | None = None
-        self.untimed = deque[WrittenWord]()
+        self.untimed: Iterator[WrittenWord] = iter(())
         rate, raw = model.sample_rate, request.request.raw
         self.shaper = RawShaper(model.fade_in) if raw else Shaper(rate, model.frame_samples)
         self._stretcher = Stretcher(request.speed, rate) if request.speed != 1 else None
@@ -67,7 +67,7 @@ class Attempt:
     def add(self, chunk: Chunk) -> Floats:
         self.focus += chunk.focus
         if self.timer:
-            self.timer.add(chunk.frames, chunk.power, chunk.scores)
+            self.timer.add(chunk.frames, end_to_end([chunk.power]), end_to_end([chunk.scores]))
         if len(audio := self.shaper.add(chunk)):
             self.first_audio_at = self.first_audio_at or chunk.made_at
             audio = self._stretcher.process(audio) if self._stretcher else audio
@@ -159,8 +159,8 @@ class PreparedRequest:
             sequence.prefix = Prefix((key, prefix.key), prefix.segments)
         attempt.cap, attempt.tokens = sequence.limit, sequence.text_tokens
         if self.request.word_timings and piece.words:
-            attempt.untimed += as_written(piece.words, self.written)
-            words = [word.spoken for word in attempt.untimed]
+            written = list(as_written(piece.words, self.written))
+            attempt.untimed, words = iter(written), [word.spoken for word in written]
             heads = model.alignment if attempt.tokens else None
             path = heads and AttentionPath(attempt.tokens, heads.decode, heads.offset_s)
             attempt.timer = WordTimer(words, model.frame_s, path)
@@ -207,7 +207,7 @@ class PreparedRequest:
         self._pace = pace if final else self._pace
         for *span, aligned in spans:
             start, end = (origin_s + time / self.speed for time in span)
-            self.words.append(attempt.untimed.popleft().timed(self.written, start, end, aligned))
+            self.words.append(next(attempt.untimed).timed(self.written, start, end, aligned))
 
     def may_retry(self, attempt: Attempt) -> bool:
         # A greedy attempt would come out the same, and max_frames allows no more.
