@@ -27,6 +27,7 @@ from sonant.engine.introspection import client_of, first_sequence, prepare
 from sonant.engine.loading import open_engine
 from sonant.models import registry
 from sonant.models.alignment import backbone_layers, with_scores
+from sonant.text import read_pieces
 from sonant.timing.attention import AttentionPath
 from sonant.timing.words import USUAL_PACE, WordTimer
 
@@ -46,7 +47,8 @@ class Spoken(NamedTuple):
 def speak(engine, request):
     """A request's first piece, as the core gives it."""
     client, events, chunks = client_of(engine), queue.SimpleQueue(), []
-    words = [word.spoken for word in next(prepare(engine, request).pieces()).words]
+    piece = next(read_pieces(request.text, prepare(engine, request).reading))
+    words = [word.spoken for word in piece.words]
     sequence, stream = first_sequence(engine, request), client.open_stream(events.put)
     client.submit(Submission(stream, sequence))
     while isinstance(event := events.get(), Chunk):

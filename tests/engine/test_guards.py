@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sonant.models.loops import LoopRule, any_equal
+from sonant.models.loops import LoopRule, has_two_equal_pairs
 from tests.support.scripted import (
     Scripted,
     Watched,
@@ -93,8 +93,8 @@ def test_the_quick_test_for_loops_misses_none():
     frames = np.int32(frames)[..., None]
     _, periodic = rule.find(frames, np.full(len(frames), 64))
     assert 100 < periodic.sum() < len(frames)
-    assert any_equal(frames[periodic, -rule.screening_span :]).all()
-    assert not any_equal(np.arange(64)[None, :, None])
+    assert has_two_equal_pairs(frames[periodic, -rule.screening_span :]).all()
+    assert not has_two_equal_pairs(np.arange(64)[None, :, None])
 
 
 def test_loops_of_codes_are_found_by_the_first_code():

@@ -8,7 +8,7 @@ from itertools import islice
 
 import pytest
 
-from sonant.text import Reading, read_pieces, reader
+from sonant.text import Reading, last_word, read_pieces, reader
 from sonant.text.plain import plain_sentences
 from tests.text.listening import CASES, in_fragments, omitted, pieces
 from tests.text.test_english import CALENDAR, CODES, MONEY, NUMBERS, UNITS
@@ -112,6 +112,17 @@ def test_the_short_cut_for_plain_english_changes_nothing(monkeypatch):
     quick = [list(read_pieces(text, reading)) for text in plain]
     monkeypatch.setattr(reader, "plain_sentences", lambda *_: None)
     assert len(plain) > 500 and quick == [list(read_pieces(text, reading)) for text in plain]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["Plain prose. It ends here.", 'He said "go" — !', "It is $5.", "你好，世界。", "好 fine."],
+)
+def test_pieces_are_the_same_without_their_words(text):
+    reading = Reading(None, len, 200)
+    (whole,), (bare,) = read_pieces(text, reading), read_pieces(text, reading, words=False)
+    assert (bare.text, bare.ending) == (whole.text, whole.ending)
+    assert last_word(bare.text) == whole.words[-1].spoken
 
 
 def _work(text):

@@ -36,9 +36,10 @@ class LoopRule:
 
     @property
     def screening_span(self) -> int:
-        """Any stall or loop has two equal frames among this many of the latest, so a sequence
-        with none there need not be searched."""
-        return math.floor((1 - self.agreement) * self.window) + 1 + self.longest_period
+        """Any stall or loop has two pairs of equal frames among this many of the latest, so a
+        sequence with fewer there need not be searched."""
+        mismatches = math.floor((1 - self.agreement) * (self.window - self.longest_period))
+        return self.longest_period + mismatches + 2
 
     def find(self, frames: Array, counts: Array) -> tuple[Array, Array]:
         """Which sequences have stalled, and which repeat at some period.
@@ -67,9 +68,10 @@ def equal_frames(a: Array, b: Array) -> Array:
     return np.asarray(np.vecdot(a, b) >= _SHARE * (np.vecdot(a, a) + np.vecdot(b, b)))
 
 
-def any_equal(frames: Array) -> Array:
-    """Which sequences of [batch, frames, channels] hold two equal frames."""
-    return np.asarray(_equal_pairs(frames).sum((1, 2)) > frames.shape[1])
+def has_two_equal_pairs(frames: Array) -> Array:
+    """For each sequence of [batch, frames, channels]."""
+    # Every frame equals itself, and a pair counts once from each side.
+    return np.asarray(_equal_pairs(frames).sum((1, 2), np.int16) > frames.shape[1] + 2)
 
 
 def _equal_pairs(frames: Array) -> Array:

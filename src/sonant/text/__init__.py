@@ -3,6 +3,7 @@
 from sonant.text.duration import speaking_seconds
 from sonant.text.files import MAX_TEXT_BYTES, decode_text, read_text_file
 from sonant.text.languages import guess_language, language_code, language_name
+from sonant.text.packing import last_word
 from sonant.text.pronunciations import read_pronunciations
 from sonant.text.reader import LiveReader, read_pieces
 from sonant.text.records import PAUSES_S, SHORT_SILENCE, Ending, Omission, Piece, Reading, Word
@@ -25,6 +26,7 @@ __all__ = [
     "identify_language",
     "language_code",
     "language_name",
+    "last_word",
     "read_pieces",
     "read_pronunciations",
     "read_text_file",

@@ -19,12 +19,12 @@ _CHARACTER = rf"[「『（《]*(?:[{_UNSPACED}]|[^\s{_UNSPACED}]+)[^\w\s「『�
 class Packer:
     """Holds the piece in progress until what follows shows how it ends."""
 
-    def __init__(self, reading: Reading, merge: bool) -> None:
+    def __init__(self, reading: Reading, merge: bool, words: bool = True) -> None:
         if reading.limit < 1:
             raise InputError(f"the limit of a piece must be at least 1, not {reading.limit}")
         self._length = reading.length
         self._limit = reading.limit
-        self._merge = merge
+        self._merge, self._words = merge, words
         self._parts: list[tuple[Piece, int]] = []  # Each with its length.
         self._total = 0
         self._closed = False
@@ -73,13 +73,16 @@ class Packer:
         while length > self._limit and len(text) > 1:
             head, kind, head_length = self._head(text, length)
             if has_speech(head.text):
-                yield _piece(head, kind, self.voice), head_length
+                yield self._piece(head, kind), head_length
             before, text = len(text), text[len(head) :].strip()
             length = math.ceil(length * len(text) / before)
             if length <= 2 * self._limit:
                 length = self._length(text.text)
         if has_speech(text.text):
-            yield _piece(text, ending, self.voice), length
+            yield self._piece(text, ending), length
+
+    def _piece(self, text: Traced, ending: Ending) -> Piece:
+        return Piece(text.text, _words(text) if self._words else (), ending, None, (), self.voice)
 
     def _head(self, text: Traced, length: int) -> tuple[Traced, Ending, int]:
         most = max(1, len(text) * self._limit // length)
@@ -96,7 +99,12 @@ def _joined(parts: list[Piece]) -> str:
     return run_together([part.text for part in parts])
 
 
-def _piece(text: Traced, ending: Ending, voice: str | None) -> Piece:
+def last_word(text: str) -> str:
+    """Of a piece's text."""
+    return _words(Traced.source(next(filter(has_speech, reversed(text.split(" "))))))[-1].spoken
+
+
+def _words(text: Traced) -> tuple[Word, ...]:
     unspaced = not text.text.isascii() and any(map(is_unspaced, text.text))
     starts, ends = text.starts, text.ends
     words = []
@@ -111,4 +119,4 @@ def _piece(text: Traced, ending: Ending, voice: str | None) -> Piece:
             if word.isalpha() or word[:1].isalnum() or has_speech(word):
                 words.append(new(Word, (word, starts[at], ends[end - 1], None)))
             at = end + 1
-    return Piece(text.text, tuple(words), ending, None, (), voice)
+    return tuple(words)

@@ -23,10 +23,11 @@ _SLICE = 2048
 _LONGEST, _LONGEST_LIVE = 1000, 300
 
 
-def read_pieces(text: str, reading: Reading) -> Iterator[Piece]:
-    """The pieces of a whole text, made as they are asked for."""
+def read_pieces(text: str, reading: Reading, *, words: bool = True) -> Iterator[Piece]:
+    """The pieces of a whole text, made as they are asked for. Finding their `words` is half the
+    work for plain prose, so they may lack those if they are not wanted."""
     if sentences := plain_sentences(text, reading):
-        packer = Packer(reading, merge=True)
+        packer = Packer(reading, merge=True, words=words)
         for sentence in sentences:
             yield from packer.add(
                 sentence, "paragraph" if sentence is sentences[-1] else "sentence"

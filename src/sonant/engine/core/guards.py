@@ -9,7 +9,7 @@ from sonant.arrays import Array, Floats
 from sonant.engine.core.messages import NON_FINITE, SILENCE
 from sonant.engine.core.table import SlotTable
 from sonant.models.base import Stop
-from sonant.models.loops import PAUSE_MARGIN, LoopRule, any_equal
+from sonant.models.loops import PAUSE_MARGIN, LoopRule, has_two_equal_pairs
 
 # A real codec gives one code all through a pause, so a stall must outlast the longest silence.
 LOOPS = LoopRule(stall=40, margin=PAUSE_MARGIN)
@@ -43,7 +43,7 @@ def stop_loops(table: SlotTable, slots: Array) -> None:
     if not np.count_nonzero(due):
         return
     slots = slots[due]
-    slots = slots[any_equal(table.latest_frames(slots, LOOPS.screening_span))]
+    slots = slots[has_two_equal_pairs(table.latest_frames(slots, LOOPS.screening_span))]
     if not len(slots := slots[table.received[slots] < table.limit[slots]]):
         return
     stalled, periodic = LOOPS.find(table.latest_frames(slots, LOOPS.span), table.frames[slots])

@@ -287,7 +287,8 @@ class Runner:
         pcm = outputs["audio"].reshape(ends[-1], -1)
         power, starts = guards.block_power(pcm), ends - counts
         self.decoding_s = self.codec.latest_s / len(pcm)
-        levels = power.max(1)[current.repeat(counts)]
+        # NumPy is slow to reduce many short rows.
+        levels = power.T.copy().max(0)[current.repeat(counts)]
         slots, counts, starts = slots[current], counts[current], starts[current]
         for row, kept, reason in guards.check_audio(table, slots, counts, levels, self._patience):
             counts[row], table.reason[slots[row]] = kept, reason

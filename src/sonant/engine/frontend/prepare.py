@@ -28,6 +28,7 @@ from sonant.text import (
     guess_language,
     language_code,
     language_name,
+    last_word,
     read_pieces,
     speaking_seconds,
 )
@@ -130,8 +131,10 @@ class PreparedRequest:
 
     def pieces(self) -> Iterator[Piece]:
         """Of a whole text. The last has no pause after it, unless one is written there."""
-        text, raw = self.request.text, self.request.raw
-        pieces = self.audible(self.raw_pieces(text) if raw else read_pieces(text, self.reading))
+        text, raw, timed = self.request.text, self.request.raw, self.request.word_timings
+        pieces = self.audible(
+            self.raw_pieces(text) if raw else read_pieces(text, self.reading, words=timed)
+        )
         piece = next(pieces, SHORT_SILENCE)
         for following in pieces:
             yield piece
@@ -189,11 +192,11 @@ class PreparedRequest:
             return SHORT
         if not (attempt.tokens and self.model.alignment):
             return None
-        word, model = attempt.piece.words[-1].spoken, self.model
-        last_word = last_word_token(attempt.tokens, self.model.alignment.decode, word)
+        word, model = last_word(attempt.piece.text), self.model
+        last_token = last_word_token(attempt.tokens, self.model.alignment.decode, word)
         spare_frames = (_SLOWEST * speaking_seconds(word) + _OVERRUN_S) / model.frame_s
         sounding = frames - attempt.shaper.quiet // model.frame_samples
-        return coverage_fault(attempt.focus[:sounding], last_word, spare_frames)
+        return coverage_fault(attempt.focus[:sounding], last_token, spare_frames)
 
     def time_words(self, attempt: Attempt, *, final: bool = False) -> None:
         """Adds to `words` those of the current piece whose times are now settled."""

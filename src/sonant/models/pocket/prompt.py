@@ -31,6 +31,8 @@ class Prompter:
         lm, latent_size = config.flow_lm, config.mimi.quantizer.dimension
         width, table = lm.transformer.d_model, lm.lookup_table
         self._table = w.tensor("conditioner.embed.weight", table.n_bins + 1, table.rank or width)
+        # Reading rows from the file would be much of a request's time on a GPU. All make 16 MB.
+        self._rows: dict[int, bytes] = {}
         self._widen = w.array("conditioner.proj.weight", width, table.rank) if table.rank else None
         feedback = w.array("input_linear.weight", width, latent_size)
         self._before_speech = np.einsum("oi,i", feedback, w.array("bos_emb", latent_size))[None]
@@ -39,17 +41,23 @@ class Prompter:
             self._before_voice = w.array("bos_before_voice", 1, 1, width)[0]
 
     def voice(self, rows: Floats) -> Segment:
-        return _segment(self._before_voice, rows)
+        return self._segment(self._before_voice, rows)
 
     def tokens(self, text: str, raw: bool) -> list[int]:
         text = prepare(text, self._config)
         return self._tokenizer.encode(text) if raw else self._spell(text)
 
     def text(self, ids: Sequence[int]) -> Segment:
-        rows = self._table.read_rows(np.array(ids, np.intp))
-        if self._widen is not None:
-            rows = np.einsum("ti,oi->to", rows, self._widen)
-        return _segment(rows, self._before_speech)
+        if new := list(set(ids).difference(self._rows)):
+            rows = self._table.read_rows(np.array(new, np.intp))
+            if self._widen is not None:
+                rows = np.einsum("ti,oi->to", rows, self._widen)
+            self._rows.update(zip(new, map(bytes, rows), strict=True))
+        return self._segment(*map(self._rows.__getitem__, ids), self._before_speech)
+
+    def _segment(self, *parts: Floats | bytes) -> Segment:
+        rows = end_to_end(parts).reshape(-1, self._before_speech.shape[1])
+        return Segment("prefill", {"rows": rows}, len(rows))
 
     def _spell(self, text: str) -> list[int]:
         """An unknown token garbles its whole sentence, so it is better left out."""
@@ -70,11 +78,6 @@ class Prompter:
             if tokenizer.unknown not in tokenizer.encode(candidate):
                 return candidate
         return " "
-
-
-def _segment(*parts: Floats) -> Segment:
-    rows = end_to_end(parts).reshape(-1, parts[0].shape[1])
-    return Segment("prefill", {"rows": rows}, len(rows))
 
 
 def prepare(text: str, config: Config) -> str:
