@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import itertools
 import os
 import random
 import subprocess
@@ -311,6 +312,19 @@ def test_closing_the_engine_ends_streams_that_wait_for_text():
         for wait in (lambda: asyncio.run(main(engine)), lambda: reading.result(20)):
             with pytest.raises(sonant.GenerationError, match="closed"):
                 wait()
+
+
+@pytest.mark.parametrize("fragment", ["", " "])
+def test_closing_the_engine_ends_a_stream_whose_source_never_stops_or_says_anything(fragment):
+    def source():
+        for count in itertools.count():
+            if count == 5000:
+                engine.close()
+            yield fragment
+
+    engine, closed = scripted_engine(), pytest.raises(sonant.GenerationError, match="closed")
+    with ThreadPoolExecutor(1) as pool, engine.stream(source()) as stream, closed:
+        pool.submit(list, stream).result(20)
 
 
 @pytest.mark.parametrize("error", [MemoryError, SystemExit])
