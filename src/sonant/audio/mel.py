@@ -1,5 +1,7 @@
 """Spectrograms and mel filterbanks, as upstream computes them."""
 
+from functools import cache
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -35,6 +37,7 @@ def filtered(spectrogram: Floats, filters: Floats) -> Floats:
     return np.asarray(np.vecdot(spectrogram[:, None], filters))
 
 
+@cache
 def slaney_filters(rate: int, fft: int, bands: int) -> Floats:
     """[bands, bins] up to half the rate, on Slaney's scale and each of unit area."""
     mels = np.linspace(0, _KNEE_MEL + np.log(rate / 2 / _KNEE_HZ) / _LOG_STEP, bands + 2)

@@ -79,8 +79,8 @@ class _RemoteConnection:
         self._prefixes.pop(stream, None)
         self.channel.send("cancel", stream)
 
-    def encode(self, stream: int | None, clip: Segment) -> dict[str, Array]:
-        outputs: dict[str, Array] = self.channel.call("encode", stream, clip).result()
+    def encode(self, stream: int | None, *arguments: Any) -> dict[str, Array]:
+        outputs: dict[str, Array] = self.channel.call("encode", stream, *arguments).result()
         return outputs
 
     def end_encoding(self, stream: int) -> None:

@@ -47,7 +47,8 @@ VoiceT = TypeVar("VoiceT")
 VoiceSource = str | Path | Recording | None
 # Runs an encoder over (inputs, steps) on the device, between other requests' frames. One of stage
 # "codec" runs a few steps at a time, and one of stage "prefill" gets the whole clip in one call.
-Encode = Callable[[str, Mapping[str, Array], int], dict[str, Array]]
+# Of several programs, each takes the outputs of the one before.
+Encode = Callable[[str | tuple[str, ...], Mapping[str, Array], int], dict[str, Array]]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ import sonant
 from sonant.engine.introspection import client_of, loaded_model
 from sonant.layers.subsampling import FRAMES_A_STEP, subsampler_inputs
 from sonant.models import registry
-from sonant.models.base import Segment
 from tests.server.servers import wait_until
 from tests.support.devices import DEVICES
 from tests.support.measures import decibels
@@ -78,7 +77,7 @@ def test_a_recording_closed_while_it_waits_spoils_no_other(engines):
     engine = engines(3)
     connection, name = client_of(engine).connection, 10**6
     with ThreadPoolExecutor() as pool, core_held(engine, 2):
-        closed = pool.submit(connection.encode, name, Segment(*clip(9, 4)))
+        closed = pool.submit(connection.encode, name, *clip(9, 4))
         wait_until(lambda: loaded_model(engine).core._results)
         connection.end_encoding(name)
         heir = pool.submit(follow, engine, 0)  # It gets the slot that the first one had.

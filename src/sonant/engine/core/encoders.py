@@ -26,12 +26,16 @@ _MOST_STEPS = 128
 @dataclass(eq=False)
 class _Job:
     clip: Segment
+    later: list[str]  # programs
     stream: tuple[int, int] | None  # a client's, if the clip continues others
     slot: int = -1
     start: int = 0
     done: int = 0  # steps
     parts: list[dict[str, Array]] = field(default_factory=list)
     error: Exception | None = None
+
+    def outputs(self) -> dict[str, Array]:
+        return {name: np.concatenate([part[name] for part in self.parts]) for name in self.parts[0]}
 
 
 class Encoders:
@@ -71,14 +75,24 @@ class Encoders:
     def unload(self) -> None:
         self._loaded = None
 
-    def encode(self, client: int, stream: int | None, clip: Segment) -> dict[str, Array]:
+    def encode(
+        self,
+        client: int,
+        stream: int | None,
+        names: str | tuple[str, ...],
+        inputs: Mapping[str, Array],
+        steps: int,
+    ) -> dict[str, Array]:
         """Calls with the same `stream` continue one another, until `close`."""
         runtime, programs = self.load()
-        job = _Job(clip, None if stream is None else (client, stream))
+        first, *later = [names] if isinstance(names, str) else names
+        job = _Job(
+            Segment(first, inputs, steps), later, None if stream is None else (client, stream)
+        )
         if job.stream:
             self._core.post(self._join, runtime, job)
-        self._core.run(self._encode(runtime, programs[clip.program], job))
-        return {name: np.concatenate([part[name] for part in job.parts]) for name in job.parts[0]}
+        self._core.run(self._encode(runtime, programs, job))
+        return job.outputs()
 
     def close(self, client: int, stream: int | None) -> None:
         """On the core's thread. With no `stream`, it closes all of the client's."""
@@ -103,7 +117,9 @@ class Encoders:
             )
         self._live.append(job)
 
-    def _encode(self, runtime: Runtime, program: Program, job: _Job) -> DeviceTask[None]:
+    def _encode(
+        self, runtime: Runtime, programs: Mapping[str, Program], job: _Job
+    ) -> DeviceTask[None]:
         """Tasks run one at a time, so the one slot that streams leave is free for a whole clip."""
         if not job.stream:
             too_long = job.clip.steps > _ONE_CLIP.prefill_steps
@@ -112,7 +128,10 @@ class Encoders:
             job.slot = slot
         try:
             while job.done < job.clip.steps and not job.error:
-                self._run_batch(runtime, program, job)
+                self._run_batch(runtime, programs[job.clip.program], job)
+                if job.done == job.clip.steps and job.later:
+                    job.clip = Segment(job.later.pop(0), job.outputs(), job.done)
+                    job.done, job.parts = 0, []
                 if job.done < job.clip.steps:
                     yield
         finally:

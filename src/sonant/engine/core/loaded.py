@@ -18,7 +18,7 @@ from sonant.engine.core.prefix_cache import PREFIXES, KvBudget
 from sonant.engine.core.runner import JOINED
 from sonant.engine.core.scheduler import Scheduler
 from sonant.errors import GenerationError, VoiceError
-from sonant.models.base import Model, Segment
+from sonant.models.base import Model
 from sonant.models.stages import stage_programs
 from sonant.weights.precision import Precision
 
@@ -118,10 +118,10 @@ class LocalConnection:
     def cancel(self, stream: int) -> None:
         self._loaded.post(lambda scheduler: scheduler.cancel(self._client, stream))
 
-    def encode(self, stream: int | None, clip: Segment) -> dict[str, Array]:
+    def encode(self, stream: int | None, *arguments: Any) -> dict[str, Array]:
         if self._loaded.scheduler is None:
             raise closed_error()
-        return self._loaded.encoders.encode(self._client, stream, clip)
+        return self._loaded.encoders.encode(self._client, stream, *arguments)
 
     def end_encoding(self, stream: int | None) -> None:
         self._loaded.core.post(self._loaded.encoders.close, self._client, stream)

@@ -1,10 +1,10 @@
 """What a front end and the core say to each other. All of it can be pickled."""
 
 from collections.abc import Callable, Hashable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from sonant.arrays import Array, Floats
-from sonant.models.base import Segment, Sequence
+from sonant.models.base import Sequence
 
 STAGES = ("prefill", "backbone", "head", "codec")
 # The core's own reasons for ending a sequence, beside the families'.
@@ -77,8 +77,8 @@ class Connection(Protocol):
 
     def cancel(self, stream: int) -> None: ...
 
-    def encode(self, stream: int | None, clip: Segment) -> dict[str, Array]:
-        """Waits for an encoder. Calls with the same `stream` continue one another."""
+    def encode(self, stream: int | None, *arguments: Any) -> dict[str, Array]:
+        """Waits for an `Encode`. Calls with the same `stream` continue one another."""
 
     def end_encoding(self, stream: int) -> None: ...
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
@@ -15,7 +15,7 @@ from sonant.engine.core.messages import Audio, Connection, Failed, Submission
 from sonant.engine.frontend.mailbox import Chunk, Event
 from sonant.engine.frontend.voices import VoiceCache
 from sonant.errors import GenerationError, OverloadedError
-from sonant.models.base import Encode, Model, Segment
+from sonant.models.base import Encode, Model
 
 Sink = Callable[[Event], None]
 
@@ -72,7 +72,7 @@ class Client:
     ) -> None:
         self.model, self.limits, self._router = model, limits, _Router()
         self.connection = connect(self._router.deliver)
-        self.encode: Encode = partial(_encode, self.connection, None)
+        self.encode: Encode = partial(self.connection.encode, None)
         self.voices = VoiceCache(model, self.encode)
         self._tickets = deque([None] * limits.requests)  # Its pop and append are atomic.
         self._ids = count()
@@ -120,16 +120,10 @@ class Client:
         """Its calls continue one another."""
         stream = next(self._ids)
         try:
-            yield partial(_encode, self.connection, stream)
+            yield partial(self.connection.encode, stream)
         finally:
             self.connection.end_encoding(stream)
 
     def require_open(self) -> None:
         if failure := self._router.failure:
             raise GenerationError(str(failure))
-
-
-def _encode(
-    connection: Connection, stream: int | None, name: str, inputs: Mapping[str, Array], steps: int
-) -> dict[str, Array]:
-    return connection.encode(stream, Segment(name, inputs, steps))

@@ -58,9 +58,8 @@ class Lfm2Encoder(Conformer):
         mel = (mel - mel.mean(0)) / (mel.std(0, ddof=1) + 1e-5)
         # Upstream zeros the last frame, and still counts it.
         inputs, steps = subsampler_inputs(np.pad(mel.astype(np.float32), ((0, 1), (0, 0))))
-        for program in ("subsampler", *(f"conformer.{i}" for i in range(self.n_layers))):
-            inputs = encode(program, inputs, steps)
-        return inputs["rows"]
+        layers = (f"conformer.{index}" for index in range(self.n_layers))
+        return encode(("subsampler", *layers), inputs, steps)["rows"]
 
 
 def sinc_resample(audio: Floats, rate: int) -> Floats:

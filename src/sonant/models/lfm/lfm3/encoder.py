@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 
@@ -59,14 +58,9 @@ class Lfm3Encoder:
             yield encode("encoder", *subsampler_inputs(_log_mel(held), before))["rows"], True
 
 
-@cache
-def _filters() -> Floats:
-    return slaney_filters(RATE, WINDOW, BANDS)
-
-
 def _log_mel(audio: Floats) -> Floats:
     spare = len(audio) - WINDOW
     padded = np.pad(audio, (0, -spare % HOP if spare > 0 else -spare))
     power = power_spectrogram(padded, hann(WINDOW), HOP)
-    mel = np.maximum(filtered(power, _filters()), 1e-12)
+    mel = np.maximum(filtered(power, slaney_filters(RATE, WINDOW, BANDS)), 1e-12)
     return np.asarray((np.log10(mel) + 4) / 4, np.float32)
