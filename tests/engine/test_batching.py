@@ -11,7 +11,10 @@ import pytest
 import sonant
 from sonant.engine.api import Engine
 from sonant.engine.core import loop, runner, scheduler
+from sonant.engine.core.messages import Submission
+from sonant.engine.core.table import SlotTable
 from sonant.models import registry
+from sonant.models.base import Sequence
 from sonant.weights.precision import parse_precision
 from tests.models.pocket.cases import CASES, CLIP, RECORDED
 from tests.support.scripted import Scripted, Watched, heard, is_idle, scripted_engine, talk
@@ -259,3 +262,17 @@ def test_steps_go_in_bursts_only_where_those_are_short(monkeypatch, seconds):
             assert stream.stats.pieces == alone.stats.pieces
         assert is_idle(engine)
     assert (max(bursts) > 1) == bool(seconds)
+
+
+@pytest.mark.parametrize("rows", [1, 31, 32, 33, 64, 70])
+def test_the_last_row_of_a_step_input_serves_every_later_step(rows):
+    head = Scripted().programs["head"]
+    table, slots = SlotTable(2, [head], head, 64), np.array([1])
+    for count in (100, rows):  # The slot has been used before.
+        source = np.arange(count, dtype=np.float32)[:, None].repeat(talk(1).shape[1], 1)
+        table.start(1, 0, Submission(0, Sequence(None, [], {"frame": source}, 100)), 0.08)
+        given = []
+        for steps in np.arange(100)[:, None]:
+            table.refill(slots, steps)
+            given.append(table.step_input("frame", slots, steps)[0, 0])
+        assert given == [min(step, count - 1) for step in range(100)]

@@ -21,7 +21,6 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import chain, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
@@ -117,14 +116,6 @@ class Prefix(NamedTuple):
 StepInput = Array | Callable[[int], Iterator[Array]]
 
 
-def blocks(source: StepInput, steps: int) -> Iterator[Array]:
-    if not isinstance(source, np.ndarray):
-        return source(steps)
-    last = source[-1:].repeat(steps, 0)
-    whole = np.concatenate([source, last[: -len(source) % steps]])
-    return chain(whole.reshape(-1, *last.shape), repeat(last))
-
-
 @dataclass(slots=True)
 class Sequence:
     """One attempt at one piece, as the core runs it.
@@ -143,7 +134,14 @@ class Sequence:
     text_tokens: tuple[int, ...] = ()  # that its `scores` are over
 
     def all_inputs(self) -> dict[str, Array]:
-        return {name: next(blocks(source, self.limit)) for name, source in self.inputs.items()}
+        """A row for every step."""
+        steps = np.arange(self.limit)
+        return {
+            name: next(source(self.limit))
+            if callable(source)
+            else source.take(steps, 0, mode="clip")
+            for name, source in self.inputs.items()
+        }
 
     def whole_prompt(self) -> list[Segment]:
         return [*((self.prefix and self.prefix.segments()) or ()), *self.prompt]

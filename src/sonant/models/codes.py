@@ -36,8 +36,11 @@ def sampler_blocks(
     samplers: Sequence[Sampling], streams: Sequence[tuple[int, int]], additive: bool, frames: int
 ) -> Iterator[Floats]:
     """`sampler_rows` without end. Each stream is a seed, and how many of the samplers it serves."""
+    blank = sampler_rows(samplers, np.zeros((1, len(samplers)), np.float32), additive=additive)
     for parts in zip(*(draws.uniform_blocks(*stream, frames) for stream in streams), strict=True):
-        yield sampler_rows(samplers, np.hstack(parts), additive=additive)
+        rows = blank.repeat(frames, 0)
+        np.concatenate(parts, 1, out=rows[:, _DRAW::_WIDTH])
+        yield rows
 
 
 def end_bias(g: Graph, name: str, classes: int) -> Value:

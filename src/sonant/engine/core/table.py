@@ -9,7 +9,6 @@ import numpy as np
 from sonant.arrays import Array
 from sonant.backends.graph import Program
 from sonant.engine.core.messages import PLAYBACK_DELAY_S, STAGES, Submission
-from sonant.models.base import blocks
 
 # A new stream goes before any with more audio in hand than this, and in the end before all.
 _NEW_SLACK_S = 0.12
@@ -74,13 +73,19 @@ class SlotTable:
             for program in programs
             for name, value in program.inputs.items()
         }
+        # An input's last row stays in its window for all later steps.
+        self._last_row = {name: np.zeros(slots, np.int64) for name in self._windows}
 
     def start(self, slot: int, client: int, submission: Submission, frame_s: float) -> None:
         sequence = submission.sequence
-        for name, rows in sequence.inputs.items():
-            if isinstance(rows, np.ndarray) and rows.dtype != (wanted := self._windows[name].dtype):
-                raise TypeError(f"the step input {name!r} holds {rows.dtype}, not {wanted}")
-        self._inputs[slot] = {name: blocks(rows, _WINDOW) for name, rows in sequence.inputs.items()}
+        self._inputs[slot] = inputs = {}
+        for name, source in sequence.inputs.items():
+            if callable(source):
+                inputs[name], self._last_row[name][slot] = source(_WINDOW), sequence.limit
+            elif source.dtype == (wanted := self._windows[name].dtype):
+                inputs[name], self._last_row[name][slot] = _blocks(source), len(source) - 1
+            else:
+                raise TypeError(f"the step input {name!r} holds {source.dtype}, not {wanted}")
         self._counters[:, slot] = self.peak_power[slot] = 0
         self.limit[slot], self.reason[slot] = sequence.limit, sequence.reason
         self.next_chunk[slot] = 1
@@ -107,10 +112,11 @@ class SlotTable:
         """Comes before `step_input`, for each step."""
         for slot in slots[steps % _WINDOW == 0].tolist():
             for name, source in self._inputs[slot].items():
-                self._windows[name][slot] = next(source)
+                if (rows := next(source, None)) is not None:
+                    self._windows[name][slot, : len(rows)] = rows
 
     def step_input(self, name: str, slots: Array, steps: Array) -> Array:
-        window = self._windows[name]
+        window, steps = self._windows[name], np.minimum(steps, self._last_row[name][slots])
         rows: Array = window.reshape(-1, window.shape[2]).take(slots * _WINDOW + steps % _WINDOW, 0)
         return rows
 
@@ -135,3 +141,7 @@ class SlotTable:
         late = buffered < _RECOVERED_SLACK_S * (least[slots] > 0)
         at[slots] = now + np.maximum(buffered, 0) + frames * self.frame_s[slots]
         least[slots], most[slots] = np.where(late, _LATE_SLACK_S, -math.inf), math.inf
+
+
+def _blocks(rows: Array) -> Iterator[Array]:
+    return (rows[start : start + _WINDOW] for start in range(0, len(rows), _WINDOW))
