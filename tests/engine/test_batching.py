@@ -276,3 +276,11 @@ def test_the_last_row_of_a_step_input_serves_every_later_step(rows):
             table.refill(slots, steps)
             given.append(table.step_input("frame", slots, steps)[0, 0])
         assert given == [min(step, count - 1) for step in range(100)]
+
+
+def test_chunks_grow_from_the_second_on_where_results_are_late(monkeypatch):
+    monkeypatch.setattr(scheduler, "_SAFETY_S", -60)  # A stall of the host hurries no chunk.
+    with scripted_engine(Scripted(lambda spec: talk(40)), backend := Watched(lag=2)) as engine:
+        list(engine.stream("A", raw=True))
+    sizes = [int(batch.steps[0]) for name, batch in backend.calls if name == "codec"]
+    assert sizes[1] > 1 and sum(sizes) == 40

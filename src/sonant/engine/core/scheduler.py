@@ -152,6 +152,8 @@ class Scheduler:
             return None
         longest_s = capacity.chunk_steps * self._step_interval
         ample = slack >= min(PLAYBACK_DELAY_S + _MARGIN * longest_s, BULK_SLACK_S)
+        # A chunk that is being decoded is about to give its listener more time.
+        ample |= table.decoding[slots] > table.decoded[slots]
         wanted = np.where(ample, capacity.chunk_steps, table.next_chunk[slots])
         needed = _SAFETY_S + self._step_interval + ready * self.runner.decoding_s
         at_risk = (slack < needed) & (table.deadline[1][slots] < 0)
@@ -162,7 +164,7 @@ class Scheduler:
 
         def decode() -> None:
             chosen = rows[slack[rows].argsort(kind="stable")[: capacity.batch]]
-            counts = self._chunk_sizes[np.minimum(ready[chosen], wanted[chosen])]
+            counts = self._chunk_sizes[np.minimum(ready[chosen], capacity.chunk_steps)]
             fitting = counts.cumsum() <= capacity.codec_steps
             self.runner.decode(slots[chosen[fitting]], counts[fitting])
 
