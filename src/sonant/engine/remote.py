@@ -3,7 +3,9 @@
 import socket
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from sonant.arrays import Array
@@ -58,6 +60,7 @@ class _RemoteConnection:
         self.channel = Channel(link, "the engine's process")
         self._deliver: Deliver = lambda _: None
         self._prefixes: dict[int, list[Prefix | None]] = {}  # of each stream's queued sequences
+        self._finished = SimpleQueue[int]()  # streams that the core has not been told to close
         self.channel.start(self._serve, lambda error: self._deliver(Failed(None, error)))
 
     def attach(self, deliver: Deliver) -> "_RemoteConnection":
@@ -73,11 +76,16 @@ class _RemoteConnection:
             for name, source in sequence.inputs.items()
         }
         sequence.prefix = prefix and Prefix(prefix.key, list)
+        with suppress(Empty):
+            while True:
+                self.channel.send("cancel", self._finished.get_nowait())
         self.channel.send("submit", submission)
 
     def cancel(self, stream: int) -> None:
-        self._prefixes.pop(stream, None)
-        self.channel.send("cancel", stream)
+        if self._prefixes.pop(stream, None):
+            self.channel.send("cancel", stream)
+        else:  # It holds no slot, so its end can share a write with the next submission.
+            self._finished.put(stream)
 
     def encode(self, stream: int | None, *arguments: Any) -> dict[str, Array]:
         outputs: dict[str, Array] = self.channel.call("encode", stream, *arguments).result()

@@ -113,7 +113,8 @@ class SlotTable:
         for slot in slots[steps % _WINDOW == 0].tolist():
             for name, source in self._inputs[slot].items():
                 if (rows := next(source, None)) is not None:
-                    self._windows[name][slot, : len(rows)] = rows
+                    # NumPy's own copy would give up the interpreter lock.
+                    self._windows[name][slot].data.cast("B")[: rows.nbytes] = rows.tobytes()
 
     def step_input(self, name: str, slots: Array, steps: Array) -> Array:
         window, steps = self._windows[name], np.minimum(steps, self._last_row[name][slots])
