@@ -225,9 +225,11 @@ def describe_model(
 
 
 def _request(text: object, options: Options) -> Request:
+    if isinstance(text, str):
+        return Request(text, **options)
     if isinstance(text, bytes | bytearray) or not isinstance(text, Iterable | AsyncIterable):
         raise InputError(f"text must be a str or an iterable of them, not {type(text).__name__}")
-    return Request(text if isinstance(text, str) else "", **options)
+    return Request("", **options)
 
 
 def _or_raise(result: _T | SonantError) -> _T:

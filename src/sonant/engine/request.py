@@ -100,7 +100,7 @@ class Request:
             if label is not None and not (isinstance(label, str) and len(label) <= _LONGEST_LABEL):
                 raise InputError(f"{name} must be a str of at most {_LONGEST_LABEL:,} characters")
         for name in ("pronunciations", "options"):
-            if not isinstance(getattr(self, name), Mapping | None):
+            if (given := getattr(self, name)) is not None and not isinstance(given, Mapping):
                 raise InputError(f"{name} must be a dict")
         for entry in (self.pronunciations or {}).items():
             if not all(isinstance(side, str) for side in entry):

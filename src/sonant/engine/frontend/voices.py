@@ -37,13 +37,14 @@ class VoiceCache:
     def get(self, request: Request) -> tuple[Hashable, Any]:
         """A key that names the voice in any process, and the voice."""
         identity, read = self._find(request)
-        key, mine = (identity, request.raw), Future[Any]()
+        key, mine = (identity, request.raw), None
         with self._lock:
-            voice = self._voices.setdefault(key, mine)
+            if (voice := self._voices.get(key)) is None:
+                voice = mine = self._voices[key] = Future[Any]()
             self._voices.move_to_end(key)
             if len(self._voices) > 2 * PREFIXES:
                 self._voices.popitem(last=False)
-        if voice is mine:
+        if mine:
             try:
                 mine.set_result(self._model.voice(read(), self._encode, request.raw))
             except BaseException as error:

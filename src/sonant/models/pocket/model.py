@@ -90,7 +90,7 @@ class Pocket(Model[Voice]):
         w.require_all_used()
 
     def length(self, text: str) -> int:
-        return len(self._sources.tokenizer.encode(text))
+        return len(self._prompter.encode(text))
 
     def raw_pieces(self, text: str, params: GenerationParams) -> list[str]:
         return split_like_upstream(text, self._config, self._sources.tokenizer)

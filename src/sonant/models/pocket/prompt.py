@@ -4,6 +4,7 @@ import logging
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -28,6 +29,8 @@ class Prompter:
     def __init__(self, name: str, w: Checkpoint, config: Config, tokenizer: Tokenizer) -> None:
         self._name, self._config, self._tokenizer = name, config, tokenizer
         self._warned_of_spelling = False
+        # A piece is measured just before it is prompted, and most often its text stays the same.
+        self.encode = lru_cache(maxsize=1)(tokenizer.encode)
         lm, latent_size = config.flow_lm, config.mimi.quantizer.dimension
         width, table = lm.transformer.d_model, lm.lookup_table
         self._table = w.tensor("conditioner.embed.weight", table.n_bins + 1, table.rank or width)
@@ -63,7 +66,7 @@ class Prompter:
         """An unknown token garbles its whole sentence, so it is better left out."""
         tokenizer = self._tokenizer
         # A unigram vocabulary would match a typed `<s>` or `<0x41>` as that token.
-        ids = tokenizer.encode(re.sub(r"<(?=/?\w+>)", "< ", text))
+        ids = self.encode(re.sub(r"<(?=/?\w+>)", "< ", text))
         if tokenizer.unknown not in ids:
             return ids
         if not self._warned_of_spelling:
