@@ -114,7 +114,9 @@ class SlotTable:
             for name, source in self._inputs[slot].items():
                 if (rows := next(source, None)) is not None:
                     # NumPy's own copy would give up the interpreter lock.
-                    self._windows[name][slot].data.cast("B")[: rows.nbytes] = rows.tobytes()
+                    window = self._windows[name][slot]
+                    data = rows.astype(window.dtype, copy=False).tobytes()
+                    window.data.cast("B")[: len(data)] = data
 
     def step_input(self, name: str, slots: Array, steps: Array) -> Array:
         window, steps = self._windows[name], np.minimum(steps, self._last_row[name][slots])

@@ -49,19 +49,19 @@ class _Router:
 
     def _split(self, audio: Audio) -> None:
         now, pcm, samples = time.monotonic(), audio.pcm.ravel().data, audio.pcm.shape[1]
-        (power, p), (scores, s), (tails, t) = map(_packed, (audio.power, audio.scores, audio.tails))
+        power, scores, tails = map(_slicer, (audio.power, audio.scores, audio.tails))
         focus = [] if audio.scores is None else audio.scores.argmax(1).tolist()
         for index, (stream, first, frames) in enumerate(audio.chunks):
             if sink := self.sinks.get(stream):
-                end, tail = first + frames, tails[index * t : index * t + t]
-                measures = power[first * p : end * p], scores[first * s : end * s]
-                own = pcm[first * samples : end * samples]
-                sink(Chunk(frames, own, *measures, tail, now, focus[first:end]))
+                end, tail = first + frames, tails(index, index + 1)
+                own = pcm[first * samples : end * samples], power(first, end), scores(first, end)
+                sink(Chunk(frames, *own, tail, now, focus[first:end]))
 
 
-def _packed(rows: Array | None) -> tuple[bytes, int]:
-    """Its bytes, and how many of them make a row."""
-    return (b"", 0) if rows is None else (rows.tobytes(), rows[0].nbytes)
+def _slicer(rows: Array | None) -> Callable[[int, int], bytes]:
+    """From a range of rows to a copy of their bytes."""
+    data, size = (b"", 0) if rows is None else (rows.tobytes(), rows[0].nbytes)
+    return lambda first, end: data[first * size : end * size]
 
 
 class Client:

@@ -68,7 +68,8 @@ class Pipeline:
         return self._final_stats or self.request.stats(self._samples)
 
     def top_up(self, most: float = math.inf) -> bool:
-        """False if it stopped at more than `most` characters to read, or then at a new voice."""
+        """With a limit, it stops short of reading more than `most` characters or preparing a voice,
+        and then returns False."""
         request, live = self.request, self._live
         while not self._all_submitted and len(self._attempts) < _PIECES_AHEAD:
             if not self._next:
