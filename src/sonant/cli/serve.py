@@ -17,7 +17,8 @@ from sonant.server.settings import Settings
 
 _SECONDS = click.FloatRange(min=0)
 _COUNT = click.IntRange(1, 4096)
-_MOST_WORKERS = 8
+# Each costs the core a message for every codec batch, and on a GPU more than these gained nothing.
+_MOST_WORKERS = 6
 
 
 class _Serve(click.Command):
