@@ -90,6 +90,8 @@ async def tls_proxy(url):
 
     authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(context)
+    # The package reads and writes in two threads, and a session ticket can stall its handshake.
+    context.num_tickets = 0
     authority.cert_pem.write_to_path("authority.pem")
     os.environ["SSL_CERT_FILE"] = "authority.pem"
     server = await asyncio.start_server(forward, "127.0.0.1", 0, ssl=context)
